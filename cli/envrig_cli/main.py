@@ -10,7 +10,20 @@ import typer
 
 from envrig import Error
 from envrig._process import GRPC_SETTINGS
-from envrig_cli import audit, check, demo, doctor, export, flags, output, play, rig, run, serve
+from envrig_cli import (
+    audit,
+    check,
+    demo,
+    doctor,
+    experiment,
+    export,
+    flags,
+    output,
+    play,
+    rig,
+    run,
+    serve,
+)
 
 _COMMANDS: list[Callable[..., None]] = [
     demo.demo,
@@ -20,6 +33,7 @@ _COMMANDS: list[Callable[..., None]] = [
     play.play,
     run.run,
     rig.rig,
+    experiment.experiment,
     audit.audit,
     check.check,
     export.export,

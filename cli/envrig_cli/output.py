@@ -1,8 +1,10 @@
 """Printing. Results go to standard output, and all else to standard error."""
 
+import functools
 import json
 import re
 import sys
+from collections.abc import Callable, Sequence
 
 from rich.console import Console
 
@@ -20,12 +22,25 @@ def say(text: str = "", style: str | None = None) -> None:
     out.print(printable(text), style=style)
 
 
+def table(rows: Sequence[Sequence[str]]) -> None:
+    """The first row is the headings."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for index, row in enumerate(rows):
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        say(line.rstrip(), None if index else "bold")
+
+
 def remark(text: str) -> None:
     err.print(printable(text), style="dim")
 
 
 def warn(text: str) -> None:
     err.print(f"envrig: warning: {printable(text)}", style="yellow")
+
+
+def warn_once() -> Callable[[str], None]:
+    """A `warn` that does not repeat itself."""
+    return functools.lru_cache(256)(warn)
 
 
 def complain(text: str) -> None:

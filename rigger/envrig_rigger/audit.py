@@ -20,7 +20,7 @@ from envrig import (
     _wire,
 )
 from envrig._admin import Admin
-from envrig._replay import replay
+from envrig._replay import CHECK_GROUP, replay
 from envrig._sampling import random_action
 from envrig_rigger.audit_file import Audit, AuditedTask, Finding
 
@@ -168,7 +168,7 @@ class _Auditor:
             return await episode.verify()
 
     def _reset(self, task: str) -> Awaitable[AsyncEpisode]:
-        return self._client.reset(self._info.name, task, seed=self._effort.seed)
+        return self._client.reset(self._info.name, task, seed=self._effort.seed, group=CHECK_GROUP)
 
 
 def _blank_call(tool: Tool) -> Action:

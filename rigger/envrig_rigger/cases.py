@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from envrig import Action
+from envrig._harness.schema import VERSION
 from envrig_rigger.band import Tally
 from envrig_rigger.traces import Trace
 
@@ -53,6 +54,11 @@ class Candidate:
     @property
     def name(self) -> str:
         return f"{self.remedy}-{self.key[:8]}"
+
+    def harness(self, env: str) -> dict[str, Any]:
+        """The content of its file."""
+        about = {"version": VERSION, "name": self.name, "description": self.description}
+        return about | {"env": env, "layers": self.layers}
 
     def has(self, kind: str) -> bool:
         return any(kind in layer for layer in self.layers)

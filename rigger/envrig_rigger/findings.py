@@ -4,12 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from envrig._rigged import SUMMARY_VERSION
 from envrig_rigger.band import Band
 from envrig_rigger.cases import Case, Trial
 from envrig_rigger.diagnosis.symptoms import commonest_failure
 from envrig_rigger.diagnosis.weaknesses import Weakness
-
-VERSION = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +16,8 @@ class Findings:
     env: str
     policy: str
     designer: str
+    split: str | None
+    flagged: list[str]
     band: Band
     budget: int
     rollouts: int
@@ -41,10 +42,12 @@ class Findings:
 
     def summary(self) -> dict[str, Any]:
         return {
-            "version": VERSION,
+            "version": SUMMARY_VERSION,
             "env": self.env,
             "policy": self.policy,
             "designer": self.designer,
+            "split": self.split,
+            "flagged": self.flagged,
             "band": [self.band.low, self.band.high],
             "budget": self.budget,
             "rollouts": self.rollouts,

@@ -11,8 +11,9 @@ from ruamel.yaml.representer import RoundTripRepresenter
 from envrig import SetupError
 from envrig._harness.document import HarnessError
 from envrig._harness.load import load_text
-from envrig._harness.schema import VERSION, Harness
+from envrig._harness.schema import Harness
 from envrig_rigger.cases import Candidate
+from envrig_rigger.files import replace_file
 from envrig_rigger.findings import Findings
 from envrig_rigger.journal import Journal
 from envrig_rigger.report.page import render
@@ -46,9 +47,9 @@ class Folder:
         for name, text in texts.items():
             # A name holds a hash of the layers, so a file that differs has the user's edits.
             if not (file := self.harnesses / f"{name}.yaml").exists():
-                _replace(file, text)
-        _replace(self.report, render(findings, texts))
-        _replace(self.summary, json.dumps(findings.summary(), indent=2) + "\n")
+                replace_file(file, text)
+        replace_file(self.report, render(findings, texts))
+        replace_file(self.summary, json.dumps(findings.summary(), indent=2) + "\n")
 
 
 class _Representer(RoundTripRepresenter):
@@ -68,13 +69,7 @@ _Representer.add_representer(dict, _Representer.represent_fields)
 
 
 def harness_text(candidate: Candidate, env: str) -> str:
-    content = {
-        "version": VERSION,
-        "name": candidate.name,
-        "description": candidate.description,
-        "env": env,
-        "layers": candidate.layers,
-    }
+    content = candidate.harness(env)
     yaml, stream = YAML(), io.StringIO()
     yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, None, 1000
     yaml.indent(mapping=2, sequence=4, offset=2)
@@ -85,12 +80,3 @@ def harness_text(candidate: Candidate, env: str) -> str:
         exact = False
     # A YAML block cannot hold every character. JSON, which is YAML too, can.
     return stream.getvalue() if exact else json.dumps(content, indent=2) + "\n"
-
-
-def _replace(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_text(text, encoding="utf-8", errors="replace")
-        partial.replace(path)
-    except OSError as error:
-        raise SetupError(f"cannot write {path}: {error.strerror}") from None

@@ -1,6 +1,10 @@
-"""Intervals for success rates."""
+"""Intervals for success rates, and for means over seeds."""
 
 import math
+import statistics
+from bisect import bisect
+from collections.abc import Sequence
+from itertools import accumulate
 
 _Z_95 = 1.959963984540054
 
@@ -13,3 +17,20 @@ def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     centre = (successes + z2 / 2) / (trials + z2)
     half = _Z_95 * math.sqrt(successes * (trials - successes) / trials + z2 / 4) / (trials + z2)
     return (centre - half if successes else 0.0), (centre + half if successes < trials else 1.0)
+
+
+def t_interval(values: Sequence[float]) -> tuple[float, float] | None:
+    """Student's 95% interval for their mean. One value gives none."""
+    if len(values) < 2:
+        return None
+    half = _t_95(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
+    mean = statistics.fmean(values)
+    return mean - half, mean + half
+
+
+def _t_95(freedom: int) -> float:
+    """With t = sqrt(freedom) * tan(x), the density of x is proportional to a power of cos(x)."""
+    slices = 20_000
+    width = math.pi / 2 / slices
+    areas = list(accumulate(math.cos((n + 0.5) * width) ** (freedom - 1) for n in range(slices)))
+    return math.sqrt(freedom) * math.tan((bisect(areas, 0.95 * areas[-1]) + 0.5) * width)

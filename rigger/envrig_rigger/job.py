@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from envrig import AsyncClient, EnvironmentInfo, Fault, RequestError, SetupError
+from envrig import AsyncClient, EnvironmentInfo, Fault, SetupError
 from envrig._admin import Admin
 from envrig_rigger.audit_file import flagged_tasks
 from envrig_rigger.cases import Case
@@ -25,7 +25,7 @@ from envrig_rigger.settings import ChatSettings
 from envrig_rigger.spending import Purse
 from envrig_rigger.validation.screening import Screener
 from envrig_rigger.words import count
-from envrig_rigger.workbench import Workbench
+from envrig_rigger.workbench import Workbench, require_proxy
 
 _USUAL_TASK_COUNT = 20
 _USUAL_ROLLOUTS_FOR_A_TASK = 50
@@ -75,7 +75,8 @@ async def rig(
             warnings.append(text)
             on_warning(text)
 
-    cases = [Case(task, job.seed) for task in await _choose(client, info, job, warn)]
+    flagged = flagged_tasks(job.audit, info.name) if job.audit else set()
+    cases = [Case(task, job.seed) for task in await _choose(client, info, job, flagged, warn)]
     budget = job.budget or _USUAL_ROLLOUTS_FOR_A_TASK * (len(cases) + 3)
     folder = Folder(job.out)
 
@@ -85,7 +86,7 @@ async def rig(
         on_progress(Progress(journal.rollouts, len(cases), settled, kept))
 
     async with contextlib.AsyncExitStack() as resources:
-        await _require_proxy(admin)
+        await require_proxy(admin)
         policy = make_policy(job.policy, admin, job.concurrency, job.policy_chat)
         resources.push_async_callback(policy.aclose)
         journal = resources.enter_context(folder.open_journal(_settings(job, info, cases)))
@@ -105,6 +106,8 @@ async def rig(
             env=info.name,
             policy=job.policy,
             designer=job.designer,
+            split=job.split,
+            flagged=sorted(flagged),
             band=job.aims.band,
             budget=budget,
             rollouts=journal.rollouts,
@@ -118,7 +121,11 @@ async def rig(
 
 
 async def _choose(
-    client: AsyncClient, info: EnvironmentInfo, job: Job, warn: Callable[[str], None]
+    client: AsyncClient,
+    info: EnvironmentInfo,
+    job: Job,
+    flagged: set[str],
+    warn: Callable[[str], None],
 ) -> list[str]:
     tasks = await client.tasks(info.name, job.split)
     held_out = {split.name for split in info.splits if split.held_out}
@@ -133,24 +140,12 @@ async def _choose(
             )
         tasks = usable
     named = choose_tasks(tasks, job.task_ids, None, job.seed)
-    flagged = flagged_tasks(job.audit, info.name).intersection(named) if job.audit else set()
-    if flagged:
-        warn(f"skipping {count(len(flagged), 'task')} that the audit flagged")
+    if skipped := flagged.intersection(named):
+        warn(f"skipping {count(len(skipped), 'task')} that the audit flagged")
     if not (sound := [task for task in named if task not in flagged]):
         raise SetupError(f"{info.name} has no task to rig")
     wanted = job.task_count or (None if job.task_ids else _USUAL_TASK_COUNT)
     return choose_tasks(tasks, sound, wanted, job.seed)
-
-
-async def _require_proxy(admin: Admin) -> None:
-    try:
-        await admin.trajectory("")
-    except RequestError as error:
-        if error.code == "UNIMPLEMENTED":
-            raise SetupError(
-                f"the rigger needs a proxy's admin address, and {admin.address} is none; "
-                "pass --admin"
-            ) from None
 
 
 def _settings(job: Job, info: EnvironmentInfo, cases: list[Case]) -> dict[str, Any]:

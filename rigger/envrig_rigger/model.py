@@ -1,7 +1,9 @@
 """A chat model behind any OpenAI-compatible endpoint."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import openai
@@ -59,17 +61,10 @@ class Model:
                 "policy", f"the token budget of {self._settings.token_budget} is spent"
             )
         create: Any = self._client.chat.completions.create
-        try:
+        with self._as_faults():
             completion = await create(
                 model=self._name, messages=messages, extra_body=self._settings.sampling, **request
             )
-        except openai.APIConnectionError as error:
-            raise Unavailable("policy", f"{self._endpoint} cannot be reached: {error}") from None
-        except (openai.APIError, ValueError) as error:
-            kind: type[Fault] = Unavailable
-            if getattr(error, "status_code", 0) in _ABOUT_THE_REQUEST:
-                kind = ContextOverflow if _TOO_LONG.search(str(error)) else Fault
-            raise kind("policy", f"{self._endpoint} failed: {summarize(error)[:400]}") from None
         choices = getattr(completion, "choices", None)
         message = getattr(choices[0], "message", None) if choices else None
         if not isinstance(message, ChatCompletionMessage):
@@ -78,8 +73,29 @@ class Model:
         self.tokens += counted or estimate_tokens(f"{messages}{request}{message.content}")
         return message
 
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        with self._as_faults():
+            response = await self._client.embeddings.create(
+                model=self._name, input=list(texts), encoding_format="float"
+            )
+        if len(rows := getattr(response, "data", None) or []) != len(texts):
+            raise Unavailable("policy", f"{self._endpoint} did not answer with embeddings")
+        return [row.embedding for row in rows]
+
     async def close(self) -> None:
         await self._client.close()
+
+    @contextlib.contextmanager
+    def _as_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except openai.APIConnectionError as error:
+            raise Unavailable("policy", f"{self._endpoint} cannot be reached: {error}") from None
+        except (openai.APIError, ValueError) as error:
+            kind: type[Fault] = Unavailable
+            if getattr(error, "status_code", 0) in _ABOUT_THE_REQUEST:
+                kind = ContextOverflow if _TOO_LONG.search(str(error)) else Fault
+            raise kind("policy", f"{self._endpoint} failed: {summarize(error)[:400]}") from None
 
     @property
     def _endpoint(self) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 
-from envrig import AsyncClient, EnvironmentInfo, Fault, Observation, Step, Verdict
+from envrig import AsyncClient, Draw, EnvironmentInfo, Fault, Observation, Step, Verdict
 from envrig_rigger.policies.base import Move, Policy
 
 # Ends the rollout of an environment that has no step limit of its own.
@@ -12,16 +12,20 @@ STEPS_WITHOUT_LIMIT = 1000
 
 @dataclass(frozen=True)
 class Assignment:
-    """What to play. `attempt` tells apart the rollouts of one task and seed."""
+    """What to play. `attempt` tells apart the rollouts of one task and seed.
 
-    task: str
+    With no task, the curriculum draws one for the group.
+    """
+
+    task: str = ""
     seed: int = 0
     harness: str | None = None
     attempt: int = 0
+    group: str | None = None
 
     @property
     def policy_seed(self) -> int:
-        key = f"{self.task}\0{self.seed}\0{self.attempt}".encode()
+        key = f"{self.task or self.group}\0{self.seed}\0{self.attempt}".encode()
         # 31 bits, which any library's generator takes.
         return int.from_bytes(hashlib.blake2b(key, digest_size=4).digest()) >> 1
 
@@ -32,10 +36,17 @@ class Rollout:
 
     assignment: Assignment
     episode_id: str | None = None
+    draw: Draw | None = None
+    statement: str = ""
     first: Observation | None = None
     turns: list[tuple[Move, Step]] = field(default_factory=list)
     verdict: Verdict | None = None
     fault: Fault | None = None
+
+    @property
+    def success(self) -> bool | None:
+        """None for a fault."""
+        return self.verdict.success if self.verdict else None
 
 
 async def roll_out(
@@ -49,8 +60,10 @@ async def roll_out(
     rollout = Rollout(assignment)
     task, seed, harness = assignment.task, assignment.seed, assignment.harness
     try:
-        async with await client.reset(info.name, task, seed=seed, harness=harness) as episode:
-            rollout.episode_id, rollout.first = episode.id, episode.observation
+        opening = client.reset(info.name, task, seed=seed, harness=harness, group=assignment.group)
+        async with await opening as episode:
+            rollout.episode_id, rollout.draw = episode.id, episode.draw
+            rollout.statement, rollout.first = episode.statement, episode.observation
             player = await policy.start(episode, info, assignment.policy_seed)
             limit = max_steps or episode.max_steps or STEPS_WITHOUT_LIMIT
             while not episode.done and episode.steps < limit and (move := await player()):

@@ -5,7 +5,15 @@ import dataclasses
 import json
 from collections.abc import Sequence
 
-from envrig import Action, AsyncClient, AsyncEpisode, EnvironmentInfo, Fault
+from envrig import (
+    Action,
+    AsyncClient,
+    AsyncEpisode,
+    EnvironmentInfo,
+    Fault,
+    RequestError,
+    SetupError,
+)
 from envrig._admin import Admin
 from envrig_rigger.cases import Candidate
 from envrig_rigger.model_faults import Unavailable
@@ -13,8 +21,7 @@ from envrig_rigger.policies.base import Move, Player, Policy
 from envrig_rigger.rollouts import STEPS_WITHOUT_LIMIT, Assignment, Rollout, roll_out
 from envrig_rigger.traces import Trace
 
-# Candidates are played by digest. One name for them all leaves the proxy's own names alone.
-_SCRATCH_NAME = "envrig-rig-candidate"
+_MOST_DIGESTS_KEPT = 4096
 _NOT_THE_EPISODES_DOING = ("transport", "capacity")
 
 
@@ -52,19 +59,27 @@ class Workbench:
 
     async def install(self, candidate: Candidate) -> str:
         """Its digest at the proxy. Raises RequestError if the proxy finds it invalid."""
-        if candidate.key not in self._digests:
-            content = {"name": _SCRATCH_NAME, "env": self.info.name, "layers": candidate.layers}
-            harness = await self.admin.put_harness(json.dumps(content, indent=1), "harness")
-            await self.admin.delete_harness(_SCRATCH_NAME)
-            self._digests[candidate.key] = harness.digest
-        return self._digests[candidate.key]
+        # Every field of the file, so that the digest is the one that the file will have.
+        text = json.dumps(candidate.harness(self.info.name), indent=1)
+        if (digest := self._digests.get(text)) is None:
+            digest = (await self.admin.put_harness(text, "harness", unlisted=True)).digest
+            if len(self._digests) >= _MOST_DIGESTS_KEPT:
+                self._digests.clear()
+            self._digests[text] = digest
+        return digest
 
     async def play(
-        self, policy: Policy, task: str, seed: int, candidate: Candidate | None, attempt: int = 0
+        self,
+        policy: Policy,
+        task: str,
+        seed: int,
+        candidate: Candidate | None,
+        attempt: int = 0,
+        group: str | None = None,
     ) -> Rollout:
         """Raises a fault that says nothing of the task, the harness or the policy's play."""
         harness = await self.install(candidate) if candidate else None
-        assignment = Assignment(task, seed, harness, attempt)
+        assignment = Assignment(task, seed, harness, attempt, group)
         async with self._places:
             rollout = await roll_out(self.client, self.info, policy, assignment, self._max_steps)
         if rollout.fault and _is_outage(rollout.fault):
@@ -78,6 +93,19 @@ class Workbench:
         trace = Trace.of(await self.admin.trajectory(rollout.episode_id))
         cut_off = len(trace.turns) == (self._max_steps or STEPS_WITHOUT_LIMIT)
         return dataclasses.replace(trace, truncated=trace.truncated or cut_off)
+
+
+async def require_proxy(admin: Admin) -> None:
+    try:
+        await admin.trajectory("")
+    except RequestError as error:
+        if error.code == "UNAUTHENTICATED":
+            raise
+        if error.code == "UNIMPLEMENTED":
+            raise SetupError(
+                f"the rigger needs a proxy's admin address, and {admin.address} is none; "
+                "pass --admin"
+            ) from None
 
 
 def _is_outage(fault: Fault) -> bool:

@@ -6,6 +6,7 @@ from envrig._errors import Error, Fault, RequestError, SetupError
 from envrig._sync_client import Client, Episode, connect
 from envrig._values import (
     Action,
+    Draw,
     EnvironmentInfo,
     Leg,
     Observation,
@@ -24,6 +25,7 @@ __all__ = [
     "AsyncClient",
     "AsyncEpisode",
     "Client",
+    "Draw",
     "EnvironmentInfo",
     "Episode",
     "Error",

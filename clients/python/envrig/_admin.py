@@ -23,6 +23,7 @@ class Admin:
         self._health = health_pb2_grpc.HealthStub(self._channel)
         self._inspection = stubs.InspectionServiceStub(self._channel)  # type: ignore[no-untyped-call]
         self._harnesses = stubs.HarnessServiceStub(self._channel)  # type: ignore[no-untyped-call]
+        self._curricula = stubs.CurriculumServiceStub(self._channel)  # type: ignore[no-untyped-call]
         self._trajectories = stubs.TrajectoryServiceStub(self._channel)  # type: ignore[no-untyped-call]
 
     async def inspects(self) -> bool:
@@ -63,13 +64,37 @@ class Admin:
         response: admin.VerifyReferenceResponse = await self._call(call, request)
         return response.verdict
 
-    async def put_harness(self, text: str, source: str = "") -> admin.Harness:
-        request = admin.PutHarnessRequest(text=text, source=source)
+    async def put_harness(
+        self, text: str, source: str = "", *, unlisted: bool = False
+    ) -> admin.Harness:
+        request = admin.PutHarnessRequest(text=text, source=source, unlisted=unlisted)
         response: admin.PutHarnessResponse = await self._call(self._harnesses.PutHarness, request)
+        return response.harness
+
+    async def harness(self, reference: str) -> admin.Harness:
+        request = admin.GetHarnessRequest(harness=reference)
+        response: admin.GetHarnessResponse = await self._call(self._harnesses.GetHarness, request)
         return response.harness
 
     async def delete_harness(self, name: str) -> None:
         await self._call(self._harnesses.DeleteHarness, admin.DeleteHarnessRequest(name=name))
+
+    async def curriculum(self, env: str = "") -> admin.Curriculum:
+        request, call = admin.GetCurriculumRequest(env=env), self._curricula.GetCurriculum
+        response: admin.GetCurriculumResponse = await self._call(call, request)
+        return response.curriculum
+
+    async def put_curriculum(self, curriculum: admin.Curriculum) -> int:
+        request = admin.PutCurriculumRequest(curriculum=curriculum)
+        call = self._curricula.PutCurriculum
+        response: admin.PutCurriculumResponse = await self._call(call, request)
+        return response.version
+
+    async def follow(self, env: str, cursor: str, backlog: int) -> admin.FollowTrajectoriesResponse:
+        request = admin.FollowTrajectoriesRequest(env=env, cursor=cursor, backlog=backlog)
+        call = self._trajectories.FollowTrajectories
+        response: admin.FollowTrajectoriesResponse = await self._call(call, request)
+        return response
 
     async def trajectory(self, episode_id: str) -> admin.Trajectory:
         request = admin.GetTrajectoryRequest(episode_id=episode_id)

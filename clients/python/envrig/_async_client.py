@@ -11,7 +11,7 @@ from envrig._credentials import TLS, Credentials
 from envrig._errors import RequestError
 from envrig._remote import RemoteEpisode
 from envrig._transport import AioTransport
-from envrig._values import Action, EnvironmentInfo, Observation, Step, Task, Tool, Verdict
+from envrig._values import Action, Draw, EnvironmentInfo, Observation, Step, Task, Tool, Verdict
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 
@@ -54,28 +54,41 @@ class AsyncClient:
         seed: int = 0,
         harness: str | None = None,
         group: str | None = None,
+        curriculum_version: int | None = None,
+        fixed_tools: bool = False,
         episode_id: str | None = None,
         timeout: float | None = None,
     ) -> "AsyncEpisode":
         """Opens an episode, bare or under a harness that the proxy has by name or digest.
+
+        With no `task`, the curriculum draws a task, a seed and a harness: the same for a whole
+        `group`. `curriculum_version` pins the version to draw from, and `fixed_tools` rules out
+        harnesses that change the tools.
 
         If the environment is full, this waits `timeout` seconds for a place (by default five
         minutes), and then raises a "capacity" fault.
         """
         if not -(2**63) <= seed < 2**63:
             raise RequestError("INVALID_ARGUMENT", f"the seed {seed} does not fit in 64 bits")
+        if not 0 <= (curriculum_version or 0) < 2**63:
+            raise RequestError("INVALID_ARGUMENT", f"{curriculum_version} is no curriculum version")
         request = rpc.ResetRequest(
             env=env,
             task=task.id if isinstance(task, Task) else task,
             seed=seed,
             harness=harness,
             group=group,
+            curriculum_version=curriculum_version,
+            fixed_tools=fixed_tools,
             episode_id=episode_id,
         )
         remote, opening = await RemoteEpisode.reset(self._connection, request, timeout)
         task = Task(opening.task.id, opening.task.split)
+        draw = _wire.decode_draw(opening.draw) if opening.HasField("draw") else None
+        seed, max_steps = draw.seed if draw else seed, opening.max_steps or None
+        statement = opening.statement or opening.observation.text
         return AsyncEpisode(
-            self, remote, opening, opening.env, task, seed, opening.max_steps or None
+            self, remote, opening, opening.env, task, statement, seed, draw, max_steps
         )
 
     async def close(self) -> None:
@@ -100,13 +113,19 @@ class AsyncEpisode:
         start: rpc.ResetResponse | rpc.ForkResponse,
         env: str,
         task: Task,
+        statement: str,
         seed: int,
+        draw: Draw | None,
         max_steps: int | None,
     ) -> None:
         self.id: str = remote.id
         self.env: str = env
         self.task: Task = task
+        self.statement: str = statement
+        """The part of the first observation's text that states the task."""
         self.seed: int = seed
+        self.draw: Draw | None = draw
+        """What the curriculum chose, if `reset` named no task."""
         self.max_steps: int | None = max_steps
         """The step at which the episode is truncated, if known."""
         self.observation: Observation = _wire.decode_observation(start.observation)
@@ -160,9 +179,8 @@ class AsyncEpisode:
         """Opens an independent copy. `timeout` is as in `reset`."""
         async with self._turn:
             remote, start = await self._remote.fork(timeout)
-            twin = AsyncEpisode(
-                self._client, remote, start, self.env, self.task, self.seed, self.max_steps
-            )
+            shared = self.env, self.task, self.statement, self.seed, self.draw, self.max_steps
+            twin = AsyncEpisode(self._client, remote, start, *shared)
             twin.done = self.done
         return twin
 

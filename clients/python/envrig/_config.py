@@ -38,6 +38,8 @@ class ProxyConfig:
 
     backends: list[str] = field(default_factory=list)
     harnesses: list[str] = field(default_factory=list)
+    curricula: list[str] = field(default_factory=list)
+    """Output folders of `envrig rig`."""
     listen: str = _address.PROXY
     admin: str = _address.ADMIN
     store: str = STORE

@@ -19,6 +19,8 @@ class Limits:
     stream_calls: int = 65_536
     stream_bytes: int = 256 * MIB
     episode_calls: int = 64
+    curriculum_versions: int = 4096
+    remembered_groups: int = 1_000_000
     store_bytes: int = 16 * 1024 * MIB
 
 

@@ -11,6 +11,8 @@ from envrig.v1 import values_pb2 as pb
 
 # Far beyond any benchmark's solutions: an expert that gets here is going in circles.
 MAX_EXPERT_STEPS = 2000
+CHECK_GROUP = "envrig:check"
+"""The group of episodes that envrig plays to check something. They say nothing of an agent."""
 _CHOICES = pb.Observation.CHOICES_FIELD_NUMBER
 
 

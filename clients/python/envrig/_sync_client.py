@@ -13,7 +13,7 @@ from envrig._connection import CONNECT_TIMEOUT, RECONNECT_TIMEOUT, Connection
 from envrig._credentials import TLS, Credentials
 from envrig._errors import RequestError
 from envrig._transport import ThreadTransport
-from envrig._values import Action, EnvironmentInfo, Observation, Step, Task, Tool, Verdict
+from envrig._values import Action, Draw, EnvironmentInfo, Observation, Step, Task, Tool, Verdict
 
 T = TypeVar("T")
 
@@ -65,10 +65,16 @@ class Client:
         seed: int = 0,
         harness: str | None = None,
         group: str | None = None,
+        curriculum_version: int | None = None,
+        fixed_tools: bool = False,
         episode_id: str | None = None,
         timeout: float | None = None,
     ) -> "Episode":
         """Opens an episode, bare or under a harness that the proxy has by name or digest.
+
+        With no `task`, the curriculum draws a task, a seed and a harness: the same for a whole
+        `group`. `curriculum_version` pins the version to draw from, and `fixed_tools` rules out
+        harnesses that change the tools.
 
         If the environment is full, this waits `timeout` seconds for a place (by default five
         minutes), and then raises a "capacity" fault.
@@ -79,6 +85,8 @@ class Client:
             seed=seed,
             harness=harness,
             group=group,
+            curriculum_version=curriculum_version,
+            fixed_tools=fixed_tools,
             episode_id=episode_id,
             timeout=timeout,
         )
@@ -131,7 +139,11 @@ class Episode:
         self.id: str = episode.id
         self.env: str = episode.env
         self.task: Task = episode.task
+        self.statement: str = episode.statement
+        """The part of the first observation's text that states the task."""
         self.seed: int = episode.seed
+        self.draw: Draw | None = episode.draw
+        """What the curriculum chose, if `reset` named no task."""
         self.max_steps: int | None = episode.max_steps
         """The step at which the episode is truncated, if known."""
         self._client = client

@@ -118,6 +118,17 @@ class Leg:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Draw:
+    """What the curriculum chose for an episode. It is for the trainer, and not for the agent."""
+
+    task: str
+    seed: int
+    harness: str | None
+    harness_digest: str | None
+    curriculum_version: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Split:
     """A named set of tasks. Nothing may be learned from one that is `held_out`."""
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from envrig import _json
 from envrig._values import (
     Action,
+    Draw,
     EnvironmentInfo,
     Leg,
     Observation,
@@ -98,4 +99,14 @@ def decode_info(info: rpc.EnvironmentInfo) -> EnvironmentInfo:
         can_fork=info.can_fork,
         has_expert=info.has_expert,
         state_schema=_json.load(info.state_schema_json) if info.state_schema_json else None,
+    )
+
+
+def decode_draw(draw: rpc.Draw) -> Draw:
+    return Draw(
+        task=draw.task,
+        seed=draw.seed,
+        harness=draw.harness or None,
+        harness_digest=draw.harness_digest or None,
+        curriculum_version=draw.curriculum_version,
     )

@@ -21,7 +21,9 @@ _LONGEST_EXPLANATION = 600
 
 
 class ChatDesigner(Designer):
-    def __init__(self, model: Model, journal: Journal, guidance: str, context_tokens: int) -> None:
+    def __init__(
+        self, model: Model, journal: Journal | None, guidance: str, context_tokens: int
+    ) -> None:
         self._model = model
         self._journal = journal
         self._guidance = guidance
@@ -68,7 +70,7 @@ class ChatDesigner(Designer):
         messages: Callable[[int], list[Message]],
         response_format: dict[str, Any] | None,
     ) -> str:
-        if (kept := self._journal.get(key)) is not None:
+        if self._journal and (kept := self._journal.get(key)) is not None:
             return str(kept)
         while True:
             characters, with_schema = self._characters, response_format and self._takes_schema
@@ -85,7 +87,8 @@ class ChatDesigner(Designer):
                 else:
                     raise NoProposal(fault.message) from None
         answer = _wire.encode_text(str(message.content or message.refusal or ""))
-        tokens = self._model.tokens - self._tokens_journaled
-        self._tokens_journaled += tokens
-        self._journal.put(key, answer, designer=tokens)
+        if self._journal:
+            tokens = self._model.tokens - self._tokens_journaled
+            self._tokens_journaled += tokens
+            self._journal.put(key, answer, designer=tokens)
         return answer

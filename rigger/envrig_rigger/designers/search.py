@@ -21,7 +21,7 @@ _KINSHIP = 0.5
 # What each failed try of a ladder, on this task, leaves of its promise.
 _DISCOURAGEMENT = 0.75
 # How much it counts that a harness aims at a weakness that is known to lose rollouts.
-_AIM = 2
+AIM = 2
 
 # A trial on another task, and how like this task that one is.
 _Precedent = tuple[Trial, float]
@@ -29,12 +29,7 @@ _Precedent = tuple[Trial, float]
 
 class SearchDesigner(Designer):
     def __init__(self, target: str | None = None) -> None:
-        self._target = recognise(target) if target else None
-        if target and not self._target:
-            raise SetupError(
-                f"the search designer does not recognise the weakness {target!r}; use a model "
-                f"designer, or one of: {', '.join(CATALOG)}"
-            )
+        self._target = recognised(target)
 
     async def propose(self, brief: Brief) -> Candidate | None:
         precedents = [
@@ -44,24 +39,39 @@ class SearchDesigner(Designer):
             for trial in other.trials
         ]
         offers = [
-            offer for ladder in self._ladders(brief) for offer in _offers(ladder, brief, precedents)
+            offer
+            for ladder in ladders(brief, self._target)
+            for offer in _offers(ladder, brief, precedents)
         ]
         costly = {weakness.name for weakness in brief.weaknesses if weakness.cost}
         return max(
-            offers, key=lambda c: c.promise * (_AIM if c.weakness in costly else 1), default=None
+            offers, key=lambda c: c.promise * (AIM if c.weakness in costly else 1), default=None
         )
 
-    def _ladders(self, brief: Brief) -> Iterator[Ladder]:
-        suited = hardening if brief.case.bare.finding == "too-easy" else easing
-        for ladder in [*suited.ladders(brief), *budgets.ladders(brief)]:
-            rungs = [
-                dataclasses.replace(rung, weakness=self._target or rung.weakness)
-                for rung in ladder.rungs
-                if all(kind in brief.allow for layer in rung.layers for kind in layer)
-                and self._target in (None, rung.weakness, *ladder.provokes)
-            ]
-            if rungs:
-                yield dataclasses.replace(ladder, rungs=rungs)
+
+def ladders(brief: Brief, target: str | None = None) -> Iterator[Ladder]:
+    """Every ladder that suits the task, with the rungs that the brief and the target allow."""
+    suited = hardening if brief.case.bare.finding == "too-easy" else easing
+    for ladder in [*suited.ladders(brief), *budgets.ladders(brief)]:
+        rungs = [
+            dataclasses.replace(rung, weakness=target or rung.weakness)
+            for rung in ladder.rungs
+            if all(kind in brief.allow for layer in rung.layers for kind in layer)
+            and target in (None, rung.weakness, *ladder.provokes)
+        ]
+        if rungs:
+            yield dataclasses.replace(ladder, rungs=rungs)
+
+
+def recognised(target: str | None) -> str | None:
+    """The weakness that the user means. Raises SetupError if there is none like it."""
+    name = recognise(target) if target else None
+    if target and not name:
+        raise SetupError(
+            f"the search designer does not recognise the weakness {target!r}; use a model "
+            f"designer, or one of: {', '.join(CATALOG)}"
+        )
+    return name
 
 
 def _offers(ladder: Ladder, brief: Brief, precedents: Sequence[_Precedent]) -> Iterator[Candidate]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from envrig import Action, Observation, RequestError, SetupError
+from envrig._replay import CHECK_GROUP
 from envrig._sampling import random_action
 from envrig_rigger.band import Band, Tally
 from envrig_rigger.cases import Candidate, Case, Finding
@@ -39,10 +40,13 @@ class _Rejection(Exception):
 
 
 class Screener:
-    def __init__(self, bench: Workbench, expert: Policy | None, band: Band) -> None:
+    def __init__(
+        self, bench: Workbench, expert: Policy | None, band: Band, random_play: bool = True
+    ) -> None:
         self._bench = bench
         self._expert = expert
         self._band = band
+        self._random_play = random_play
         self._enders: dict[str, list[Action]] = {}
 
     async def screen(self, case: Case, candidate: Candidate) -> Screening:
@@ -56,7 +60,8 @@ class Screener:
                 return result
             await self._try_ending(case, candidate)
             await self._try_solving(case, candidate, result)
-            await self._try_random_play(case, candidate, result)
+            if self._random_play:
+                await self._try_random_play(case, candidate, result)
         except _Rejection as rejection:
             result.finding, result.reason = rejection.finding, rejection.reason
         return result
@@ -65,7 +70,7 @@ class Screener:
         """The expert's actions on the bare task, if they pass the verifier."""
         if self._expert is None or self._bench.info.replay == "never":
             return []
-        rollout = await self._bench.play(self._expert, case.task, case.seed, None)
+        rollout = await self._check(self._expert, case, None)
         return [move.action for move, _ in rollout.turns] if _passed(rollout) else []
 
     async def expert_solves(self, case: Case, candidate: Candidate) -> bool:
@@ -73,7 +78,7 @@ class Screener:
         if self._expert is None or self._bench.info.replay == "never":
             return False
         try:
-            return _passed(await self._bench.play(self._expert, case.task, case.seed, candidate))
+            return _passed(await self._check(self._expert, case, candidate))
         except SetupError:  # a leg of its Chain has no expert
             return False
 
@@ -100,8 +105,7 @@ class Screener:
             last = (t.turns[-1].action for t in case.bare.scored if t.terminated and t.turns)
             suspects += list(dict.fromkeys(last))[:_MOST_ENDERS_FROM_TRACES]
             rollouts = await together(
-                self._bench.play(Script([action]), case.task, case.seed, None)
-                for action in dict.fromkeys(suspects)
+                self._check(Script([action]), case, None) for action in dict.fromkeys(suspects)
             )
             turns = (turn for rollout in rollouts for turn in rollout.turns)
             self._enders[case.task] = [move.action for move, step in turns if step.terminated]
@@ -128,7 +132,7 @@ class Screener:
     async def _try_random_play(self, case: Case, candidate: Candidate, result: Screening) -> None:
         async def play(attempts: range) -> Sequence[bool | None]:
             jobs = (self._play(RandomPolicy(), case, candidate, n) for n in attempts)
-            return [r.verdict.success if r.verdict else None for r in await together(jobs)]
+            return [rollout.success for rollout in await together(jobs)]
 
         outcomes = [*await play(range(_RANDOM_PLAYS))]
         if 0 < outcomes.count(True) < self._band.low * _MOST_RANDOM_PLAYS:
@@ -146,11 +150,16 @@ class Screener:
         return await self._bench.trace(await self._play(policy, case, candidate))
 
     async def _play(self, policy: Policy, case: Case, candidate: Candidate, n: int = 0) -> Rollout:
-        rollout = await self._bench.play(policy, case.task, case.seed, candidate, n)
+        rollout = await self._check(policy, case, candidate, n)
         # Other faults may come of the odd actions played here. The policy's rollouts will tell.
         if rollout.fault and rollout.fault.kind == "harness":
             raise _Rejection("fault", str(rollout.fault))
         return rollout
+
+    async def _check(
+        self, policy: Policy, case: Case, candidate: Candidate | None, n: int = 0
+    ) -> Rollout:
+        return await self._bench.play(policy, case.task, case.seed, candidate, n, CHECK_GROUP)
 
 
 def _passed(rollout: Rollout) -> bool:

@@ -91,7 +91,7 @@ class Validator:
     async def _measure(
         self, case: Case, trial: Trial, test: BandTest, usual_faults: set[str] | None
     ) -> None:
-        while not (fault := _damning_fault(trial.traces, usual_faults)):
+        while not (fault := damning_fault(trial.traces, usual_faults)):
             if decision := test.decide(trial.tally):
                 return trial.conclude(decision, f"the policy succeeds in {trial.tally}")
             count = test.batch(trial.tally)
@@ -149,7 +149,7 @@ def _prior(case: Case, candidate: Candidate, finished: Sequence[Case]) -> belief
     )
 
 
-def _damning_fault(traces: Sequence[Trace], usual: set[str] | None) -> str:
+def damning_fault(traces: Sequence[Trace], usual: set[str] | None) -> str:
     """A fault of a kind that bare tasks do not have is the harness's; and many are too many."""
     faults = [trace for trace in traces if trace.fault_kind]
     unusual = [trace for trace in faults if usual is not None and trace.fault_kind not in usual]

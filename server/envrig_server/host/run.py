@@ -14,7 +14,7 @@ from envrig_server.host.isolation import Isolation, in_this_process
 from envrig_server.host.pool import Pool
 from envrig_server.host.processes import Processes
 from envrig_server.host.session import HostedSession, Venue
-from envrig_server.service import listener
+from envrig_server.service import draws, listener
 from envrig_server.service.episodes import Episodes
 from envrig_server.service.source import Session, page_start
 
@@ -31,6 +31,8 @@ class Host:
         self._splits: dict[str, list[Task]] = {"": list(tasks.values())}
         for task in tasks.values():
             self._splits.setdefault(task.split, []).append(task)
+        held_out = {split.name for split in venue.info.splits if split.held_out}
+        self._drawable = [task.id for task in tasks.values() if task.split not in held_out]
 
     async def list_tasks(self, request: rpc.ListTasksRequest) -> rpc.ListTasksResponse:
         if (tasks := self._splits.get(request.split)) is None:
@@ -51,8 +53,13 @@ class Host:
         if request.harness:
             message = "this is an environment server, which has no harness; connect to a proxy"
             raise RequestError("NOT_FOUND", message)
-        session = self._session(request.task, request.seed)
-        return session, await session.open(deadline, request.lift_step_limit)
+        draw = None if request.task else self._draw(request)
+        chosen = draw or request
+        session = self._session(chosen.task, chosen.seed)
+        opening = await session.open(deadline, request.lift_step_limit)
+        if draw:
+            opening.draw.CopyFrom(draw)
+        return session, opening
 
     def recall(self, episode_id: str) -> None:
         return None
@@ -67,6 +74,12 @@ class Host:
             return await session.verify()
         finally:
             await session.close(admin.ENDING_CLOSED)
+
+    def _draw(self, request: rpc.ResetRequest) -> rpc.Draw:
+        if request.curriculum_version:
+            message = "this is an environment server, which has no curriculum; connect to a proxy"
+            raise RequestError("FAILED_PRECONDITION", message)
+        return draws.bare(draws.Dice.of(request), self._drawable, request.env)
 
     def _session(self, task_id: str, seed: int) -> HostedSession:
         if task_id not in self._tasks:

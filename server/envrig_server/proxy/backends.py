@@ -27,6 +27,7 @@ class Backend(Shared):
         self.exact = info.replay == rpc.REPLAY_EXACT
         self.replicas = replicas
         self._own_name = info.name
+        self._trainable: dict[str, str] | None = None
         info.name = name
 
     async def list_tasks(self, request: rpc.ListTasksRequest) -> rpc.ListTasksResponse:
@@ -36,6 +37,13 @@ class Backend(Shared):
     async def all_tasks(self, request: rpc.ListTasksRequest) -> list[pb.Task]:
         request.env = self._own_name
         return await self.replicas.ask(lambda r: r.connection.tasks(copy.copy(request)))
+
+    async def trainable(self) -> dict[str, str]:
+        """The split of each task that is not held out, in the backend's order."""
+        if self._trainable is None:
+            tasks = await self.all_tasks(rpc.ListTasksRequest())
+            self._trainable = {t.id: t.split for t in tasks if t.split not in self.held_out}
+        return self._trainable
 
     async def verify_reference(self, task: str, seed: int) -> pb.Verdict:
         return await self.replicas.ask(

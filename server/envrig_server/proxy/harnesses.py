@@ -62,7 +62,7 @@ class Harnesses:
             for stored in reader.offered_harnesses():
                 self._by_name[stored.name] = self._compile(load_stored(stored.content_json))
         for loaded in from_files:
-            await self._offer(loaded, after_restart=False)
+            await self._offer(loaded, lasting=False)
 
     async def for_episode(self, reference: str, env: str) -> Offer:
         if not reference:
@@ -84,7 +84,8 @@ class Harnesses:
         try:
             content = request.text.encode()
             loaded = await asyncio.to_thread(load_text, content, request.source, self._limits)
-            offer = await self._offer(loaded, after_restart=True)
+            keep = self.keep(loaded) if request.unlisted else self._offer(loaded, lasting=True)
+            offer = await keep
         except HarnessError as error:
             raise RequestError("INVALID_ARGUMENT", str(error)) from None
         return admin.PutHarnessResponse(harness=offer.message())
@@ -108,12 +109,16 @@ class Harnesses:
         self._by_name.pop(request.name, None)
         return admin.DeleteHarnessResponse()
 
-    async def _offer(self, loaded: LoadedHarness, *, after_restart: bool) -> Offer:
+    async def keep(self, loaded: LoadedHarness, *, lasting_name: bool = False) -> Offer:
+        """Makes it known by its digest. Raises HarnessError if it fits no environment."""
         lookup = self._backends.all_tasks
         loaded.reject(await fit.misfits_anywhere(loaded.spec, self._served, lookup))
         offer = self._compile(loaded)
-        await self._store.keep_harness(offer.message(), offer=after_restart)
-        self._by_name[offer.name] = offer
+        await self._store.keep_harness(offer.message(), offer=lasting_name)
+        return offer
+
+    async def _offer(self, loaded: LoadedHarness, *, lasting: bool) -> Offer:
+        offer = self._by_name[loaded.name] = await self.keep(loaded, lasting_name=lasting)
         return offer
 
     async def _find(self, reference: str) -> Offer:

@@ -73,7 +73,7 @@ class Predecessor:
             if request.env not in self._backends:
                 raise Fault("environment", f"no backend serves {request.env} now")
             offer = await self._harnesses.for_episode(stored.head.harness_digest, request.env)
-            session = ProxySession(request, offer, self._backends, self._store)
+            session = ProxySession(request, _draw(stored.head), offer, self._backends, self._store)
             opening = await session.resume(stored, recording, holdings)
         except Exception as error:  # noqa: BLE001
             cause = error.message if isinstance(error, Fault) else summarize(error)
@@ -85,6 +85,18 @@ class Predecessor:
                 await self._store.end_episode(stored.bookmark, admin.ENDING_FAULTED, None, fault)
             raise fault from None
         return session, opening
+
+
+def _draw(head: admin.Trajectory) -> rpc.Draw | None:
+    if not head.HasField("curriculum_version"):
+        return None
+    return rpc.Draw(
+        task=head.task.id,
+        seed=head.seed,
+        harness=head.harness,
+        harness_digest=head.harness_digest,
+        curriculum_version=head.curriculum_version,
+    )
 
 
 def _origin(stored: Stored) -> Origin:

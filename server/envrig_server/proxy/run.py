@@ -9,11 +9,13 @@ from envrig import SetupError
 from envrig._config import ProxyConfig
 from envrig._credentials import Credentials
 from envrig._harness.load import load_paths
+from envrig._rigged import read_rigged
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_server.harness.sandbox import Sandbox
 from envrig_server.proxy.backends import Backends, connect_backends
+from envrig_server.proxy.curricula import Curricula
 from envrig_server.proxy.harnesses import Harnesses
 from envrig_server.proxy.predecessor import Predecessor
 from envrig_server.proxy.session import ProxySession
@@ -27,10 +29,13 @@ from envrig_server.store.writer import Writer, open_writer
 class Proxy:
     """The source of a proxy's episodes."""
 
-    def __init__(self, backends: Backends, harnesses: Harnesses, store: Writer) -> None:
+    def __init__(
+        self, backends: Backends, harnesses: Harnesses, curricula: Curricula, store: Writer
+    ) -> None:
         self.environments = {name: backend.info for name, backend in backends.items()}
         self._backends = backends
         self._harnesses = harnesses
+        self._curricula = curricula
         self._store = store
         self.predecessor = Predecessor(backends, harnesses, store)
 
@@ -40,8 +45,10 @@ class Proxy:
     async def open(
         self, request: rpc.ResetRequest, deadline: float
     ) -> tuple[Session, rpc.ResetResponse]:
-        offer = await self._harnesses.for_episode(request.harness, request.env)
-        session = ProxySession(request, offer, self._backends, self._store)
+        draw = None if request.task else await self._curricula.draw(request)
+        harness = draw.harness_digest if draw else request.harness
+        offer = await self._harnesses.for_episode(harness, request.env)
+        session = ProxySession(request, draw, offer, self._backends, self._store)
         return session, await session.open(request, offer, deadline)
 
     def recall(self, episode_id: str) -> Ended | Past | None:
@@ -59,13 +66,16 @@ async def run_proxy(config: ProxyConfig) -> AsyncIterator[listener.Served]:
     limits, path = config.limits, Path(config.store)
     agent_site, admin_site = listener.main_site(config), _admin_site(config)
     from_files = load_paths(config.harnesses, limits)
+    rigged = [read_rigged(Path(folder), limits) for folder in config.curricula]
     async with contextlib.AsyncExitStack() as resources:
         backends = await resources.enter_async_context(connect_backends(config))
         store = resources.enter_context(open_writer(path, limits.store_bytes))
         sandbox = resources.enter_context(contextlib.closing(Sandbox(limits)))
         harnesses = Harnesses(backends, store, path, sandbox, limits)
         await harnesses.start(from_files)
-        proxy = Proxy(backends, harnesses, store)
+        curricula = Curricula(backends, harnesses, store.curricula, limits)
+        await curricula.start(rigged)
+        proxy = Proxy(backends, harnesses, curricula, store)
         episodes = Episodes(proxy, config.lease, limits)
         for_agents: listener.Services = {listener.ENVIRONMENT: episodes}
         # With EnvironmentService too, so that another proxy can have this one as a full backend.
@@ -73,6 +83,7 @@ async def run_proxy(config: ProxyConfig) -> AsyncIterator[listener.Served]:
             listener.ENVIRONMENT: episodes,
             listener.INSPECTION: episodes,
             listener.HARNESS: harnesses,
+            listener.CURRICULUM: curricula,
             listener.TRAJECTORY: Trajectories(path),
         }
         sites = [(agent_site, for_agents), (admin_site, for_admins)]

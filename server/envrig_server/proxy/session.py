@@ -26,9 +26,17 @@ from envrig_server.store.writer import Stored, Writer
 
 class ProxySession:
     def __init__(
-        self, request: rpc.ResetRequest, offer: Offer, backends: Backends, store: Writer
+        self,
+        request: rpc.ResetRequest,
+        draw: rpc.Draw | None,
+        offer: Offer,
+        backends: Backends,
+        store: Writer,
     ) -> None:
         program = offer.program
+        if draw:
+            request = copy.copy(request)
+            request.task, request.seed = draw.task, draw.seed
         self._store = store
         self._tape = Tape()
         self._owner = Owner(store.ledger, request.episode_id)
@@ -42,6 +50,7 @@ class ProxySession:
         self._held_out = False
         self._tools: Sequence[pb.Tool] = ()
         self._inheritance: dict[int, Holding] = {}
+        self._draw = draw.SerializeToString() if draw else None
 
     @property
     def _leg(self) -> Leg:
@@ -166,17 +175,23 @@ class ProxySession:
             task=leg.opening.task,
             statement=leg.statement,
             max_steps=self._chain_max_steps if self._chain else leg.max_steps,
+            draw=self._drawn(),
         )
+
+    def _drawn(self) -> rpc.Draw | None:
+        return None if self._draw is None else rpc.Draw.FromString(self._draw)
 
     async def _begin_record(
         self, request: rpc.ResetRequest, offer: Offer, result: rpc.StepResponse | None
     ) -> None:
         self._held_out = any(leg.held_out for leg in self._legs)
+        draw = self._drawn()
         head = admin.Trajectory(
             episode_id=request.episode_id,
             env=request.env,
-            task=pb.Task(id=request.task, split=self._legs[0].split),
-            seed=request.seed,
+            task=pb.Task(id=(draw or request).task, split=self._legs[0].split),
+            seed=(draw or request).seed,
+            curriculum_version=draw.curriculum_version if draw else None,
             held_out=self._held_out,
             harness=offer.name,
             harness_digest=offer.digest,

@@ -26,6 +26,27 @@ class Trajectories:
     ) -> admin.GetTrajectoryResponse:
         return await asyncio.to_thread(self._one, request.episode_id)
 
+    async def follow_trajectories(
+        self, request: admin.FollowTrajectoriesRequest, deadline: float
+    ) -> admin.FollowTrajectoriesResponse:
+        return await asyncio.to_thread(self._since, request)
+
+    def _since(self, request: admin.FollowTrajectoriesRequest) -> admin.FollowTrajectoriesResponse:
+        with open_reader(self._path) as reader:
+            last, after = reader.last_ending(), page_start(request.cursor)
+            # A cursor past the end is from a store that this one has replaced.
+            if not request.cursor or after > last:
+                after = max(0, last - request.backlog)
+            rows = reader.ended(request.env, after, _MAX_PAGE_SIZE)
+            cursor = rows[-1][0] if len(rows) == _MAX_PAGE_SIZE else last
+            groups = {head.group for _, head in rows if head.group}
+            return admin.FollowTrajectoriesResponse(
+                trajectories=[head for _, head in rows],
+                cursor=str(cursor),
+                more=cursor < last,
+                unfinished_groups=sorted(reader.unfinished(groups, cursor)),
+            )
+
     def _page(self, request: admin.ListTrajectoriesRequest) -> admin.ListTrajectoriesResponse:
         size = min(request.page_size or _MAX_PAGE_SIZE, _MAX_PAGE_SIZE)
         with open_reader(self._path) as reader:

@@ -11,6 +11,7 @@ from envrig._limits import Limits
 from envrig._remote import new_episode_id
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
+from envrig_server.service import draws
 from envrig_server.service.episode import Episode, too_large
 from envrig_server.service.source import Origin, Past, Source, resolve_env
 
@@ -44,8 +45,7 @@ class Episodes:
     async def reset(self, request: rpc.ResetRequest, deadline: float) -> bytes:
         request.env = resolve_env(request.env, self._source.environments)
         request.episode_id = request.episode_id or new_episode_id()
-        if not request.task:
-            raise RequestError("INVALID_ARGUMENT", "name a `task`; ListTasks gives their ids")
+        draws.check(request)
 
         async def begin(episode: Episode) -> None:
             session, opening = await self._source.open(request, deadline)

@@ -25,6 +25,7 @@ from envrig_server.service.episodes import Episodes
 ENVIRONMENT = environment_pb2.DESCRIPTOR.services_by_name["EnvironmentService"]
 INSPECTION = admin_pb2.DESCRIPTOR.services_by_name["InspectionService"]
 HARNESS = admin_pb2.DESCRIPTOR.services_by_name["HarnessService"]
+CURRICULUM = admin_pb2.DESCRIPTOR.services_by_name["CurriculumService"]
 TRAJECTORY = admin_pb2.DESCRIPTOR.services_by_name["TrajectoryService"]
 
 Services = Mapping[ServiceDescriptor, object]

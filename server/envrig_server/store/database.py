@@ -9,8 +9,8 @@ VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"erig")
 
 # `verdict`, `fault`, `request` and `record` hold envrig.v1 messages: Verdict, Fault, ResetRequest
-# and TrajectoryStep. `request` is null if the Reset failed. `steps.py` and `ledger.py` explain
-# their tables.
+# and TrajectoryStep. `request` is null if the Reset failed. `end_number` counts the endings.
+# `steps.py`, `ledger.py` and `curricula.py` explain their tables.
 _SCHEMA = f"""
 PRAGMA page_size = 8192;
 BEGIN;
@@ -39,15 +39,18 @@ CREATE TABLE episodes (
     forked_from TEXT NOT NULL,
     forked_at INTEGER NOT NULL,
     request BLOB,
+    curriculum_version INTEGER,
     last_row INTEGER NOT NULL DEFAULT 0,
     opened_at REAL NOT NULL,
     ended_at REAL NOT NULL DEFAULT 0,
     ending INTEGER NOT NULL DEFAULT 0,
+    end_number INTEGER,
     verdict BLOB,
     fault BLOB
 );
 CREATE INDEX episodes_by_id ON episodes (episode_id);
-CREATE INDEX open_episodes ON episodes (ending) WHERE ending = 0;
+CREATE INDEX open_episodes ON episodes ("group") WHERE ending = 0;
+CREATE INDEX endings ON episodes (end_number) WHERE end_number IS NOT NULL;
 CREATE TABLE steps (
     row INTEGER PRIMARY KEY,
     episode INTEGER NOT NULL REFERENCES episodes,
@@ -62,6 +65,21 @@ CREATE TABLE backend_episodes (
     episode_id TEXT NOT NULL,
     leg INTEGER NOT NULL,
     sound INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE curricula (
+    number INTEGER PRIMARY KEY,
+    env TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    seeded_by TEXT NOT NULL,
+    content BLOB NOT NULL,
+    UNIQUE (env, version)
+);
+CREATE TABLE groups (
+    number INTEGER PRIMARY KEY,
+    env TEXT NOT NULL,
+    name TEXT NOT NULL,
+    draw BLOB NOT NULL,
+    UNIQUE (env, name)
 );
 COMMIT;
 """

@@ -26,6 +26,7 @@ def exported(reader: Reader, wanted: admin.ListTrajectoriesRequest) -> Iterator[
 def _head(head: admin.Trajectory) -> Json:
     fault = {"kind": head.fault.kind, "message": head.fault.message}
     ending = admin.Ending.Name(head.ending).removeprefix("ENDING_").lower()
+    drawn = head.HasField("curriculum_version")
     return {
         "version": VERSION,
         "episode_id": head.episode_id,
@@ -37,6 +38,7 @@ def _head(head: admin.Trajectory) -> Json:
         "harness": head.harness or None,
         "harness_digest": head.harness_digest or None,
         "group": head.group or None,
+        "curriculum_version": head.curriculum_version if drawn else None,
         "forked_from": head.forked_from or None,
         "opened_at": _time(head.opened_at),
         "ended_at": _time(head.ended_at),

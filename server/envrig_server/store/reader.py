@@ -12,9 +12,10 @@ from envrig.v1 import values_pb2 as pb
 from envrig_server.store import database, steps
 
 _HARNESSES = "SELECT harnesses.name, digest, content FROM harnesses"
+_LOOK_AHEAD = 20_000
 _SAME_IN_ROW_AND_MESSAGE = (
     *("episode_id", "env", "seed", "harness", "harness_digest", "group", "forked_from"),
-    *("opened_at", "ended_at", "ending"),
+    *("opened_at", "ended_at", "ending", "curriculum_version"),
 )
 
 
@@ -44,6 +45,27 @@ class Reader:
         for row in self._connection.execute(query, {"after": after, **filters}):
             yield row["number"], head_of(row)
 
+    def last_ending(self) -> int:
+        return last_ending(self._connection)
+
+    def ended(self, env: str, after: int, most: int) -> list[tuple[int, admin.Trajectory]]:
+        """As `episodes`, but by the numbers of their endings."""
+        query = """SELECT * FROM episodes WHERE end_number > ? AND ? IN ('', env)
+            ORDER BY end_number LIMIT ?"""
+        rows = self._connection.execute(query, (after, env, most))
+        return [(row["end_number"], head_of(row)) for row in rows]
+
+    def unfinished(self, groups: set[str], after: int) -> set[str]:
+        """Those of the groups that have an open episode, or one that ended soon after `after`."""
+        later = 'SELECT "group" FROM episodes WHERE end_number > ? ORDER BY end_number LIMIT ?'
+        coming = {row[0] for row in self._connection.execute(later, (after, _LOOK_AHEAD))}
+        still_open = 'SELECT 1 FROM episodes WHERE ending = 0 AND "group" = ?'
+        return {
+            group
+            for group in groups
+            if group in coming or self._connection.execute(still_open, (group,)).fetchone()
+        }
+
     def trajectory(self, episode_id: str) -> admin.Trajectory | None:
         query = "SELECT * FROM episodes WHERE episode_id = ? ORDER BY number DESC"
         if (row := self._connection.execute(query, (episode_id,)).fetchone()) is None:
@@ -70,6 +92,11 @@ class Reader:
     @functools.cached_property
     def _latest_rows(self) -> dict[int, int]:
         return steps.latest_rows(self._connection)
+
+
+def last_ending(db: sqlite3.Connection) -> int:
+    query = "SELECT ifnull(max(end_number), 0) FROM episodes WHERE end_number IS NOT NULL"
+    return int(db.execute(query).fetchone()[0])
 
 
 def _harness(row: sqlite3.Row) -> admin.Harness:

@@ -14,11 +14,14 @@ from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_server.store import checkpoints, database, steps
 from envrig_server.store.commits import Commits
+from envrig_server.store.curricula import Shelf
 from envrig_server.store.ledger import Ledger
-from envrig_server.store.reader import head_of
+from envrig_server.store.reader import head_of, last_ending
 from envrig_server.store.steps import Bookmark, Entry
 
-_AS_IN_ITS_ORIGINAL = "env, task, split, held_out, seed, harness, harness_digest, request"
+_AS_IN_ITS_ORIGINAL = (
+    "env, task, split, held_out, seed, harness, harness_digest, request, curriculum_version"
+)
 _INSERT = f"""INSERT INTO episodes
     ({_AS_IN_ITS_ORIGINAL}, episode_id, "group", forked_from, forked_at, opened_at)"""
 
@@ -66,15 +69,19 @@ class Writer:
 
     def __init__(self, commits: Commits) -> None:
         self.ledger = Ledger(commits)
+        self.curricula = Shelf(commits)
         self._commits = commits
+        self._endings = last_ending(commits.db)
 
     async def begin_episode(
         self, head: admin.Trajectory, request: bytes | None, first: Entry
     ) -> Bookmark:
         bookmark = Bookmark()
+        version = head.curriculum_version if head.HasField("curriculum_version") else None
         row = (
             *(head.env, head.task.id, head.task.split, head.held_out, head.seed, head.harness),
-            *(head.harness_digest, request, head.episode_id, head.group, "", 0, time.time()),
+            *(head.harness_digest, request, version),
+            *(head.episode_id, head.group, "", 0, time.time()),
         )
 
         def write(db: sqlite3.Connection) -> None:
@@ -113,10 +120,12 @@ class Writer:
         verdict: pb.Verdict | None,
         fault: Fault | None,
     ) -> None:
-        query = """UPDATE episodes SET ending = ?, ended_at = ?, verdict = ?, fault = ?,
-            last_row = ? WHERE number = ?"""
+        query = """UPDATE episodes SET ending = ?, end_number = ?, ended_at = ?, verdict = ?,
+            fault = ?, last_row = ? WHERE number = ?"""
+        self._endings += 1
         outcome = (
             ending,
+            self._endings,
             time.time(),
             None if verdict is None else verdict.SerializeToString(),
             None if fault is None else _status.encode_fault(fault).SerializeToString(),

@@ -86,7 +86,7 @@ class Document:
                 if isinstance(first, events.ScalarEvent) and not first.value:
                     continue
                 if values:
-                    message = "a second document begins here; give each harness its own file"
+                    message = "a second document begins here; give each its own file"
                     raise self._error(event.start_mark.line + 1, message)
                 values.append(self._read(first, stream, ()))
         except MarkedYAMLError as error:
@@ -97,7 +97,7 @@ class Document:
         except (AssertionError, OverflowError, ValueError) as error:
             raise self._error(1, f"this is not valid YAML: {error}") from None
         if not values:
-            raise self._error(1, "it is empty; a harness has a `name` and a list of `layers`")
+            raise self._error(1, "it is empty")
         return values[0]
 
     def _read(self, event: Any, stream: Iterator[Any], place: Place) -> Any:

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from envrig._harness.document import Document, HarnessError, Place
@@ -14,6 +15,7 @@ from envrig._harness.legs import spell
 from envrig._harness.schema import VERSION, Harness
 from envrig._limits import DEFAULT_LIMITS, Limits
 
+M = TypeVar("M", bound=BaseModel)
 SUFFIXES = (".yaml", ".yml", ".json")
 _MOST_PROBLEMS = 10
 _EXPECTED = {
@@ -43,20 +45,28 @@ class LoadedHarness:
 
 def load_text(content: str | bytes, source: str, limits: Limits = DEFAULT_LIMITS) -> LoadedHarness:
     document = Document(content, source or "harness", limits)
-    value = document.value
-    if isinstance(value, dict):
-        _check_version(document, plain(value.get("version", VERSION)))
-        if source and "name" not in value:
-            value["name"] = Path(source).stem
-    try:
-        spec = Harness.model_validate(value)
-    except ValidationError as error:
-        raise _error([_explain(document, details) for details in error.errors()]) from None
+    if source and isinstance(document.value, dict):
+        document.value.setdefault("name", Path(source).stem)
+    spec = validate(document, Harness, VERSION)
     if spec.name is None:
         raise HarnessError(_problem(document, ("name",), _EXPECTED["missing"]))
     harness = LoadedHarness(spec, spec.name, spec.digest(), document)
     harness.reject(_over_limits(spec, limits))
     return harness
+
+
+def validate(document: Document, model: type[M], version: int) -> M:
+    """Raises HarnessError, with the line of each problem. `version` is the newest of the format."""
+    value = document.value
+    given = plain(value.get("version")) if isinstance(value, dict) else None
+    # Before all else, since a newer format's keys would only be reported as unknown.
+    if isinstance(given, int) and given > version:
+        message = f"this envrig reads version {version}, not {given}; upgrade envrig"
+        raise HarnessError(_problem(document, ("version",), message))
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        raise _error([_explain(document, details) for details in error.errors()]) from None
 
 
 def load_stored(canonical: str) -> LoadedHarness:
@@ -95,13 +105,6 @@ def _files(path: Path) -> list[Path]:
     if not files:
         raise HarnessError(f"{path} holds no harness: no file ends in {', '.join(SUFFIXES)}")
     return sorted(files)
-
-
-def _check_version(document: Document, version: object) -> None:
-    # Before all else, since a newer format's keys would only be reported as unknown.
-    if isinstance(version, int) and version > VERSION:
-        message = f"this envrig reads version {VERSION}, not {version}; upgrade envrig"
-        raise HarnessError(_problem(document, ("version",), message))
 
 
 def _over_limits(spec: Harness, limits: Limits) -> Iterable[Mistake]:

@@ -26,15 +26,15 @@ from envrig.v1 import environment_pb2 as envrig_dot_v1_dot_environment__pb2
 from envrig.v1 import values_pb2 as envrig_dot_v1_dot_values__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x65nvrig/v1/admin.proto\x12\tenvrig.v1\x1a\x1b\x65nvrig/v1/environment.proto\x1a\x16\x65nvrig/v1/values.proto\",\n\x16GetExpertActionRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"<\n\x17GetExpertActionResponse\x12!\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x11.envrig.v1.Action\"%\n\x0fGetStateRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"&\n\x10GetStateResponse\x12\x12\n\nstate_json\x18\x01 \x01(\t\"$\n\x0eGetViewRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\">\n\x0fGetViewResponse\x12+\n\x0bobservation\x18\x01 \x01(\x0b\x32\x16.envrig.v1.Observation\"A\n\x16VerifyReferenceRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0c\n\x04seed\x18\x03 \x01(\x03\">\n\x17VerifyReferenceResponse\x12#\n\x07verdict\x18\x01 \x01(\x0b\x32\x12.envrig.v1.Verdict\"=\n\x07Harness\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x14\n\x0c\x63ontent_json\x18\x03 \x01(\t\"1\n\x11PutHarnessRequest\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\"9\n\x12PutHarnessResponse\x12#\n\x07harness\x18\x01 \x01(\x0b\x32\x12.envrig.v1.Harness\"$\n\x11GetHarnessRequest\x12\x0f\n\x07harness\x18\x01 \x01(\t\"9\n\x12GetHarnessResponse\x12#\n\x07harness\x18\x01 \x01(\x0b\x32\x12.envrig.v1.Harness\"\x16\n\x14ListHarnessesRequest\">\n\x15ListHarnessesResponse\x12%\n\tharnesses\x18\x01 \x03(\x0b\x32\x12.envrig.v1.Harness\"$\n\x14\x44\x65leteHarnessRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x17\n\x15\x44\x65leteHarnessResponse\"\xf1\x02\n\nTrajectory\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x0b\n\x03\x65nv\x18\x02 \x01(\t\x12\x1d\n\x04task\x18\x03 \x01(\x0b\x32\x0f.envrig.v1.Task\x12\x0c\n\x04seed\x18\x04 \x01(\x03\x12\x10\n\x08held_out\x18\x05 \x01(\x08\x12\x0f\n\x07harness\x18\x06 \x01(\t\x12\x16\n\x0eharness_digest\x18\x07 \x01(\t\x12\r\n\x05group\x18\x08 \x01(\t\x12\x13\n\x0b\x66orked_from\x18\t \x01(\t\x12\x11\n\topened_at\x18\n \x01(\x01\x12\x10\n\x08\x65nded_at\x18\x0b \x01(\x01\x12!\n\x06\x65nding\x18\x0c \x01(\x0e\x32\x11.envrig.v1.Ending\x12#\n\x07verdict\x18\r \x01(\x0b\x32\x12.envrig.v1.Verdict\x12\x1f\n\x05\x66\x61ult\x18\x0e \x01(\x0b\x32\x10.envrig.v1.Fault\x12(\n\x05steps\x18\x0f \x03(\x0b\x32\x19.envrig.v1.TrajectoryStep\"\xa4\x01\n\x0eTrajectoryStep\x12!\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x11.envrig.v1.Action\x12\x0c\n\x04note\x18\x02 \x01(\t\x12\'\n\x06result\x18\x03 \x01(\x0b\x32\x17.envrig.v1.StepResponse\x12)\n\x05\x63\x61lls\x18\x04 \x03(\x0b\x32\x1a.envrig.v1.EnvironmentCall\x12\r\n\x05\x66ired\x18\x05 \x03(\t\"~\n\x0f\x45nvironmentCall\x12\x0b\n\x03leg\x18\x01 \x01(\r\x12!\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x11.envrig.v1.Action\x12\'\n\x06result\x18\x03 \x01(\x0b\x32\x17.envrig.v1.StepResponse\x12\x12\n\nby_harness\x18\x04 \x01(\x08\"{\n\x17ListTrajectoriesRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0f\n\x07harness\x18\x03 \x01(\t\x12\r\n\x05group\x18\x04 \x01(\t\x12\x11\n\tpage_size\x18\x05 \x01(\r\x12\x12\n\npage_token\x18\x06 \x01(\t\"`\n\x18ListTrajectoriesResponse\x12+\n\x0ctrajectories\x18\x01 \x03(\x0b\x32\x15.envrig.v1.Trajectory\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"*\n\x14GetTrajectoryRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"B\n\x15GetTrajectoryResponse\x12)\n\ntrajectory\x18\x01 \x01(\x0b\x32\x15.envrig.v1.Trajectory*\x88\x01\n\x06\x45nding\x12\x16\n\x12\x45NDING_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x45NDING_VERIFIED\x10\x01\x12\x12\n\x0e\x45NDING_FAULTED\x10\x02\x12\x11\n\rENDING_CLOSED\x10\x03\x12\x12\n\x0e\x45NDING_EXPIRED\x10\x04\x12\x16\n\x12\x45NDING_INTERRUPTED\x10\x05\x32\xce\x02\n\x11InspectionService\x12X\n\x0fGetExpertAction\x12!.envrig.v1.GetExpertActionRequest\x1a\".envrig.v1.GetExpertActionResponse\x12\x43\n\x08GetState\x12\x1a.envrig.v1.GetStateRequest\x1a\x1b.envrig.v1.GetStateResponse\x12@\n\x07GetView\x12\x19.envrig.v1.GetViewRequest\x1a\x1a.envrig.v1.GetViewResponse\x12X\n\x0fVerifyReference\x12!.envrig.v1.VerifyReferenceRequest\x1a\".envrig.v1.VerifyReferenceResponse2\xce\x02\n\x0eHarnessService\x12I\n\nPutHarness\x12\x1c.envrig.v1.PutHarnessRequest\x1a\x1d.envrig.v1.PutHarnessResponse\x12I\n\nGetHarness\x12\x1c.envrig.v1.GetHarnessRequest\x1a\x1d.envrig.v1.GetHarnessResponse\x12R\n\rListHarnesses\x12\x1f.envrig.v1.ListHarnessesRequest\x1a .envrig.v1.ListHarnessesResponse\x12R\n\rDeleteHarness\x12\x1f.envrig.v1.DeleteHarnessRequest\x1a .envrig.v1.DeleteHarnessResponse2\xc4\x01\n\x11TrajectoryService\x12[\n\x10ListTrajectories\x12\".envrig.v1.ListTrajectoriesRequest\x1a#.envrig.v1.ListTrajectoriesResponse\x12R\n\rGetTrajectory\x12\x1f.envrig.v1.GetTrajectoryRequest\x1a .envrig.v1.GetTrajectoryResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x65nvrig/v1/admin.proto\x12\tenvrig.v1\x1a\x1b\x65nvrig/v1/environment.proto\x1a\x16\x65nvrig/v1/values.proto\",\n\x16GetExpertActionRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"<\n\x17GetExpertActionResponse\x12!\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x11.envrig.v1.Action\"%\n\x0fGetStateRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"&\n\x10GetStateResponse\x12\x12\n\nstate_json\x18\x01 \x01(\t\"$\n\x0eGetViewRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\">\n\x0fGetViewResponse\x12+\n\x0bobservation\x18\x01 \x01(\x0b\x32\x16.envrig.v1.Observation\"A\n\x16VerifyReferenceRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0c\n\x04seed\x18\x03 \x01(\x03\">\n\x17VerifyReferenceResponse\x12#\n\x07verdict\x18\x01 \x01(\x0b\x32\x12.envrig.v1.Verdict\"=\n\x07Harness\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x14\n\x0c\x63ontent_json\x18\x03 \x01(\t\"C\n\x11PutHarnessRequest\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x10\n\x08unlisted\x18\x03 \x01(\x08\"9\n\x12PutHarnessResponse\x12#\n\x07harness\x18\x01 \x01(\x0b\x32\x12.envrig.v1.Harness\"$\n\x11GetHarnessRequest\x12\x0f\n\x07harness\x18\x01 \x01(\t\"9\n\x12GetHarnessResponse\x12#\n\x07harness\x18\x01 \x01(\x0b\x32\x12.envrig.v1.Harness\"\x16\n\x14ListHarnessesRequest\">\n\x15ListHarnessesResponse\x12%\n\tharnesses\x18\x01 \x03(\x0b\x32\x12.envrig.v1.Harness\"$\n\x14\x44\x65leteHarnessRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x17\n\x15\x44\x65leteHarnessResponse\"\xa6\x01\n\nCurriculum\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x12\n\nbare_share\x18\x03 \x01(\x01\x12\x0e\n\x06splits\x18\x04 \x03(\t\x12\x15\n\rskipped_tasks\x18\x05 \x03(\t\x12+\n\x07\x65ntries\x18\x06 \x03(\x0b\x32\x1a.envrig.v1.CurriculumEntry\x12\x12\n\nnotes_json\x18\x07 \x01(\t\"b\n\x0f\x43urriculumEntry\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0c\n\x04seed\x18\x02 \x01(\x03\x12\x0f\n\x07harness\x18\x03 \x01(\t\x12\x0e\n\x06weight\x18\x04 \x01(\x01\x12\x12\n\nnotes_json\x18\x05 \x01(\t\"#\n\x14GetCurriculumRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\"B\n\x15GetCurriculumResponse\x12)\n\ncurriculum\x18\x01 \x01(\x0b\x32\x15.envrig.v1.Curriculum\"A\n\x14PutCurriculumRequest\x12)\n\ncurriculum\x18\x01 \x01(\x0b\x32\x15.envrig.v1.Curriculum\"(\n\x15PutCurriculumResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\"\xa9\x03\n\nTrajectory\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x0b\n\x03\x65nv\x18\x02 \x01(\t\x12\x1d\n\x04task\x18\x03 \x01(\x0b\x32\x0f.envrig.v1.Task\x12\x0c\n\x04seed\x18\x04 \x01(\x03\x12\x10\n\x08held_out\x18\x05 \x01(\x08\x12\x0f\n\x07harness\x18\x06 \x01(\t\x12\x16\n\x0eharness_digest\x18\x07 \x01(\t\x12\r\n\x05group\x18\x08 \x01(\t\x12\x13\n\x0b\x66orked_from\x18\t \x01(\t\x12\x11\n\topened_at\x18\n \x01(\x01\x12\x10\n\x08\x65nded_at\x18\x0b \x01(\x01\x12!\n\x06\x65nding\x18\x0c \x01(\x0e\x32\x11.envrig.v1.Ending\x12#\n\x07verdict\x18\r \x01(\x0b\x32\x12.envrig.v1.Verdict\x12\x1f\n\x05\x66\x61ult\x18\x0e \x01(\x0b\x32\x10.envrig.v1.Fault\x12(\n\x05steps\x18\x0f \x03(\x0b\x32\x19.envrig.v1.TrajectoryStep\x12\x1f\n\x12\x63urriculum_version\x18\x10 \x01(\x04H\x00\x88\x01\x01\x42\x15\n\x13_curriculum_version\"\xa4\x01\n\x0eTrajectoryStep\x12!\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x11.envrig.v1.Action\x12\x0c\n\x04note\x18\x02 \x01(\t\x12\'\n\x06result\x18\x03 \x01(\x0b\x32\x17.envrig.v1.StepResponse\x12)\n\x05\x63\x61lls\x18\x04 \x03(\x0b\x32\x1a.envrig.v1.EnvironmentCall\x12\r\n\x05\x66ired\x18\x05 \x03(\t\"~\n\x0f\x45nvironmentCall\x12\x0b\n\x03leg\x18\x01 \x01(\r\x12!\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x11.envrig.v1.Action\x12\'\n\x06result\x18\x03 \x01(\x0b\x32\x17.envrig.v1.StepResponse\x12\x12\n\nby_harness\x18\x04 \x01(\x08\"{\n\x17ListTrajectoriesRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0f\n\x07harness\x18\x03 \x01(\t\x12\r\n\x05group\x18\x04 \x01(\t\x12\x11\n\tpage_size\x18\x05 \x01(\r\x12\x12\n\npage_token\x18\x06 \x01(\t\"`\n\x18ListTrajectoriesResponse\x12+\n\x0ctrajectories\x18\x01 \x03(\x0b\x32\x15.envrig.v1.Trajectory\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"*\n\x14GetTrajectoryRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"B\n\x15GetTrajectoryResponse\x12)\n\ntrajectory\x18\x01 \x01(\x0b\x32\x15.envrig.v1.Trajectory\"I\n\x19\x46ollowTrajectoriesRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\x12\x0f\n\x07\x62\x61\x63klog\x18\x03 \x01(\r\"\x82\x01\n\x1a\x46ollowTrajectoriesResponse\x12+\n\x0ctrajectories\x18\x01 \x03(\x0b\x32\x15.envrig.v1.Trajectory\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\x12\x0c\n\x04more\x18\x03 \x01(\x08\x12\x19\n\x11unfinished_groups\x18\x04 \x03(\t*\x88\x01\n\x06\x45nding\x12\x16\n\x12\x45NDING_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x45NDING_VERIFIED\x10\x01\x12\x12\n\x0e\x45NDING_FAULTED\x10\x02\x12\x11\n\rENDING_CLOSED\x10\x03\x12\x12\n\x0e\x45NDING_EXPIRED\x10\x04\x12\x16\n\x12\x45NDING_INTERRUPTED\x10\x05\x32\xce\x02\n\x11InspectionService\x12X\n\x0fGetExpertAction\x12!.envrig.v1.GetExpertActionRequest\x1a\".envrig.v1.GetExpertActionResponse\x12\x43\n\x08GetState\x12\x1a.envrig.v1.GetStateRequest\x1a\x1b.envrig.v1.GetStateResponse\x12@\n\x07GetView\x12\x19.envrig.v1.GetViewRequest\x1a\x1a.envrig.v1.GetViewResponse\x12X\n\x0fVerifyReference\x12!.envrig.v1.VerifyReferenceRequest\x1a\".envrig.v1.VerifyReferenceResponse2\xce\x02\n\x0eHarnessService\x12I\n\nPutHarness\x12\x1c.envrig.v1.PutHarnessRequest\x1a\x1d.envrig.v1.PutHarnessResponse\x12I\n\nGetHarness\x12\x1c.envrig.v1.GetHarnessRequest\x1a\x1d.envrig.v1.GetHarnessResponse\x12R\n\rListHarnesses\x12\x1f.envrig.v1.ListHarnessesRequest\x1a .envrig.v1.ListHarnessesResponse\x12R\n\rDeleteHarness\x12\x1f.envrig.v1.DeleteHarnessRequest\x1a .envrig.v1.DeleteHarnessResponse2\xbb\x01\n\x11\x43urriculumService\x12R\n\rGetCurriculum\x12\x1f.envrig.v1.GetCurriculumRequest\x1a .envrig.v1.GetCurriculumResponse\x12R\n\rPutCurriculum\x12\x1f.envrig.v1.PutCurriculumRequest\x1a .envrig.v1.PutCurriculumResponse2\xa7\x02\n\x11TrajectoryService\x12[\n\x10ListTrajectories\x12\".envrig.v1.ListTrajectoriesRequest\x1a#.envrig.v1.ListTrajectoriesResponse\x12R\n\rGetTrajectory\x12\x1f.envrig.v1.GetTrajectoryRequest\x1a .envrig.v1.GetTrajectoryResponse\x12\x61\n\x12\x46ollowTrajectories\x12$.envrig.v1.FollowTrajectoriesRequest\x1a%.envrig.v1.FollowTrajectoriesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'envrig.v1.admin_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ENDING']._serialized_start=1933
-  _globals['_ENDING']._serialized_end=2069
+  _globals['_ENDING']._serialized_start=2698
+  _globals['_ENDING']._serialized_end=2834
   _globals['_GETEXPERTACTIONREQUEST']._serialized_start=89
   _globals['_GETEXPERTACTIONREQUEST']._serialized_end=133
   _globals['_GETEXPERTACTIONRESPONSE']._serialized_start=135
@@ -54,39 +54,57 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HARNESS']._serialized_start=509
   _globals['_HARNESS']._serialized_end=570
   _globals['_PUTHARNESSREQUEST']._serialized_start=572
-  _globals['_PUTHARNESSREQUEST']._serialized_end=621
-  _globals['_PUTHARNESSRESPONSE']._serialized_start=623
-  _globals['_PUTHARNESSRESPONSE']._serialized_end=680
-  _globals['_GETHARNESSREQUEST']._serialized_start=682
-  _globals['_GETHARNESSREQUEST']._serialized_end=718
-  _globals['_GETHARNESSRESPONSE']._serialized_start=720
-  _globals['_GETHARNESSRESPONSE']._serialized_end=777
-  _globals['_LISTHARNESSESREQUEST']._serialized_start=779
-  _globals['_LISTHARNESSESREQUEST']._serialized_end=801
-  _globals['_LISTHARNESSESRESPONSE']._serialized_start=803
-  _globals['_LISTHARNESSESRESPONSE']._serialized_end=865
-  _globals['_DELETEHARNESSREQUEST']._serialized_start=867
-  _globals['_DELETEHARNESSREQUEST']._serialized_end=903
-  _globals['_DELETEHARNESSRESPONSE']._serialized_start=905
-  _globals['_DELETEHARNESSRESPONSE']._serialized_end=928
-  _globals['_TRAJECTORY']._serialized_start=931
-  _globals['_TRAJECTORY']._serialized_end=1300
-  _globals['_TRAJECTORYSTEP']._serialized_start=1303
-  _globals['_TRAJECTORYSTEP']._serialized_end=1467
-  _globals['_ENVIRONMENTCALL']._serialized_start=1469
-  _globals['_ENVIRONMENTCALL']._serialized_end=1595
-  _globals['_LISTTRAJECTORIESREQUEST']._serialized_start=1597
-  _globals['_LISTTRAJECTORIESREQUEST']._serialized_end=1720
-  _globals['_LISTTRAJECTORIESRESPONSE']._serialized_start=1722
-  _globals['_LISTTRAJECTORIESRESPONSE']._serialized_end=1818
-  _globals['_GETTRAJECTORYREQUEST']._serialized_start=1820
-  _globals['_GETTRAJECTORYREQUEST']._serialized_end=1862
-  _globals['_GETTRAJECTORYRESPONSE']._serialized_start=1864
-  _globals['_GETTRAJECTORYRESPONSE']._serialized_end=1930
-  _globals['_INSPECTIONSERVICE']._serialized_start=2072
-  _globals['_INSPECTIONSERVICE']._serialized_end=2406
-  _globals['_HARNESSSERVICE']._serialized_start=2409
-  _globals['_HARNESSSERVICE']._serialized_end=2743
-  _globals['_TRAJECTORYSERVICE']._serialized_start=2746
-  _globals['_TRAJECTORYSERVICE']._serialized_end=2942
+  _globals['_PUTHARNESSREQUEST']._serialized_end=639
+  _globals['_PUTHARNESSRESPONSE']._serialized_start=641
+  _globals['_PUTHARNESSRESPONSE']._serialized_end=698
+  _globals['_GETHARNESSREQUEST']._serialized_start=700
+  _globals['_GETHARNESSREQUEST']._serialized_end=736
+  _globals['_GETHARNESSRESPONSE']._serialized_start=738
+  _globals['_GETHARNESSRESPONSE']._serialized_end=795
+  _globals['_LISTHARNESSESREQUEST']._serialized_start=797
+  _globals['_LISTHARNESSESREQUEST']._serialized_end=819
+  _globals['_LISTHARNESSESRESPONSE']._serialized_start=821
+  _globals['_LISTHARNESSESRESPONSE']._serialized_end=883
+  _globals['_DELETEHARNESSREQUEST']._serialized_start=885
+  _globals['_DELETEHARNESSREQUEST']._serialized_end=921
+  _globals['_DELETEHARNESSRESPONSE']._serialized_start=923
+  _globals['_DELETEHARNESSRESPONSE']._serialized_end=946
+  _globals['_CURRICULUM']._serialized_start=949
+  _globals['_CURRICULUM']._serialized_end=1115
+  _globals['_CURRICULUMENTRY']._serialized_start=1117
+  _globals['_CURRICULUMENTRY']._serialized_end=1215
+  _globals['_GETCURRICULUMREQUEST']._serialized_start=1217
+  _globals['_GETCURRICULUMREQUEST']._serialized_end=1252
+  _globals['_GETCURRICULUMRESPONSE']._serialized_start=1254
+  _globals['_GETCURRICULUMRESPONSE']._serialized_end=1320
+  _globals['_PUTCURRICULUMREQUEST']._serialized_start=1322
+  _globals['_PUTCURRICULUMREQUEST']._serialized_end=1387
+  _globals['_PUTCURRICULUMRESPONSE']._serialized_start=1389
+  _globals['_PUTCURRICULUMRESPONSE']._serialized_end=1429
+  _globals['_TRAJECTORY']._serialized_start=1432
+  _globals['_TRAJECTORY']._serialized_end=1857
+  _globals['_TRAJECTORYSTEP']._serialized_start=1860
+  _globals['_TRAJECTORYSTEP']._serialized_end=2024
+  _globals['_ENVIRONMENTCALL']._serialized_start=2026
+  _globals['_ENVIRONMENTCALL']._serialized_end=2152
+  _globals['_LISTTRAJECTORIESREQUEST']._serialized_start=2154
+  _globals['_LISTTRAJECTORIESREQUEST']._serialized_end=2277
+  _globals['_LISTTRAJECTORIESRESPONSE']._serialized_start=2279
+  _globals['_LISTTRAJECTORIESRESPONSE']._serialized_end=2375
+  _globals['_GETTRAJECTORYREQUEST']._serialized_start=2377
+  _globals['_GETTRAJECTORYREQUEST']._serialized_end=2419
+  _globals['_GETTRAJECTORYRESPONSE']._serialized_start=2421
+  _globals['_GETTRAJECTORYRESPONSE']._serialized_end=2487
+  _globals['_FOLLOWTRAJECTORIESREQUEST']._serialized_start=2489
+  _globals['_FOLLOWTRAJECTORIESREQUEST']._serialized_end=2562
+  _globals['_FOLLOWTRAJECTORIESRESPONSE']._serialized_start=2565
+  _globals['_FOLLOWTRAJECTORIESRESPONSE']._serialized_end=2695
+  _globals['_INSPECTIONSERVICE']._serialized_start=2837
+  _globals['_INSPECTIONSERVICE']._serialized_end=3171
+  _globals['_HARNESSSERVICE']._serialized_start=3174
+  _globals['_HARNESSSERVICE']._serialized_end=3508
+  _globals['_CURRICULUMSERVICE']._serialized_start=3511
+  _globals['_CURRICULUMSERVICE']._serialized_end=3698
+  _globals['_TRAJECTORYSERVICE']._serialized_start=3701
+  _globals['_TRAJECTORYSERVICE']._serialized_end=3996
 # @@protoc_insertion_point(module_scope)

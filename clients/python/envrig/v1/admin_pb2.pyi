@@ -86,12 +86,14 @@ class Harness(_message.Message):
     def __init__(self, name: _Optional[str] = ..., digest: _Optional[str] = ..., content_json: _Optional[str] = ...) -> None: ...
 
 class PutHarnessRequest(_message.Message):
-    __slots__ = ("text", "source")
+    __slots__ = ("text", "source", "unlisted")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
+    UNLISTED_FIELD_NUMBER: _ClassVar[int]
     text: str
     source: str
-    def __init__(self, text: _Optional[str] = ..., source: _Optional[str] = ...) -> None: ...
+    unlisted: bool
+    def __init__(self, text: _Optional[str] = ..., source: _Optional[str] = ..., unlisted: bool = ...) -> None: ...
 
 class PutHarnessResponse(_message.Message):
     __slots__ = ("harness",)
@@ -131,8 +133,64 @@ class DeleteHarnessResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class Curriculum(_message.Message):
+    __slots__ = ("env", "version", "bare_share", "splits", "skipped_tasks", "entries", "notes_json")
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    BARE_SHARE_FIELD_NUMBER: _ClassVar[int]
+    SPLITS_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_TASKS_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    NOTES_JSON_FIELD_NUMBER: _ClassVar[int]
+    env: str
+    version: int
+    bare_share: float
+    splits: _containers.RepeatedScalarFieldContainer[str]
+    skipped_tasks: _containers.RepeatedScalarFieldContainer[str]
+    entries: _containers.RepeatedCompositeFieldContainer[CurriculumEntry]
+    notes_json: str
+    def __init__(self, env: _Optional[str] = ..., version: _Optional[int] = ..., bare_share: _Optional[float] = ..., splits: _Optional[_Iterable[str]] = ..., skipped_tasks: _Optional[_Iterable[str]] = ..., entries: _Optional[_Iterable[_Union[CurriculumEntry, _Mapping]]] = ..., notes_json: _Optional[str] = ...) -> None: ...
+
+class CurriculumEntry(_message.Message):
+    __slots__ = ("task", "seed", "harness", "weight", "notes_json")
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    HARNESS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    NOTES_JSON_FIELD_NUMBER: _ClassVar[int]
+    task: str
+    seed: int
+    harness: str
+    weight: float
+    notes_json: str
+    def __init__(self, task: _Optional[str] = ..., seed: _Optional[int] = ..., harness: _Optional[str] = ..., weight: _Optional[float] = ..., notes_json: _Optional[str] = ...) -> None: ...
+
+class GetCurriculumRequest(_message.Message):
+    __slots__ = ("env",)
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    env: str
+    def __init__(self, env: _Optional[str] = ...) -> None: ...
+
+class GetCurriculumResponse(_message.Message):
+    __slots__ = ("curriculum",)
+    CURRICULUM_FIELD_NUMBER: _ClassVar[int]
+    curriculum: Curriculum
+    def __init__(self, curriculum: _Optional[_Union[Curriculum, _Mapping]] = ...) -> None: ...
+
+class PutCurriculumRequest(_message.Message):
+    __slots__ = ("curriculum",)
+    CURRICULUM_FIELD_NUMBER: _ClassVar[int]
+    curriculum: Curriculum
+    def __init__(self, curriculum: _Optional[_Union[Curriculum, _Mapping]] = ...) -> None: ...
+
+class PutCurriculumResponse(_message.Message):
+    __slots__ = ("version",)
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    def __init__(self, version: _Optional[int] = ...) -> None: ...
+
 class Trajectory(_message.Message):
-    __slots__ = ("episode_id", "env", "task", "seed", "held_out", "harness", "harness_digest", "group", "forked_from", "opened_at", "ended_at", "ending", "verdict", "fault", "steps")
+    __slots__ = ("episode_id", "env", "task", "seed", "held_out", "harness", "harness_digest", "group", "forked_from", "opened_at", "ended_at", "ending", "verdict", "fault", "steps", "curriculum_version")
     EPISODE_ID_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
@@ -148,6 +206,7 @@ class Trajectory(_message.Message):
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     FAULT_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
+    CURRICULUM_VERSION_FIELD_NUMBER: _ClassVar[int]
     episode_id: str
     env: str
     task: _values_pb2.Task
@@ -163,7 +222,8 @@ class Trajectory(_message.Message):
     verdict: _values_pb2.Verdict
     fault: _values_pb2.Fault
     steps: _containers.RepeatedCompositeFieldContainer[TrajectoryStep]
-    def __init__(self, episode_id: _Optional[str] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., seed: _Optional[int] = ..., held_out: bool = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., group: _Optional[str] = ..., forked_from: _Optional[str] = ..., opened_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., ending: _Optional[_Union[Ending, str]] = ..., verdict: _Optional[_Union[_values_pb2.Verdict, _Mapping]] = ..., fault: _Optional[_Union[_values_pb2.Fault, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[TrajectoryStep, _Mapping]]] = ...) -> None: ...
+    curriculum_version: int
+    def __init__(self, episode_id: _Optional[str] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., seed: _Optional[int] = ..., held_out: bool = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., group: _Optional[str] = ..., forked_from: _Optional[str] = ..., opened_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., ending: _Optional[_Union[Ending, str]] = ..., verdict: _Optional[_Union[_values_pb2.Verdict, _Mapping]] = ..., fault: _Optional[_Union[_values_pb2.Fault, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[TrajectoryStep, _Mapping]]] = ..., curriculum_version: _Optional[int] = ...) -> None: ...
 
 class TrajectoryStep(_message.Message):
     __slots__ = ("action", "note", "result", "calls", "fired")
@@ -226,3 +286,25 @@ class GetTrajectoryResponse(_message.Message):
     TRAJECTORY_FIELD_NUMBER: _ClassVar[int]
     trajectory: Trajectory
     def __init__(self, trajectory: _Optional[_Union[Trajectory, _Mapping]] = ...) -> None: ...
+
+class FollowTrajectoriesRequest(_message.Message):
+    __slots__ = ("env", "cursor", "backlog")
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    BACKLOG_FIELD_NUMBER: _ClassVar[int]
+    env: str
+    cursor: str
+    backlog: int
+    def __init__(self, env: _Optional[str] = ..., cursor: _Optional[str] = ..., backlog: _Optional[int] = ...) -> None: ...
+
+class FollowTrajectoriesResponse(_message.Message):
+    __slots__ = ("trajectories", "cursor", "more", "unfinished_groups")
+    TRAJECTORIES_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    UNFINISHED_GROUPS_FIELD_NUMBER: _ClassVar[int]
+    trajectories: _containers.RepeatedCompositeFieldContainer[Trajectory]
+    cursor: str
+    more: bool
+    unfinished_groups: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, trajectories: _Optional[_Iterable[_Union[Trajectory, _Mapping]]] = ..., cursor: _Optional[str] = ..., more: bool = ..., unfinished_groups: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -455,6 +455,132 @@ class HarnessService(object):
             _registered_method=True)
 
 
+class CurriculumServiceStub(object):
+    """Manages what a Reset with no task draws from. Each environment has a
+    curriculum of its own.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.GetCurriculum = channel.unary_unary(
+                '/envrig.v1.CurriculumService/GetCurriculum',
+                request_serializer=envrig_dot_v1_dot_admin__pb2.GetCurriculumRequest.SerializeToString,
+                response_deserializer=envrig_dot_v1_dot_admin__pb2.GetCurriculumResponse.FromString,
+                _registered_method=True)
+        self.PutCurriculum = channel.unary_unary(
+                '/envrig.v1.CurriculumService/PutCurriculum',
+                request_serializer=envrig_dot_v1_dot_admin__pb2.PutCurriculumRequest.SerializeToString,
+                response_deserializer=envrig_dot_v1_dot_admin__pb2.PutCurriculumResponse.FromString,
+                _registered_method=True)
+
+
+class CurriculumServiceServicer(object):
+    """Manages what a Reset with no task draws from. Each environment has a
+    curriculum of its own.
+    """
+
+    def GetCurriculum(self, request, context):
+        """Returns the curriculum in force.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PutCurriculum(self, request, context):
+        """Replaces it, as a whole or not at all. The new one survives a restart, and
+        touches no open episode and no group that has drawn. An unknown or held-out
+        task, also as a Chain's leg, gives INVALID_ARGUMENT, and so does a harness
+        that the proxy lacks or that does not fit.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_CurriculumServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'GetCurriculum': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCurriculum,
+                    request_deserializer=envrig_dot_v1_dot_admin__pb2.GetCurriculumRequest.FromString,
+                    response_serializer=envrig_dot_v1_dot_admin__pb2.GetCurriculumResponse.SerializeToString,
+            ),
+            'PutCurriculum': grpc.unary_unary_rpc_method_handler(
+                    servicer.PutCurriculum,
+                    request_deserializer=envrig_dot_v1_dot_admin__pb2.PutCurriculumRequest.FromString,
+                    response_serializer=envrig_dot_v1_dot_admin__pb2.PutCurriculumResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'envrig.v1.CurriculumService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('envrig.v1.CurriculumService', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class CurriculumService(object):
+    """Manages what a Reset with no task draws from. Each environment has a
+    curriculum of its own.
+    """
+
+    @staticmethod
+    def GetCurriculum(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/envrig.v1.CurriculumService/GetCurriculum',
+            envrig_dot_v1_dot_admin__pb2.GetCurriculumRequest.SerializeToString,
+            envrig_dot_v1_dot_admin__pb2.GetCurriculumResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PutCurriculum(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/envrig.v1.CurriculumService/PutCurriculum',
+            envrig_dot_v1_dot_admin__pb2.PutCurriculumRequest.SerializeToString,
+            envrig_dot_v1_dot_admin__pb2.PutCurriculumResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
 class TrajectoryServiceStub(object):
     """Reads what a proxy has recorded. A call's record is committed before the
     call is answered.
@@ -475,6 +601,11 @@ class TrajectoryServiceStub(object):
                 '/envrig.v1.TrajectoryService/GetTrajectory',
                 request_serializer=envrig_dot_v1_dot_admin__pb2.GetTrajectoryRequest.SerializeToString,
                 response_deserializer=envrig_dot_v1_dot_admin__pb2.GetTrajectoryResponse.FromString,
+                _registered_method=True)
+        self.FollowTrajectories = channel.unary_unary(
+                '/envrig.v1.TrajectoryService/FollowTrajectories',
+                request_serializer=envrig_dot_v1_dot_admin__pb2.FollowTrajectoriesRequest.SerializeToString,
+                response_deserializer=envrig_dot_v1_dot_admin__pb2.FollowTrajectoriesResponse.FromString,
                 _registered_method=True)
 
 
@@ -497,6 +628,14 @@ class TrajectoryServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FollowTrajectories(self, request, context):
+        """Lists episodes in the order of their ending, without their steps. Asked
+        again and again with the cursor that it gives, it gives each one once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TrajectoryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -509,6 +648,11 @@ def add_TrajectoryServiceServicer_to_server(servicer, server):
                     servicer.GetTrajectory,
                     request_deserializer=envrig_dot_v1_dot_admin__pb2.GetTrajectoryRequest.FromString,
                     response_serializer=envrig_dot_v1_dot_admin__pb2.GetTrajectoryResponse.SerializeToString,
+            ),
+            'FollowTrajectories': grpc.unary_unary_rpc_method_handler(
+                    servicer.FollowTrajectories,
+                    request_deserializer=envrig_dot_v1_dot_admin__pb2.FollowTrajectoriesRequest.FromString,
+                    response_serializer=envrig_dot_v1_dot_admin__pb2.FollowTrajectoriesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -567,6 +711,33 @@ class TrajectoryService(object):
             '/envrig.v1.TrajectoryService/GetTrajectory',
             envrig_dot_v1_dot_admin__pb2.GetTrajectoryRequest.SerializeToString,
             envrig_dot_v1_dot_admin__pb2.GetTrajectoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FollowTrajectories(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/envrig.v1.TrajectoryService/FollowTrajectories',
+            envrig_dot_v1_dot_admin__pb2.FollowTrajectoriesRequest.SerializeToString,
+            envrig_dot_v1_dot_admin__pb2.FollowTrajectoriesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -25,15 +25,15 @@ _sym_db = _symbol_database.Default()
 from envrig.v1 import values_pb2 as envrig_dot_v1_dot_values__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x65nvrig/v1/environment.proto\x12\tenvrig.v1\x1a\x16\x65nvrig/v1/values.proto\";\n\x05Split\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08held_out\x18\x02 \x01(\x08\x12\x12\n\ntask_count\x18\x03 \x01(\r\"\x96\x02\n\x0f\x45nvironmentInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0cinstructions\x18\x02 \x01(\t\x12\x1e\n\x05tools\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Tool\x12 \n\x06splits\x18\x04 \x03(\x0b\x32\x10.envrig.v1.Split\x12\x11\n\tmax_steps\x18\x05 \x01(\r\x12!\n\x06replay\x18\x06 \x01(\x0e\x32\x11.envrig.v1.Replay\x12\x10\n\x08\x63\x61n_fork\x18\x07 \x01(\x08\x12\x14\n\x0cmax_episodes\x18\x08 \x01(\r\x12\x12\n\nhas_expert\x18\t \x01(\x08\x12\x10\n\x08has_view\x18\n \x01(\x08\x12\x19\n\x11state_schema_json\x18\x0b \x01(\t\"\x11\n\x0f\x44\x65scribeRequest\"D\n\x10\x44\x65scribeResponse\x12\x30\n\x0c\x65nvironments\x18\x01 \x03(\x0b\x32\x1a.envrig.v1.EnvironmentInfo\"b\n\x10ListTasksRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\r\n\x05split\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\x12\x0b\n\x03ids\x18\x05 \x03(\t\"L\n\x11ListTasksResponse\x12\x1e\n\x05tasks\x18\x01 \x03(\x0b\x32\x0f.envrig.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x84\x01\n\x0cResetRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0c\n\x04seed\x18\x03 \x01(\x03\x12\x0f\n\x07harness\x18\x04 \x01(\t\x12\r\n\x05group\x18\x05 \x01(\t\x12\x12\n\nepisode_id\x18\x06 \x01(\t\x12\x17\n\x0flift_step_limit\x18\x07 \x01(\x08\"\xd9\x01\n\rResetResponse\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12+\n\x0bobservation\x18\x02 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\x1e\n\x05tools\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Tool\x12\x0b\n\x03\x65nv\x18\x04 \x01(\t\x12\x1d\n\x04task\x18\x05 \x01(\x0b\x32\x0f.envrig.v1.Task\x12\x11\n\tstatement\x18\x06 \x01(\t\x12\x11\n\tmax_steps\x18\x07 \x01(\r\x12\x15\n\rlease_seconds\x18\x08 \x01(\x01\"d\n\x0bStepRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12!\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x11.envrig.v1.Action\x12\x10\n\x08sequence\x18\x03 \x01(\r\x12\x0c\n\x04note\x18\x04 \x01(\t\"\xb8\x01\n\x0cStepResponse\x12+\n\x0bobservation\x18\x01 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\x0e\n\x06reward\x18\x02 \x01(\x01\x12\x12\n\nterminated\x18\x03 \x01(\x08\x12\x11\n\ttruncated\x18\x04 \x01(\x08\x12\x0f\n\x07invalid\x18\x05 \x01(\x08\x12\x0f\n\x07\x62locked\x18\x06 \x01(\x08\x12\"\n\x05tools\x18\x07 \x01(\x0b\x32\x13.envrig.v1.ToolList\"$\n\x0eObserveRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"M\n\x0fObserveResponse\x12+\n\x0bobservation\x18\x01 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\r\n\x05steps\x18\x02 \x01(\r\"#\n\rVerifyRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"5\n\x0eVerifyResponse\x12#\n\x07verdict\x18\x01 \x01(\x0b\x32\x12.envrig.v1.Verdict\"2\n\x0b\x46orkRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x0f\n\x07\x66ork_id\x18\x02 \x01(\t\"\x95\x01\n\x0c\x46orkResponse\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12+\n\x0bobservation\x18\x02 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\x1e\n\x05tools\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Tool\x12\r\n\x05steps\x18\x04 \x01(\r\x12\x15\n\rlease_seconds\x18\x05 \x01(\x01\"\"\n\x0cRenewRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"&\n\rRenewResponse\x12\x15\n\rlease_seconds\x18\x01 \x01(\x01\"\"\n\x0c\x43loseRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"\x0f\n\rCloseResponse\"\xd4\x03\n\x04\x43\x61ll\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x19\n\x0cwait_seconds\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12.\n\x08\x64\x65scribe\x18\x03 \x01(\x0b\x32\x1a.envrig.v1.DescribeRequestH\x00\x12\x31\n\nlist_tasks\x18\x04 \x01(\x0b\x32\x1b.envrig.v1.ListTasksRequestH\x00\x12(\n\x05reset\x18\x05 \x01(\x0b\x32\x17.envrig.v1.ResetRequestH\x00\x12&\n\x04step\x18\x06 \x01(\x0b\x32\x16.envrig.v1.StepRequestH\x00\x12,\n\x07observe\x18\x07 \x01(\x0b\x32\x19.envrig.v1.ObserveRequestH\x00\x12*\n\x06verify\x18\x08 \x01(\x0b\x32\x18.envrig.v1.VerifyRequestH\x00\x12&\n\x04\x66ork\x18\t \x01(\x0b\x32\x16.envrig.v1.ForkRequestH\x00\x12(\n\x05renew\x18\n \x01(\x0b\x32\x17.envrig.v1.RenewRequestH\x00\x12(\n\x05\x63lose\x18\x0b \x01(\x0b\x32\x17.envrig.v1.CloseRequestH\x00\x42\t\n\x07requestB\x0f\n\r_wait_seconds\"\xd7\x03\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\"\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x11.envrig.v1.StatusH\x00\x12/\n\x08\x64\x65scribe\x18\x03 \x01(\x0b\x32\x1b.envrig.v1.DescribeResponseH\x00\x12\x32\n\nlist_tasks\x18\x04 \x01(\x0b\x32\x1c.envrig.v1.ListTasksResponseH\x00\x12)\n\x05reset\x18\x05 \x01(\x0b\x32\x18.envrig.v1.ResetResponseH\x00\x12\'\n\x04step\x18\x06 \x01(\x0b\x32\x17.envrig.v1.StepResponseH\x00\x12-\n\x07observe\x18\x07 \x01(\x0b\x32\x1a.envrig.v1.ObserveResponseH\x00\x12+\n\x06verify\x18\x08 \x01(\x0b\x32\x19.envrig.v1.VerifyResponseH\x00\x12\'\n\x04\x66ork\x18\t \x01(\x0b\x32\x17.envrig.v1.ForkResponseH\x00\x12)\n\x05renew\x18\n \x01(\x0b\x32\x18.envrig.v1.RenewResponseH\x00\x12)\n\x05\x63lose\x18\x0b \x01(\x0b\x32\x18.envrig.v1.CloseResponseH\x00\x42\n\n\x08response\"1\n\x0f\x45xchangeRequest\x12\x1e\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x0f.envrig.v1.Call\"5\n\x10\x45xchangeResponse\x12!\n\x07replies\x18\x01 \x03(\x0b\x32\x10.envrig.v1.Reply*X\n\x06Replay\x12\x16\n\x12REPLAY_UNSPECIFIED\x10\x00\x12\x10\n\x0cREPLAY_NEVER\x10\x01\x12\x12\n\x0eREPLAY_OUTCOME\x10\x02\x12\x10\n\x0cREPLAY_EXACT\x10\x03\x32\x91\x05\n\x12\x45nvironmentService\x12\x43\n\x08\x44\x65scribe\x12\x1a.envrig.v1.DescribeRequest\x1a\x1b.envrig.v1.DescribeResponse\x12\x46\n\tListTasks\x12\x1b.envrig.v1.ListTasksRequest\x1a\x1c.envrig.v1.ListTasksResponse\x12:\n\x05Reset\x12\x17.envrig.v1.ResetRequest\x1a\x18.envrig.v1.ResetResponse\x12\x37\n\x04Step\x12\x16.envrig.v1.StepRequest\x1a\x17.envrig.v1.StepResponse\x12@\n\x07Observe\x12\x19.envrig.v1.ObserveRequest\x1a\x1a.envrig.v1.ObserveResponse\x12=\n\x06Verify\x12\x18.envrig.v1.VerifyRequest\x1a\x19.envrig.v1.VerifyResponse\x12\x37\n\x04\x46ork\x12\x16.envrig.v1.ForkRequest\x1a\x17.envrig.v1.ForkResponse\x12:\n\x05Renew\x12\x17.envrig.v1.RenewRequest\x1a\x18.envrig.v1.RenewResponse\x12:\n\x05\x43lose\x12\x17.envrig.v1.CloseRequest\x1a\x18.envrig.v1.CloseResponse\x12G\n\x08\x45xchange\x12\x1a.envrig.v1.ExchangeRequest\x1a\x1b.envrig.v1.ExchangeResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x65nvrig/v1/environment.proto\x12\tenvrig.v1\x1a\x16\x65nvrig/v1/values.proto\";\n\x05Split\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08held_out\x18\x02 \x01(\x08\x12\x12\n\ntask_count\x18\x03 \x01(\r\"\x96\x02\n\x0f\x45nvironmentInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0cinstructions\x18\x02 \x01(\t\x12\x1e\n\x05tools\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Tool\x12 \n\x06splits\x18\x04 \x03(\x0b\x32\x10.envrig.v1.Split\x12\x11\n\tmax_steps\x18\x05 \x01(\r\x12!\n\x06replay\x18\x06 \x01(\x0e\x32\x11.envrig.v1.Replay\x12\x10\n\x08\x63\x61n_fork\x18\x07 \x01(\x08\x12\x14\n\x0cmax_episodes\x18\x08 \x01(\r\x12\x12\n\nhas_expert\x18\t \x01(\x08\x12\x10\n\x08has_view\x18\n \x01(\x08\x12\x19\n\x11state_schema_json\x18\x0b \x01(\t\"\x11\n\x0f\x44\x65scribeRequest\"D\n\x10\x44\x65scribeResponse\x12\x30\n\x0c\x65nvironments\x18\x01 \x03(\x0b\x32\x1a.envrig.v1.EnvironmentInfo\"b\n\x10ListTasksRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\r\n\x05split\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\x12\x0b\n\x03ids\x18\x05 \x03(\t\"L\n\x11ListTasksResponse\x12\x1e\n\x05tasks\x18\x01 \x03(\x0b\x32\x0f.envrig.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xd1\x01\n\x0cResetRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0c\n\x04seed\x18\x03 \x01(\x03\x12\x0f\n\x07harness\x18\x04 \x01(\t\x12\r\n\x05group\x18\x05 \x01(\t\x12\x12\n\nepisode_id\x18\x06 \x01(\t\x12\x17\n\x0flift_step_limit\x18\x07 \x01(\x08\x12\x1f\n\x12\x63urriculum_version\x18\x08 \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x0b\x66ixed_tools\x18\t \x01(\x08\x42\x15\n\x13_curriculum_version\"g\n\x04\x44raw\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0c\n\x04seed\x18\x02 \x01(\x03\x12\x0f\n\x07harness\x18\x03 \x01(\t\x12\x16\n\x0eharness_digest\x18\x04 \x01(\t\x12\x1a\n\x12\x63urriculum_version\x18\x05 \x01(\x04\"\xf8\x01\n\rResetResponse\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12+\n\x0bobservation\x18\x02 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\x1e\n\x05tools\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Tool\x12\x0b\n\x03\x65nv\x18\x04 \x01(\t\x12\x1d\n\x04task\x18\x05 \x01(\x0b\x32\x0f.envrig.v1.Task\x12\x11\n\tstatement\x18\x06 \x01(\t\x12\x11\n\tmax_steps\x18\x07 \x01(\r\x12\x15\n\rlease_seconds\x18\x08 \x01(\x01\x12\x1d\n\x04\x64raw\x18\t \x01(\x0b\x32\x0f.envrig.v1.Draw\"d\n\x0bStepRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12!\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x11.envrig.v1.Action\x12\x10\n\x08sequence\x18\x03 \x01(\r\x12\x0c\n\x04note\x18\x04 \x01(\t\"\xb8\x01\n\x0cStepResponse\x12+\n\x0bobservation\x18\x01 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\x0e\n\x06reward\x18\x02 \x01(\x01\x12\x12\n\nterminated\x18\x03 \x01(\x08\x12\x11\n\ttruncated\x18\x04 \x01(\x08\x12\x0f\n\x07invalid\x18\x05 \x01(\x08\x12\x0f\n\x07\x62locked\x18\x06 \x01(\x08\x12\"\n\x05tools\x18\x07 \x01(\x0b\x32\x13.envrig.v1.ToolList\"$\n\x0eObserveRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"M\n\x0fObserveResponse\x12+\n\x0bobservation\x18\x01 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\r\n\x05steps\x18\x02 \x01(\r\"#\n\rVerifyRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"5\n\x0eVerifyResponse\x12#\n\x07verdict\x18\x01 \x01(\x0b\x32\x12.envrig.v1.Verdict\"2\n\x0b\x46orkRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x0f\n\x07\x66ork_id\x18\x02 \x01(\t\"\x95\x01\n\x0c\x46orkResponse\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12+\n\x0bobservation\x18\x02 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\x1e\n\x05tools\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Tool\x12\r\n\x05steps\x18\x04 \x01(\r\x12\x15\n\rlease_seconds\x18\x05 \x01(\x01\"\"\n\x0cRenewRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"&\n\rRenewResponse\x12\x15\n\rlease_seconds\x18\x01 \x01(\x01\"\"\n\x0c\x43loseRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"\x0f\n\rCloseResponse\"\xd4\x03\n\x04\x43\x61ll\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x19\n\x0cwait_seconds\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12.\n\x08\x64\x65scribe\x18\x03 \x01(\x0b\x32\x1a.envrig.v1.DescribeRequestH\x00\x12\x31\n\nlist_tasks\x18\x04 \x01(\x0b\x32\x1b.envrig.v1.ListTasksRequestH\x00\x12(\n\x05reset\x18\x05 \x01(\x0b\x32\x17.envrig.v1.ResetRequestH\x00\x12&\n\x04step\x18\x06 \x01(\x0b\x32\x16.envrig.v1.StepRequestH\x00\x12,\n\x07observe\x18\x07 \x01(\x0b\x32\x19.envrig.v1.ObserveRequestH\x00\x12*\n\x06verify\x18\x08 \x01(\x0b\x32\x18.envrig.v1.VerifyRequestH\x00\x12&\n\x04\x66ork\x18\t \x01(\x0b\x32\x16.envrig.v1.ForkRequestH\x00\x12(\n\x05renew\x18\n \x01(\x0b\x32\x17.envrig.v1.RenewRequestH\x00\x12(\n\x05\x63lose\x18\x0b \x01(\x0b\x32\x17.envrig.v1.CloseRequestH\x00\x42\t\n\x07requestB\x0f\n\r_wait_seconds\"\xd7\x03\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\"\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x11.envrig.v1.StatusH\x00\x12/\n\x08\x64\x65scribe\x18\x03 \x01(\x0b\x32\x1b.envrig.v1.DescribeResponseH\x00\x12\x32\n\nlist_tasks\x18\x04 \x01(\x0b\x32\x1c.envrig.v1.ListTasksResponseH\x00\x12)\n\x05reset\x18\x05 \x01(\x0b\x32\x18.envrig.v1.ResetResponseH\x00\x12\'\n\x04step\x18\x06 \x01(\x0b\x32\x17.envrig.v1.StepResponseH\x00\x12-\n\x07observe\x18\x07 \x01(\x0b\x32\x1a.envrig.v1.ObserveResponseH\x00\x12+\n\x06verify\x18\x08 \x01(\x0b\x32\x19.envrig.v1.VerifyResponseH\x00\x12\'\n\x04\x66ork\x18\t \x01(\x0b\x32\x17.envrig.v1.ForkResponseH\x00\x12)\n\x05renew\x18\n \x01(\x0b\x32\x18.envrig.v1.RenewResponseH\x00\x12)\n\x05\x63lose\x18\x0b \x01(\x0b\x32\x18.envrig.v1.CloseResponseH\x00\x42\n\n\x08response\"1\n\x0f\x45xchangeRequest\x12\x1e\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x0f.envrig.v1.Call\"5\n\x10\x45xchangeResponse\x12!\n\x07replies\x18\x01 \x03(\x0b\x32\x10.envrig.v1.Reply*X\n\x06Replay\x12\x16\n\x12REPLAY_UNSPECIFIED\x10\x00\x12\x10\n\x0cREPLAY_NEVER\x10\x01\x12\x12\n\x0eREPLAY_OUTCOME\x10\x02\x12\x10\n\x0cREPLAY_EXACT\x10\x03\x32\x91\x05\n\x12\x45nvironmentService\x12\x43\n\x08\x44\x65scribe\x12\x1a.envrig.v1.DescribeRequest\x1a\x1b.envrig.v1.DescribeResponse\x12\x46\n\tListTasks\x12\x1b.envrig.v1.ListTasksRequest\x1a\x1c.envrig.v1.ListTasksResponse\x12:\n\x05Reset\x12\x17.envrig.v1.ResetRequest\x1a\x18.envrig.v1.ResetResponse\x12\x37\n\x04Step\x12\x16.envrig.v1.StepRequest\x1a\x17.envrig.v1.StepResponse\x12@\n\x07Observe\x12\x19.envrig.v1.ObserveRequest\x1a\x1a.envrig.v1.ObserveResponse\x12=\n\x06Verify\x12\x18.envrig.v1.VerifyRequest\x1a\x19.envrig.v1.VerifyResponse\x12\x37\n\x04\x46ork\x12\x16.envrig.v1.ForkRequest\x1a\x17.envrig.v1.ForkResponse\x12:\n\x05Renew\x12\x17.envrig.v1.RenewRequest\x1a\x18.envrig.v1.RenewResponse\x12:\n\x05\x43lose\x12\x17.envrig.v1.CloseRequest\x1a\x18.envrig.v1.CloseResponse\x12G\n\x08\x45xchange\x12\x1a.envrig.v1.ExchangeRequest\x1a\x1b.envrig.v1.ExchangeResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'envrig.v1.environment_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_REPLAY']._serialized_start=2912
-  _globals['_REPLAY']._serialized_end=3000
+  _globals['_REPLAY']._serialized_start=3125
+  _globals['_REPLAY']._serialized_end=3213
   _globals['_SPLIT']._serialized_start=66
   _globals['_SPLIT']._serialized_end=125
   _globals['_ENVIRONMENTINFO']._serialized_start=128
@@ -47,41 +47,43 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTTASKSRESPONSE']._serialized_start=597
   _globals['_LISTTASKSRESPONSE']._serialized_end=673
   _globals['_RESETREQUEST']._serialized_start=676
-  _globals['_RESETREQUEST']._serialized_end=808
-  _globals['_RESETRESPONSE']._serialized_start=811
-  _globals['_RESETRESPONSE']._serialized_end=1028
-  _globals['_STEPREQUEST']._serialized_start=1030
-  _globals['_STEPREQUEST']._serialized_end=1130
-  _globals['_STEPRESPONSE']._serialized_start=1133
-  _globals['_STEPRESPONSE']._serialized_end=1317
-  _globals['_OBSERVEREQUEST']._serialized_start=1319
-  _globals['_OBSERVEREQUEST']._serialized_end=1355
-  _globals['_OBSERVERESPONSE']._serialized_start=1357
-  _globals['_OBSERVERESPONSE']._serialized_end=1434
-  _globals['_VERIFYREQUEST']._serialized_start=1436
-  _globals['_VERIFYREQUEST']._serialized_end=1471
-  _globals['_VERIFYRESPONSE']._serialized_start=1473
-  _globals['_VERIFYRESPONSE']._serialized_end=1526
-  _globals['_FORKREQUEST']._serialized_start=1528
-  _globals['_FORKREQUEST']._serialized_end=1578
-  _globals['_FORKRESPONSE']._serialized_start=1581
-  _globals['_FORKRESPONSE']._serialized_end=1730
-  _globals['_RENEWREQUEST']._serialized_start=1732
-  _globals['_RENEWREQUEST']._serialized_end=1766
-  _globals['_RENEWRESPONSE']._serialized_start=1768
-  _globals['_RENEWRESPONSE']._serialized_end=1806
-  _globals['_CLOSEREQUEST']._serialized_start=1808
-  _globals['_CLOSEREQUEST']._serialized_end=1842
-  _globals['_CLOSERESPONSE']._serialized_start=1844
-  _globals['_CLOSERESPONSE']._serialized_end=1859
-  _globals['_CALL']._serialized_start=1862
-  _globals['_CALL']._serialized_end=2330
-  _globals['_REPLY']._serialized_start=2333
-  _globals['_REPLY']._serialized_end=2804
-  _globals['_EXCHANGEREQUEST']._serialized_start=2806
-  _globals['_EXCHANGEREQUEST']._serialized_end=2855
-  _globals['_EXCHANGERESPONSE']._serialized_start=2857
-  _globals['_EXCHANGERESPONSE']._serialized_end=2910
-  _globals['_ENVIRONMENTSERVICE']._serialized_start=3003
-  _globals['_ENVIRONMENTSERVICE']._serialized_end=3660
+  _globals['_RESETREQUEST']._serialized_end=885
+  _globals['_DRAW']._serialized_start=887
+  _globals['_DRAW']._serialized_end=990
+  _globals['_RESETRESPONSE']._serialized_start=993
+  _globals['_RESETRESPONSE']._serialized_end=1241
+  _globals['_STEPREQUEST']._serialized_start=1243
+  _globals['_STEPREQUEST']._serialized_end=1343
+  _globals['_STEPRESPONSE']._serialized_start=1346
+  _globals['_STEPRESPONSE']._serialized_end=1530
+  _globals['_OBSERVEREQUEST']._serialized_start=1532
+  _globals['_OBSERVEREQUEST']._serialized_end=1568
+  _globals['_OBSERVERESPONSE']._serialized_start=1570
+  _globals['_OBSERVERESPONSE']._serialized_end=1647
+  _globals['_VERIFYREQUEST']._serialized_start=1649
+  _globals['_VERIFYREQUEST']._serialized_end=1684
+  _globals['_VERIFYRESPONSE']._serialized_start=1686
+  _globals['_VERIFYRESPONSE']._serialized_end=1739
+  _globals['_FORKREQUEST']._serialized_start=1741
+  _globals['_FORKREQUEST']._serialized_end=1791
+  _globals['_FORKRESPONSE']._serialized_start=1794
+  _globals['_FORKRESPONSE']._serialized_end=1943
+  _globals['_RENEWREQUEST']._serialized_start=1945
+  _globals['_RENEWREQUEST']._serialized_end=1979
+  _globals['_RENEWRESPONSE']._serialized_start=1981
+  _globals['_RENEWRESPONSE']._serialized_end=2019
+  _globals['_CLOSEREQUEST']._serialized_start=2021
+  _globals['_CLOSEREQUEST']._serialized_end=2055
+  _globals['_CLOSERESPONSE']._serialized_start=2057
+  _globals['_CLOSERESPONSE']._serialized_end=2072
+  _globals['_CALL']._serialized_start=2075
+  _globals['_CALL']._serialized_end=2543
+  _globals['_REPLY']._serialized_start=2546
+  _globals['_REPLY']._serialized_end=3017
+  _globals['_EXCHANGEREQUEST']._serialized_start=3019
+  _globals['_EXCHANGEREQUEST']._serialized_end=3068
+  _globals['_EXCHANGERESPONSE']._serialized_start=3070
+  _globals['_EXCHANGERESPONSE']._serialized_end=3123
+  _globals['_ENVIRONMENTSERVICE']._serialized_start=3216
+  _globals['_ENVIRONMENTSERVICE']._serialized_end=3873
 # @@protoc_insertion_point(module_scope)

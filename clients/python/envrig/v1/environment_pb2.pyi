@@ -87,7 +87,7 @@ class ListTasksResponse(_message.Message):
     def __init__(self, tasks: _Optional[_Iterable[_Union[_values_pb2.Task, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class ResetRequest(_message.Message):
-    __slots__ = ("env", "task", "seed", "harness", "group", "episode_id", "lift_step_limit")
+    __slots__ = ("env", "task", "seed", "harness", "group", "episode_id", "lift_step_limit", "curriculum_version", "fixed_tools")
     ENV_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
@@ -95,6 +95,8 @@ class ResetRequest(_message.Message):
     GROUP_FIELD_NUMBER: _ClassVar[int]
     EPISODE_ID_FIELD_NUMBER: _ClassVar[int]
     LIFT_STEP_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    CURRICULUM_VERSION_FIELD_NUMBER: _ClassVar[int]
+    FIXED_TOOLS_FIELD_NUMBER: _ClassVar[int]
     env: str
     task: str
     seed: int
@@ -102,10 +104,26 @@ class ResetRequest(_message.Message):
     group: str
     episode_id: str
     lift_step_limit: bool
-    def __init__(self, env: _Optional[str] = ..., task: _Optional[str] = ..., seed: _Optional[int] = ..., harness: _Optional[str] = ..., group: _Optional[str] = ..., episode_id: _Optional[str] = ..., lift_step_limit: bool = ...) -> None: ...
+    curriculum_version: int
+    fixed_tools: bool
+    def __init__(self, env: _Optional[str] = ..., task: _Optional[str] = ..., seed: _Optional[int] = ..., harness: _Optional[str] = ..., group: _Optional[str] = ..., episode_id: _Optional[str] = ..., lift_step_limit: bool = ..., curriculum_version: _Optional[int] = ..., fixed_tools: bool = ...) -> None: ...
+
+class Draw(_message.Message):
+    __slots__ = ("task", "seed", "harness", "harness_digest", "curriculum_version")
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    HARNESS_FIELD_NUMBER: _ClassVar[int]
+    HARNESS_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    CURRICULUM_VERSION_FIELD_NUMBER: _ClassVar[int]
+    task: str
+    seed: int
+    harness: str
+    harness_digest: str
+    curriculum_version: int
+    def __init__(self, task: _Optional[str] = ..., seed: _Optional[int] = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., curriculum_version: _Optional[int] = ...) -> None: ...
 
 class ResetResponse(_message.Message):
-    __slots__ = ("episode_id", "observation", "tools", "env", "task", "statement", "max_steps", "lease_seconds")
+    __slots__ = ("episode_id", "observation", "tools", "env", "task", "statement", "max_steps", "lease_seconds", "draw")
     EPISODE_ID_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
@@ -114,6 +132,7 @@ class ResetResponse(_message.Message):
     STATEMENT_FIELD_NUMBER: _ClassVar[int]
     MAX_STEPS_FIELD_NUMBER: _ClassVar[int]
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DRAW_FIELD_NUMBER: _ClassVar[int]
     episode_id: str
     observation: _values_pb2.Observation
     tools: _containers.RepeatedCompositeFieldContainer[_values_pb2.Tool]
@@ -122,7 +141,8 @@ class ResetResponse(_message.Message):
     statement: str
     max_steps: int
     lease_seconds: float
-    def __init__(self, episode_id: _Optional[str] = ..., observation: _Optional[_Union[_values_pb2.Observation, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[_values_pb2.Tool, _Mapping]]] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., statement: _Optional[str] = ..., max_steps: _Optional[int] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+    draw: Draw
+    def __init__(self, episode_id: _Optional[str] = ..., observation: _Optional[_Union[_values_pb2.Observation, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[_values_pb2.Tool, _Mapping]]] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., statement: _Optional[str] = ..., max_steps: _Optional[int] = ..., lease_seconds: _Optional[float] = ..., draw: _Optional[_Union[Draw, _Mapping]] = ...) -> None: ...
 
 class StepRequest(_message.Message):
     __slots__ = ("episode_id", "action", "sequence", "note")

@@ -1,0 +1,87 @@
+"""Reads the output folder of `envrig rig` as a curriculum."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field, ValidationError
+
+from envrig._errors import SetupError
+from envrig._harness.legs import spell
+from envrig._harness.load import LoadedHarness, load_paths
+from envrig._limits import DEFAULT_LIMITS, Limits
+from envrig.v1 import admin_pb2 as admin
+
+SUMMARY_VERSION = 1
+
+
+class _Accepted(BaseModel):
+    task: str
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**63)]
+    harness: Annotated[str, Field(pattern=r"^[^/\x00]+$")] | None
+
+
+class _Versioned(BaseModel):
+    version: int
+
+
+class _Summary(_Versioned):
+    env: str
+    accepted: list[_Accepted]
+    split: str | None = None
+    flagged: list[str] = []
+
+
+@dataclass(frozen=True)
+class Rigged:
+    """The curriculum names `harnesses` by their digests."""
+
+    folder: Path
+    curriculum: admin.Curriculum
+    harnesses: list[LoadedHarness]
+    digest: str
+
+
+def read_rigged(folder: Path, limits: Limits = DEFAULT_LIMITS) -> Rigged:
+    """Each task that the rigger kept is an entry, and all weigh the same."""
+    file = folder if folder.is_file() else folder / "summary.json"
+    summary = _read_summary(file)
+    harnesses = {
+        name: load_paths([file.parent / "harnesses" / f"{name}.yaml"], limits)[0]
+        for name in dict.fromkeys(kept.harness for kept in summary.accepted)
+        if name
+    }
+    entries = [
+        admin.CurriculumEntry(
+            task=kept.task,
+            seed=kept.seed,
+            harness=harnesses[kept.harness].digest if kept.harness else "",
+            weight=1,
+        )
+        for kept in summary.accepted
+    ]
+    curriculum = admin.Curriculum(
+        env=summary.env,
+        splits=[summary.split] if summary.split else [],
+        skipped_tasks=summary.flagged,
+        entries=entries,
+    )
+    digest = hashlib.sha256(curriculum.SerializeToString(deterministic=True)).hexdigest()
+    return Rigged(folder, curriculum, list(harnesses.values()), digest)
+
+
+def _read_summary(file: Path) -> _Summary:
+    try:
+        text = file.read_text("utf-8-sig", errors="replace")
+        if (version := _Versioned.model_validate_json(text).version) != SUMMARY_VERSION:
+            versions = f"has version {version}, and this envrig reads {SUMMARY_VERSION}"
+            raise SetupError(f"{file} {versions}; upgrade envrig")
+        return _Summary.model_validate_json(text)
+    except OSError as error:
+        hint = "a curriculum is the --out folder of `envrig rig`"
+        raise SetupError(f"cannot read {file}: {error.strerror}; {hint}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = ": ".join(filter(None, [spell(first["loc"]), first["msg"]]))
+        raise SetupError(f"{file} is no summary of `envrig rig`: {problem}") from None

@@ -1,0 +1,1 @@
+"""Trains one learner with and without the rigger, and measures it on held-out tasks."""

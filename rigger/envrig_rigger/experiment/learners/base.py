@@ -1,0 +1,29 @@
+"""What an experiment needs of a learner."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from envrig_rigger.policies.base import Policy
+from envrig_rigger.rollouts import Rollout
+
+Group = Sequence[Rollout]
+"""The scored rollouts of one draw."""
+
+
+class Learner(Policy, ABC):
+    """A policy that changes between batches, and never within one."""
+
+    @abstractmethod
+    async def learn(self, groups: Sequence[Group]) -> None: ...
+
+    @abstractmethod
+    def save(self) -> Any:
+        """All that it has learned, as JSON values."""
+
+    @abstractmethod
+    async def restore(self, saved: Any) -> None: ...
+
+    def facts(self) -> dict[str, int]:
+        """Counts that the results should show."""
+        return {}

@@ -1,0 +1,106 @@
+"""What the gradient learner makes of observations. It has nothing else to go by.
+
+A reader follows one episode. At each step it gives some facts about the situation, and some names
+for each choice. The learner has a weight for every pair of a fact and a name.
+"""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from envrig import Action, Observation, SetupError
+
+Reading = tuple[list[str], list[list[str]]]
+_MENTION = re.compile(r"(red|green|blue|purple|yellow|grey)? ?(ball|box|key|door|object)")
+_GOAL = re.compile(r"(?:task|goal|mission)[^:\n]*:(.*)", re.IGNORECASE)
+_WORD = re.compile(r"[^\W\d]+")
+_FILLER = re.compile("an?|and|at|from|in|into|it|of|on|some|the|then|to|with")
+
+
+class Reader(Protocol):
+    def read(self, seen: Observation, last: Action | None) -> Reading: ...
+
+
+class GridReader:
+    """For BabyAI's `data`: each visible object's role in the mission and its offset, the walls at
+    hand and the last action, all crossed with what is carried."""
+
+    def __init__(self, first: Observation) -> None:
+        if not {"mission", "objects", "walls"} <= first.data.keys():
+            raise SetupError("`features: grid` reads BabyAI's data; use `features: words` here")
+        self._mentions = _MENTION.findall(first.data["mission"])
+
+    def read(self, seen: Observation, last: Action | None) -> Reading:
+        facts = ["always", f"after {last and _spelled(last)}"]
+        for thing in seen.data.get("objects", ()):
+            role, ahead, right = self._role(thing), thing["ahead"], thing["right"]
+            if role != "other" or ahead + abs(right) == 1:
+                facts.append(f"{role} at {ahead} {right}")
+            if role != "other":
+                facts.append(f"{role} towards {_sign(ahead)} {_sign(right)}")
+        facts += [f"wall {side}" for side, far in seen.data.get("walls", {}).items() if far == 1]
+        carried = self._role(thing) if (thing := seen.data.get("carrying")) else "nothing"
+        return [f"{carried}: {fact}" for fact in facts], [[_spelled(c)] for c in seen.choices]
+
+    def _role(self, thing: dict[str, Any]) -> str:
+        role = "key" if thing["type"] == "key" else "other"
+        for index, (color, kind) in enumerate(self._mentions):
+            if color in ("", thing["color"]) and kind in ("object", thing["type"]):
+                role = f"mention {index}"
+                break
+        return f"{role} {thing['state']}" if "state" in thing else role
+
+
+class WordReader:
+    """For any environment that lists its choices, such as ALFWorld.
+
+    A choice's shape is its first word, and where its other words stand in the goal. The situation
+    is the goal's wording, and the shapes about the goal that are on offer or have been played.
+    """
+
+    def __init__(self, first: Observation) -> None:
+        found = _GOAL.search(first.text)
+        self._goal = _words(found[1] if found else first.text)[:32]
+        self._played: set[str] = set()
+        self._milestones: set[str] = set()
+
+    def read(self, seen: Observation, last: Action | None) -> Reading:
+        if last:
+            self._played.add(_spelled(last))
+            if "goal" in (shape := self._shape(last)):
+                self._milestones.add(f"did {shape}")
+        shapes = [self._shape(choice) for choice in seen.choices]
+        offers = {f"can {shape}" for shape in shapes if "goal" in shape}
+        facts = ["always", *self._goal, *sorted(offers), *sorted(self._milestones)]
+        names = []
+        for choice, shape in zip(seen.choices, shapes, strict=True):
+            text = _spelled(choice)
+            again = f"{shape}, {'again' if text in self._played else 'anew'}"
+            names.append([shape, again, " ".join(_words(text))])
+        return list(dict.fromkeys(facts)), names
+
+    def _shape(self, choice: Action) -> str:
+        verb, *rest = _words(_spelled(choice)) or [choice.tool]
+        return " ".join([verb, *map(self._role, rest)])
+
+    def _role(self, word: str) -> str:
+        if word not in self._goal:
+            return "-"
+        return "goal's last" if word == self._goal[-1] else "goal"
+
+
+READERS: dict[str, Callable[[Observation], Reader]] = {"grid": GridReader, "words": WordReader}
+
+
+def _spelled(action: Action) -> str:
+    return " ".join(map(str, action.args.values())) or action.tool
+
+
+@functools.lru_cache(4096)
+def _words(text: str) -> list[str]:
+    return [word for word in _WORD.findall(text.lower()) if not _FILLER.fullmatch(word)]
+
+
+def _sign(number: int) -> int:
+    return (number > 0) - (number < 0)

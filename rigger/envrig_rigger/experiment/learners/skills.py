@@ -1,0 +1,160 @@
+"""A frozen model with a bank of lessons, of which it is shown those closest to its task."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from envrig import AsyncEpisode, EnvironmentInfo, Fault, _wire
+from envrig_rigger.experiment.config import SkillsConfig
+from envrig_rigger.experiment.learners.base import Group, Learner
+from envrig_rigger.experiment.learners.embedders import Embed, Vectors, local_embedder, unit
+from envrig_rigger.model import CHARACTERS_PER_TOKEN, Model
+from envrig_rigger.model_faults import Unavailable
+from envrig_rigger.policies.base import Player
+from envrig_rigger.policies.chat import ChatPolicy
+from envrig_rigger.rollouts import Rollout
+from envrig_rigger.settings import ChatSettings, ModelSettings
+from envrig_rigger.spending import together
+from envrig_rigger.traces import clip
+
+_LONGEST_LESSON = 400
+_LONGEST_KEY = 1000
+_TURN_TEXT = 300
+_TRIES_FOR_A_LESSON = 3
+# The share of the context that episodes may fill.
+_EVIDENCE_SHARE = 0.5
+
+# A success and a failure of one draw; or for want of those, one rollout.
+_Source = tuple[Rollout, ...]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    text: str
+    statement: str
+    """Of the task that it came from."""
+    from_pair: bool
+
+
+class SkillLearner(Learner):
+    """Each batch adds the same number of lessons, so that all arms' banks are the same size."""
+
+    def __init__(self, config: SkillsConfig, instructions: str) -> None:
+        settings = ModelSettings(
+            base_url=config.base_url,
+            api_key_variable=config.api_key_variable,
+            sampling=config.sampling,
+        )
+        chat = ChatSettings(
+            model=settings,
+            prompt=config.prompt,
+            plain_text=config.plain_text,
+            context_tokens=config.context_tokens,
+        )
+        self._config = config
+        self._instructions = instructions
+        self._models = [Model(config.model.removeprefix("openai:"), settings)]
+        self._agent = ChatPolicy(self._models[0], chat)
+        if config.embedder.startswith("openai:"):
+            self._models.append(Model(config.embedder.removeprefix("openai:"), settings))
+            self._embed: Embed = self._models[-1].embed
+        else:
+            self._embed = local_embedder(config.embedder)
+        self._bank: list[Lesson] = []
+        self._vectors: list[Vectors] = []
+        self._earlier_tokens = 0
+
+    async def start(self, episode: AsyncEpisode, info: EnvironmentInfo, seed: int) -> Player:
+        if lessons := await self.closest(episode.statement):
+            listed = "\n".join(f"- {lesson}" for lesson in lessons)
+            instructions = f"{info.instructions}\n\nLessons from earlier tasks:\n{listed}"
+            info = dataclasses.replace(info, instructions=instructions)
+        return await self._agent.start(episode, info, seed)
+
+    async def closest(self, statement: str) -> list[str]:
+        if not self._bank:
+            return []
+        (wanted,) = unit(await self._embed([clip(statement, _LONGEST_KEY) or "none"]))
+        ranks = np.argsort(-(np.array(self._vectors) @ wanted), kind="stable")
+        return list(dict.fromkeys(self._bank[n].text for n in ranks))[: self._config.retrieve]
+
+    async def learn(self, groups: Sequence[Group]) -> None:
+        sources = itertools.cycle(list(_sources(groups)))
+        lessons: list[Lesson] = []
+        for _ in range(_TRIES_FOR_A_LESSON):
+            chosen = itertools.islice(sources, self._config.lessons - len(lessons))
+            lessons += filter(None, await together(map(self._distil, chosen)))
+        await self._add(lessons)
+
+    def save(self) -> Any:
+        return {"lessons": list(map(dataclasses.asdict, self._bank)), "tokens": self.tokens}
+
+    async def restore(self, saved: Any) -> None:
+        self._earlier_tokens = saved["tokens"]
+        await self._add([Lesson(**fields) for fields in saved["lessons"]])
+
+    def facts(self) -> dict[str, int]:
+        from_pairs = sum(lesson.from_pair for lesson in self._bank)
+        return {"lessons": len(self._bank), "from_pairs": from_pairs, "tokens": self.tokens}
+
+    @property
+    def tokens(self) -> int:
+        return self._earlier_tokens + self._agent.tokens
+
+    async def aclose(self) -> None:
+        for model in self._models:
+            await model.close()
+
+    async def _add(self, lessons: list[Lesson]) -> None:
+        if lessons:
+            keys = [f"{lesson.text}\n{lesson.statement}" for lesson in lessons]
+            self._vectors += list(unit(await self._embed(keys)))
+            self._bank += lessons
+
+    async def _distil(self, source: _Source) -> Lesson | None:
+        room = int(self._agent.context_tokens * _EVIDENCE_SHARE * CHARACTERS_PER_TOKEN)
+        prompt = (resources.files(__package__) / "distil.txt").read_text("utf-8")
+        request = Template(prompt).substitute(
+            instructions=self._instructions,
+            episodes="\n\n".join(clip(_told(rollout), room // len(source)) for rollout in source),
+            question="What set the success apart?" if source[1:] else "What decided the outcome?",
+        )
+        try:
+            answer = await self._models[0].answer([{"role": "user", "content": request}])
+        except Unavailable:
+            raise
+        except Fault:  # about this request alone
+            return None
+        text = _wire.encode_text(str(answer.content or "")).rpartition("</think>")[2]
+        text, statement = " ".join(text.split()), clip(source[0].statement, _LONGEST_KEY)
+        return Lesson(text[:_LONGEST_LESSON], statement, len(source) == 2) if text else None
+
+
+def _sources(groups: Sequence[Group]) -> Iterator[_Source]:
+    """Pairs before lone rollouts; and of each, one from every group before any gives a second."""
+    pairs = [
+        zip(filter(_won, group), itertools.filterfalse(_won, group), strict=False)
+        for group in groups
+    ]
+    for kind in (pairs, [zip(group) for group in groups]):
+        for rank in itertools.zip_longest(*kind):
+            yield from filter(None, rank)
+
+
+def _won(rollout: Rollout) -> bool:
+    return bool(rollout.success)
+
+
+def _told(rollout: Rollout) -> str:
+    assert rollout.first is not None
+    lines = [f"This episode {'succeeded' if _won(rollout) else 'failed'}:", rollout.first.text]
+    for move, step in rollout.turns:
+        lines += [f"Reasoning: {clip(move.note, _TURN_TEXT)}"] * bool(move.note)
+        lines += [f"Action: {move.action}", f"Result: {clip(step.observation.text, _TURN_TEXT)}"]
+    return "\n".join(lines)

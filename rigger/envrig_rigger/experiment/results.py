@@ -1,0 +1,140 @@
+"""What an experiment showed, over its seeds. This is the format of `results.json`."""
+
+import itertools
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+
+from envrig_rigger.experiment.config import ARMS, Config
+from envrig_rigger.experiment.records import Point, Run
+from envrig_rigger.intervals import t_interval
+
+UNTRAINED = "untrained"
+
+
+class Estimate(BaseModel):
+    """A mean over seeds, with its 95% interval. A seed that gives no value is left out."""
+
+    mean: float | None
+    interval: tuple[float, float] | None
+    values: list[float | None]
+
+    @classmethod
+    def of(cls, values: Iterable[float | None]) -> "Estimate":
+        listed = list(values)
+        known = [value for value in listed if value is not None]
+        mean = statistics.fmean(known) if known else None
+        return cls(mean=mean, interval=t_interval(known), values=listed)
+
+
+class CurvePoint(BaseModel):
+    """The shares are of the groups since the point before."""
+
+    rollouts: int
+    success: Estimate
+    mixed_share: Estimate
+    harnessed_share: Estimate
+
+
+class ArmResult(BaseModel):
+    seeds: list[int]
+    success: Estimate
+    steps_to_success: Estimate
+    mixed_share: Estimate
+    faults: int
+    facts: dict[str, Estimate]
+    curve: list[CurvePoint]
+
+
+class Difference(BaseModel):
+    """In held-out success, seed by seed."""
+
+    arm: str
+    minus: str
+    success: Estimate
+
+
+class Results(BaseModel):
+    version: Literal[1] = 1
+    env: str
+    learner: str
+    rollouts: int
+    group: int
+    expert: bool
+    train: str
+    measured_on: str
+    arms: dict[str, ArmResult]
+    differences: list[Difference]
+
+
+def summarize(config: Config, runs: Sequence[Run]) -> Results:
+    """Of the runs that have finished."""
+    by_arm = {
+        arm: own
+        for arm in (UNTRAINED, *ARMS)
+        if (own := {run.seed: run for run in runs if run.arm == arm and run.finished})
+    }
+    trained = [arm for arm in reversed(ARMS) if arm in by_arm]
+    differences = [
+        Difference(arm=arm, minus=other, success=_paired(by_arm[arm], by_arm[other]))
+        for arm, other in itertools.combinations(trained, 2)
+    ]
+    skills = config.learner.skills
+    return Results(
+        env=config.env,
+        learner=f"skills for {skills.model}" if skills else "gradient",
+        rollouts=config.rollouts,
+        group=config.group,
+        expert=config.rigger.expert,
+        train=config.train,
+        measured_on=f"a validation set from {config.train}" if config.validation else config.test,
+        arms={arm: _arm(list(own.values())) for arm, own in by_arm.items()},
+        differences=differences,
+    )
+
+
+def _arm(runs: Sequence[Run]) -> ArmResult:
+    def over_seeds(value: Callable[[Run], float | None]) -> Estimate:
+        return Estimate.of(map(value, runs))
+
+    return ArmResult(
+        seeds=[run.seed for run in runs],
+        success=over_seeds(lambda run: _success(run.points[-1])),
+        steps_to_success=over_seeds(lambda run: run.points[-1].steps_to_success),
+        mixed_share=over_seeds(_mixed_share),
+        faults=sum(p.faults + p.training_faults for run in runs for p in run.points),
+        facts={name: Estimate.of(run.facts[name] for run in runs) for name in runs[0].facts},
+        curve=[_curve_point(points) for points in zip(*(run.points for run in runs), strict=True)],
+    )
+
+
+def _curve_point(points: Sequence[Point]) -> CurvePoint:
+    return CurvePoint(
+        rollouts=points[0].rollouts,
+        success=Estimate.of(map(_success, points)),
+        mixed_share=Estimate.of(_share(p.mixed_groups, p.groups) for p in points),
+        harnessed_share=Estimate.of(_share(p.harnessed_groups, p.groups) for p in points),
+    )
+
+
+def _paired(ours: dict[int, Run], theirs: dict[int, Run]) -> Estimate:
+    pairs = (
+        (_success(ours[seed].points[-1]), _success(theirs[seed].points[-1]))
+        for seed in ours
+        if seed in theirs
+    )
+    return Estimate.of(None if a is None or b is None else a - b for a, b in pairs)
+
+
+def _success(point: Point) -> float | None:
+    return _share(point.successes, point.scored)
+
+
+def _mixed_share(run: Run) -> float | None:
+    return _share(sum(p.mixed_groups for p in run.points), sum(p.groups for p in run.points))
+
+
+def _share(part: int, whole: int) -> float | None:
+    return part / whole if whole else None

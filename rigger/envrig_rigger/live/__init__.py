@@ -1,0 +1,1 @@
+"""Rigging during training, from the rollouts that a trainer makes anyway."""

@@ -1,0 +1,127 @@
+"""Turns the episodes that end at a proxy into looks: evidence on one task under one harness."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from envrig import RequestError
+from envrig._admin import Admin
+from envrig._replay import CHECK_GROUP
+from envrig.v1 import admin_pb2 as admin
+from envrig_rigger.band import Tally
+from envrig_rigger.traces import Trace
+
+FEWEST_ROLLOUTS = 4
+_BACKLOG = 512
+_MOST_WAITING = 20_000
+_MOST_TRACES = 8
+_JUDGED = (admin.ENDING_VERIFIED, admin.ENDING_FAULTED)
+
+
+@dataclass
+class Look:
+    """A whole group; or, where groups are small or there are none, several of them."""
+
+    task: str
+    harness_digest: str
+    heads: list[admin.Trajectory] = field(default_factory=list)
+
+    @property
+    def seed(self) -> int:
+        return self.heads[-1].seed
+
+    @property
+    def outcomes(self) -> list[bool]:
+        return [head.verdict.success for head in self.heads if head.HasField("verdict")]
+
+    @property
+    def tally(self) -> Tally:
+        return Tally.of(self.outcomes)
+
+    @property
+    def faults(self) -> list[Trace]:
+        faults = (head.fault for head in self.heads if head.HasField("fault"))
+        return [Trace(fault_kind=fault.kind, fault=fault.message) for fault in faults]
+
+    @property
+    def is_enough(self) -> bool:
+        return len(self.heads) >= FEWEST_ROLLOUTS or any(
+            head.fault.kind == "harness" for head in self.heads
+        )
+
+
+class Feed:
+    def __init__(
+        self, source: Admin, env: str, splits: Collection[str], skipped: Collection[str]
+    ) -> None:
+        self.episodes = 0
+        self.drawn = 0
+        self._source = source
+        self._env = env
+        self._splits = splits
+        self._skipped = skipped
+        self._cursor = ""
+        self._groups: dict[str, list[admin.Trajectory]] = {}
+        self._short: dict[tuple[str, str, int], Look] = {}
+
+    async def news(self) -> list[Look]:
+        """The looks that have become whole since the last call, the oldest first."""
+        looks = []
+        while True:
+            page = await self._source.follow(self._env, self._cursor, _BACKLOG)
+            self._cursor = page.cursor
+            for head in filter(self._counts, page.trajectories):
+                self._groups.setdefault(head.group, []).append(_detached(head))
+            # Any ending may be the one that a group was waiting for.
+            ended = {head.group for head in page.trajectories} - set(page.unfinished_groups)
+            for group in sorted(ended & self._groups.keys()):
+                looks += self._gather(self._groups.pop(group))
+            for waiting in (self._groups, self._short):
+                for key in list(waiting)[: max(0, len(waiting) - _MOST_WAITING)]:
+                    del waiting[key]  # type: ignore[arg-type]
+            if not page.more:
+                return looks
+
+    async def traces(self, look: Look) -> list[Trace]:
+        """An even sample of its scored rollouts with its seed, in an order that timing leaves."""
+        scored = [h for h in look.heads if h.HasField("verdict") and h.seed == look.seed]
+        stride = max(1, len(scored) / _MOST_TRACES)
+        sample = [scored[int(n * stride)] for n in range(min(len(scored), _MOST_TRACES))]
+        traces = filter(None, await asyncio.gather(*map(self._trace, sample)))
+        return sorted(traces, key=lambda trace: [turn.sight.key for turn in trace.turns])
+
+    async def _trace(self, head: admin.Trajectory) -> Trace | None:
+        try:
+            record = await self._source.trajectory(head.episode_id)
+        except RequestError as error:
+            if error.code != "NOT_FOUND":
+                raise
+            return None  # a full store has dropped it
+        # The id may have been used again, even for a held-out task.
+        return Trace.of(record) if record.opened_at == head.opened_at else None
+
+    def _counts(self, head: admin.Trajectory) -> bool:
+        """A fork is left out since it began with another episode's moves."""
+        return (
+            head.ending in _JUDGED
+            and not (head.held_out or head.forked_from or head.group == CHECK_GROUP)
+            and head.task.id not in self._skipped
+            # A Reset that failed early has no split.
+            and (not self._splits or head.task.split in (*self._splits, ""))
+        )
+
+    def _gather(self, heads: list[admin.Trajectory]) -> list[Look]:
+        touched = {}
+        for head in heads:
+            self.episodes += 1
+            self.drawn += head.HasField("curriculum_version")
+            # Bare draws each have a seed of their own, so theirs are pooled.
+            key = head.task.id, head.harness_digest, head.seed if head.harness_digest else 0
+            touched[key] = self._short.setdefault(key, Look(head.task.id, head.harness_digest))
+            touched[key].heads.append(head)
+        return [self._short.pop(key) for key, look in touched.items() if look.is_enough]
+
+
+def _detached(head: admin.Trajectory) -> admin.Trajectory:
+    """A part of a message keeps the whole of it alive."""
+    return admin.Trajectory.FromString(head.SerializeToString())

@@ -1,0 +1,58 @@
+"""The tables of curricula, and of what each group drew.
+
+A curriculum's `content` is its message, deflated. `seeded_by` is the digest of the `--curriculum`
+that it descends from, so that a restart with the same flag undoes no update. A group keeps its
+draw, and not just a version, since it may outlast that.
+"""
+
+import sqlite3
+import zlib
+from collections.abc import Awaitable
+
+from envrig.v1 import admin_pb2 as admin
+from envrig.v1 import environment_pb2 as rpc
+from envrig_server.store.commits import Commits
+
+
+class Shelf:
+    def __init__(self, commits: Commits) -> None:
+        self._commits = commits
+
+    def latest(self, env: str) -> tuple[int, str]:
+        """The version in force, and what seeded it."""
+        query = "SELECT version, seeded_by FROM curricula WHERE env = ? ORDER BY version DESC"
+        row = self._commits.db.execute(query, (env,)).fetchone()
+        return (row["version"], row["seeded_by"]) if row else (0, "")
+
+    def read(self, env: str, version: int) -> admin.Curriculum | None:
+        query = "SELECT content FROM curricula WHERE env = ? AND version = ?"
+        row = self._commits.db.execute(query, (env, version)).fetchone()
+        return admin.Curriculum.FromString(zlib.decompress(row["content"])) if row else None
+
+    def write(self, curriculum: admin.Curriculum, seeded_by: str, most: int) -> Awaitable[None]:
+        """Keeps the environment's `most` latest versions."""
+        env, content = curriculum.env, zlib.compress(curriculum.SerializeToString(), 1)
+
+        def write(db: sqlite3.Connection) -> None:
+            insert = "INSERT INTO curricula (env, version, seeded_by, content) VALUES (?, ?, ?, ?)"
+            db.execute(insert, (env, curriculum.version, seeded_by, content))
+            trim = """DELETE FROM curricula WHERE env = :env AND version <= (SELECT version
+                FROM curricula WHERE env = :env ORDER BY version DESC LIMIT 1 OFFSET :most)"""
+            db.execute(trim, {"env": env, "most": most})
+
+        return self._commits.submit(write)
+
+    def draw_of(self, env: str, group: str) -> rpc.Draw | None:
+        query = "SELECT draw FROM groups WHERE env = ? AND name = ?"
+        row = self._commits.db.execute(query, (env, group)).fetchone()
+        return rpc.Draw.FromString(row["draw"]) if row else None
+
+    def remember(self, env: str, group: str, draw: rpc.Draw, most: int) -> Awaitable[None]:
+        """Keeps the `most` latest groups."""
+
+        def write(db: sqlite3.Connection) -> None:
+            insert = "INSERT INTO groups (env, name, draw) VALUES (?, ?, ?)"
+            number = db.execute(insert, (env, group, draw.SerializeToString())).lastrowid or 0
+            db.execute("DELETE FROM groups WHERE number <= ?", (number - most,))
+
+        return self._commits.submit(write)
