@@ -88,6 +88,11 @@ class Tally(Environment):
                 log.write("closed\n")
 
 
+class Shrunk(Tally):
+    def tasks(self):
+        return [Task(str(n), "test" if n == 9 else "train", data=n) for n in range(1, 10)]
+
+
 class Unruly(Tally):
     """Tally, with tools that misbehave."""
 

@@ -59,6 +59,11 @@ class Vault(Environment):
         return act("walk on" if self.distance else "unlock it" if self.key else "take key")
 
 
+class Sound(Vault):
+    def tasks(self):
+        return [task for task in super().tasks() if task.id != "broken"]
+
+
 class Expertless(Vault):
     expert = Environment.expert
 

@@ -11,7 +11,7 @@ from envrig_cli.access import Calling
 from envrig_cli.flags import flag
 from envrig_cli.progress import show_progress
 from envrig_cli.running import run_async
-from envrig_cli.target import TargetFlags, reach
+from envrig_cli.target import Reaching, reach
 from envrig_rigger.words import count
 
 if TYPE_CHECKING:
@@ -31,11 +31,7 @@ def audit(
     seed: flags.Seed = 0,
     concurrency: Annotated[int, flag("concurrency", "Tasks at once.", "N", min=1)] = 4,
     out: Annotated[Path | None, flag("out", "Also write the JSON here.", "FILE")] = None,
-    data: flags.Data = None,
-    option: flags.Options = None,
-    proxy: flags.ProxyAddress = None,
-    admin: flags.AdminAddress = None,
-    env: flags.EnvName = None,
+    reaching: Reaching,
     access: Calling,
     as_json: flags.Json = False,
 ) -> None:
@@ -48,15 +44,7 @@ def audit(
 
     if out and (out.is_dir() or not out.parent.is_dir()):
         raise SetupError(f"cannot write {out}: name a file in a folder that exists")
-    wanted = TargetFlags(
-        envs=[envs] if envs else [],
-        proxy=proxy,
-        admin=admin,
-        env=env,
-        data=data,
-        options=option,
-        access=access,
-    )
+    wanted = reaching.target([envs] if envs else [], access)
 
     async def work() -> "Audit":
         async with reach(wanted) as target:

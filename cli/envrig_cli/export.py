@@ -25,9 +25,13 @@ def export(
         str, flag("harness", "Only this harness's, by name or digest.", "NAME")
     ] = "",
     group: Annotated[str, flag("group", "Only this group's.", "NAME")] = "",
+    chat: Annotated[
+        bool, flag("chat", "Only successes that may be trained on, as chats for fine-tuning.")
+    ] = False,
     as_json: Annotated[bool, flag("json", "Changes nothing: it is always JSON Lines.")] = True,
 ) -> None:
     """Write a store's episodes as JSON Lines, also while its proxy runs."""
+    from envrig_server.store.chats import chats
     from envrig_server.store.export import exported
     from envrig_server.store.reader import open_reader
 
@@ -38,7 +42,7 @@ def export(
     with open_reader(Path(store)) as reader:
         try:
             with out.open("w") if out else contextlib.nullcontext(sys.stdout) as stream:
-                for episode in exported(reader, wanted):
+                for episode in (chats if chat else exported)(reader, wanted):
                     stream.write(json.dumps(episode) + "\n")
                     written += 1
         except BrokenPipeError:

@@ -13,6 +13,7 @@ from envrig._process import GRPC_SETTINGS
 from envrig_cli import (
     audit,
     check,
+    curriculum,
     demo,
     doctor,
     experiment,
@@ -33,6 +34,7 @@ _COMMANDS: list[Callable[..., None]] = [
     play.play,
     run.run,
     rig.rig,
+    curriculum.curriculum,
     experiment.experiment,
     audit.audit,
     check.check,

@@ -1,60 +1,89 @@
 """The flags that say how a policy plays, and how its model is called."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from envrig import SetupError
-from envrig_cli.flags import flag, pairs
+from envrig_cli.flags import Group, flag, pairs
 from envrig_rigger.settings import ChatSettings, ModelSettings
 
-Policy = Annotated[str, flag("policy", "random, expert, openai:MODEL or file.py:Class.", "POLICY")]
+POLICY = flag("policy", "random, expert, openai:MODEL or file.py:Class.", "POLICY")
 Concurrency = Annotated[int, flag("concurrency", "Rollouts at once.", "N", min=1)]
 MaxSteps = Annotated[
     int | None, flag("max-steps", "Stop and verify after this many steps.", "N", min=1)
 ]
-BaseUrl = Annotated[
-    str | None, flag("base-url", "The model's endpoint. [default: $OPENAI_BASE_URL]", "URL")
-]
-ApiKeyVariable = Annotated[
-    str, flag("api-key-variable", "The variable that holds the endpoint's key.", "NAME")
-]
-Prompt = Annotated[Path | None, flag("prompt", "Text to begin the system prompt.", "FILE")]
-Sampling = Annotated[
-    list[str] | None, flag("sampling", "A field of each request: temperature=0.7.", "KEY=VALUE")
-]
-PlainText = Annotated[bool, flag("plain-text", "For a model without tool calls.")]
-ContextTokens = Annotated[
-    int, flag("context-tokens", "Trim the history to this size.", "N", min=256)
-]
-TokenBudget = Annotated[
-    int | None, flag("token-budget", "Stop once the policy has spent this many.", "N", min=1)
-]
-Retries = Annotated[
-    int, flag("retries", "Retries of a model call, on 429, 5xx or no answer.", "N", min=0)
-]
 
 
-def chat_settings(
-    base_url: str | None,
-    api_key_variable: str,
-    prompt: Path | None,
-    sampling: list[str] | None,
-    context_tokens: int,
-    retries: int,
-    token_budget: int | None = None,
-    plain_text: bool = False,
-) -> ChatSettings:
-    model = ModelSettings(
-        base_url=base_url,
-        api_key_variable=api_key_variable,
-        sampling={key: _value(text) for key, text in pairs("sampling", sampling).items()},
-        retries=retries,
-        token_budget=token_budget,
+@dataclass(frozen=True)
+class PolicyModel(Group):
+    base_url: Annotated[
+        str | None, flag("base-url", "The model's endpoint. [default: $OPENAI_BASE_URL]", "URL")
+    ] = None
+    api_key_variable: Annotated[
+        str, flag("api-key-variable", "The variable that holds the endpoint's key.", "NAME")
+    ] = ModelSettings.api_key_variable
+    prompt: Annotated[Path | None, flag("prompt", "Text to begin the system prompt.", "FILE")] = (
+        None
     )
-    return ChatSettings(
-        model=model, prompt=_read(prompt), plain_text=plain_text, context_tokens=context_tokens
-    )
+    sampling: Annotated[
+        list[str] | None, flag("sampling", "A field of each request: temperature=0.7.", "KEY=VALUE")
+    ] = None
+    plain_text: Annotated[bool, flag("plain-text", "For a model without tool calls.")] = False
+    context_tokens: Annotated[
+        int, flag("context-tokens", "Trim the history to this size.", "N", min=256)
+    ] = ChatSettings.context_tokens
+    token_budget: Annotated[
+        int | None, flag("token-budget", "Stop once the policy has spent this many.", "N", min=1)
+    ] = None
+    retries: Annotated[
+        int, flag("retries", "Retries of a model call, on 429, 5xx or no answer.", "N", min=0)
+    ] = ModelSettings.retries
+
+    def settings(self) -> ChatSettings:
+        model = ModelSettings(
+            base_url=self.base_url,
+            api_key_variable=self.api_key_variable,
+            sampling={key: _value(text) for key, text in pairs("sampling", self.sampling).items()},
+            retries=self.retries,
+            token_budget=self.token_budget,
+        )
+        return ChatSettings(
+            model=model,
+            prompt=_read(self.prompt),
+            plain_text=self.plain_text,
+            context_tokens=self.context_tokens,
+        )
+
+
+@dataclass(frozen=True)
+class DesignerModel(Group):
+    guidance: Annotated[
+        Path | None, flag("guidance", "Your advice to a model designer.", "FILE")
+    ] = None
+    designer_base_url: Annotated[
+        str | None, flag("designer-base-url", "As --base-url, for the designer.", "URL")
+    ] = None
+    designer_api_key_variable: Annotated[
+        str, flag("designer-api-key-variable", "As --api-key-variable, for the designer.", "NAME")
+    ] = ModelSettings.api_key_variable
+    designer_sampling: Annotated[
+        list[str] | None, flag("designer-sampling", "As --sampling, for the designer.", "KEY=VALUE")
+    ] = None
+    designer_context_tokens: Annotated[
+        int, flag("designer-context-tokens", "The size of the designer's context.", "N", min=256)
+    ] = ChatSettings.context_tokens
+
+    def settings(self, retries: int) -> ChatSettings:
+        return PolicyModel(
+            base_url=self.designer_base_url,
+            api_key_variable=self.designer_api_key_variable,
+            prompt=self.guidance,
+            sampling=self.designer_sampling,
+            context_tokens=self.designer_context_tokens,
+            retries=retries,
+        ).settings()
 
 
 def _value(text: str) -> Any:

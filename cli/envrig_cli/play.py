@@ -16,7 +16,7 @@ from envrig_cli import flags, output, transcript
 from envrig_cli.access import Calling
 from envrig_cli.flags import flag
 from envrig_cli.running import run_async
-from envrig_cli.target import Target, TargetFlags, reach
+from envrig_cli.target import Reaching, Target, reach
 
 _HELP = """Type an action, or the number of a choice. In full, an action is TOOL {"NAME": VALUE}.
 /tools lists the tools, /expert gives a hint, /verify ends with a verdict, /quit ends without."""
@@ -28,27 +28,13 @@ def play(
     task: Annotated[str | None, flag("task", "The task. [default: the first]", "ID")] = None,
     seed: flags.Seed = 0,
     harness: flags.HarnessChoice = None,
-    data: flags.Data = None,
-    option: flags.Options = None,
     store: flags.OwnStore = None,
-    proxy: flags.ProxyAddress = None,
-    admin: flags.AdminAddress = None,
-    env: flags.EnvName = None,
+    reaching: Reaching,
     access: Calling,
     as_json: Annotated[bool, flag("json", "Print the verdict alone, as JSON.")] = False,
 ) -> None:
     """Play an episode yourself, in the terminal."""
-    wanted = TargetFlags(
-        envs=envs or [],
-        proxy=proxy,
-        admin=admin,
-        env=env,
-        harness=harness,
-        data=data,
-        options=option,
-        store=store,
-        access=access,
-    )
+    wanted = reaching.target(envs, access, harness=harness, store=store)
 
     async def work() -> None:
         async with reach(wanted) as target:

@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from envrig import SetupError
+from envrig import SetupError, _address
 from envrig._errors import suggest
-from envrig_cli import flags, model_flags, output
+from envrig_cli import flags, live, model_flags, output
 from envrig_cli.access import Calling
 from envrig_cli.flags import flag
 from envrig_cli.progress import show_progress
 from envrig_cli.running import run_async
-from envrig_cli.target import TargetFlags, reach
-from envrig_rigger.settings import ChatSettings, ModelSettings
+from envrig_cli.target import Reaching, TargetFlags, reach
 from envrig_rigger.words import count
 
 if TYPE_CHECKING:
@@ -25,8 +24,18 @@ _WEAKNESSES_SHOWN = 5
 
 def rig(
     *,
-    policy: model_flags.Policy,
-    out: Annotated[Path, flag("out", "Where to write, or the run to resume.", "DIR")],
+    policy: Annotated[str | None, model_flags.POLICY] = None,
+    out: Annotated[Path | None, flag("out", "Where to write, or the run to resume.", "DIR")] = None,
+    is_live: Annotated[
+        bool, flag("live", "Follow a trainer through --admin, and keep its curriculum fresh.")
+    ] = False,
+    bare_share: Annotated[
+        float,
+        flag("bare-share", "With --live, the least share of bare draws.", "P", min=0.01, max=1),
+    ] = 0.2,
+    no_expert: Annotated[
+        bool, flag("no-expert", "Write no harness that needs the expert.")
+    ] = False,
     envs: flags.Envs = None,
     designer: Annotated[str, flag("designer", "search or openai:MODEL.", "DESIGNER")] = "search",
     split: Annotated[
@@ -59,95 +68,78 @@ def rig(
     seed: flags.Seed = 0,
     concurrency: model_flags.Concurrency = 16,
     max_steps: model_flags.MaxSteps = None,
-    data: flags.Data = None,
-    option: flags.Options = None,
     store: flags.OwnStore = None,
-    proxy: flags.ProxyAddress = None,
-    admin: flags.AdminAddress = None,
-    env: flags.EnvName = None,
+    reaching: Reaching,
     access: Calling,
-    base_url: model_flags.BaseUrl = None,
-    api_key_variable: model_flags.ApiKeyVariable = ModelSettings.api_key_variable,
-    prompt: model_flags.Prompt = None,
-    sampling: model_flags.Sampling = None,
-    plain_text: model_flags.PlainText = False,
-    context_tokens: model_flags.ContextTokens = ChatSettings.context_tokens,
-    token_budget: model_flags.TokenBudget = None,
-    retries: model_flags.Retries = ModelSettings.retries,
-    guidance: Annotated[
-        Path | None, flag("guidance", "Your advice to a model designer.", "FILE")
-    ] = None,
-    designer_base_url: Annotated[
-        str | None, flag("designer-base-url", "As --base-url, for the designer.", "URL")
-    ] = None,
-    designer_api_key_variable: Annotated[
-        str, flag("designer-api-key-variable", "As --api-key-variable, for the designer.", "NAME")
-    ] = ModelSettings.api_key_variable,
-    designer_sampling: Annotated[
-        list[str] | None, flag("designer-sampling", "As --sampling, for the designer.", "KEY=VALUE")
-    ] = None,
-    designer_context_tokens: Annotated[
-        int, flag("designer-context-tokens", "The size of the designer's context.", "N", min=256)
-    ] = ChatSettings.context_tokens,
+    model: model_flags.PolicyModel,
+    designer_model: model_flags.DesignerModel,
     as_json: flags.Json = False,
 ) -> None:
     """Find a policy's weaknesses, and write and validate harnesses that train them.
 
-    The same command resumes a run that was stopped. The exit status is 1 if no rollout got a
-    verdict.
+    It needs --policy and --out, and the same command resumes a run that was stopped. The exit
+    status is 1 if no rollout got a verdict. With --live it needs neither, and runs until Ctrl-C.
     """
     from envrig_rigger.band import Band
     from envrig_rigger.job import Job
     from envrig_rigger.rigging import Aims
 
+    aims = Aims(
+        band=Band.parse(band), allow=_kinds(allow), weakness=weakness, candidates=candidates
+    )
+    designer_chat = designer_model.settings(model.retries)
+    if designer_model.guidance and designer == "search":
+        output.warn("the search designer reads no --guidance; a model does")
+    if is_live:
+        from envrig_rigger.live.service import LiveJob
+
+        offline: dict[str, object] = {
+            "policy": policy,
+            "out": out,
+            "tasks": tasks,
+            "task": task,
+            "budget": budget,
+        }
+        offline |= {"allow-held-out": allow_held_out, "max-steps": max_steps, "store": store}
+        if given := [name for name, value in offline.items() if value]:
+            raise SetupError(f"--live follows a trainer's own rollouts, and takes no --{given[0]}")
+        live_job = LiveJob(
+            admin=reaching.admin or _address.ADMIN,
+            credentials=access.credentials()[1],
+            env=reaching.env or next(iter(envs or []), None),
+            designer=designer,
+            designer_chat=designer_chat,
+            aims=aims,
+            split=split,
+            audit=audit,
+            bare_share=bare_share,
+            expert=not no_expert,
+            concurrency=concurrency,
+        )
+        run_async(live.follow(live_job, as_json), stopping_is_success=True)
+        return
+    if not (policy and out):
+        raise SetupError(f"pass {'--out DIR' if policy else '--policy POLICY'}, or else --live")
     job = Job(
         policy=policy,
         out=out,
         designer=designer,
-        aims=Aims(
-            band=Band.parse(band), allow=_kinds(allow), weakness=weakness, candidates=candidates
-        ),
+        aims=aims,
         split=split,
         task_ids=task or (),
         task_count=tasks,
         allow_held_out=allow_held_out,
         audit=audit,
+        expert=not no_expert,
         seed=seed,
         budget=budget,
         concurrency=concurrency,
         max_steps=max_steps,
-        env_options=option or (),
-        policy_chat=model_flags.chat_settings(
-            base_url,
-            api_key_variable,
-            prompt,
-            sampling,
-            context_tokens,
-            retries,
-            token_budget,
-            plain_text,
-        ),
-        designer_chat=model_flags.chat_settings(
-            designer_base_url,
-            designer_api_key_variable,
-            guidance,
-            designer_sampling,
-            designer_context_tokens,
-            retries,
-        ),
+        env_options=reaching.option or (),
+        policy_chat=model.settings(),
+        designer_chat=designer_chat,
     )
-    if guidance and designer == "search":
-        output.warn("the search designer reads no --guidance; a model does")
-    wanted = TargetFlags(
-        envs=envs or [],
-        proxy=proxy,
-        admin=admin,
-        env=env,
-        data=data,
-        options=option,
-        store=store,
-        access=access,
-    )
+    wanted = reaching.target(envs, access, store=store)
     findings = run_async(run_job(wanted, job))
     if as_json:
         output.print_json(findings.summary())

@@ -13,8 +13,7 @@ from envrig_cli.access import Calling
 from envrig_cli.flags import flag
 from envrig_cli.progress import show_progress
 from envrig_cli.running import run_async
-from envrig_cli.target import TargetFlags, reach
-from envrig_rigger.settings import ChatSettings, ModelSettings
+from envrig_cli.target import Reaching, reach
 from envrig_rigger.words import count
 
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ _FAULTS_SHOWN = 3
 
 def run(
     *,
-    policy: model_flags.Policy,
+    policy: Annotated[str, model_flags.POLICY],
     envs: flags.Envs = None,
     split: Annotated[str | None, flag("split", "Only this split's tasks.", "NAME")] = None,
     tasks: Annotated[
@@ -37,21 +36,10 @@ def run(
     harness: flags.HarnessChoice = None,
     concurrency: model_flags.Concurrency = 16,
     max_steps: model_flags.MaxSteps = None,
-    data: flags.Data = None,
-    option: flags.Options = None,
     store: flags.OwnStore = None,
-    proxy: flags.ProxyAddress = None,
-    admin: flags.AdminAddress = None,
-    env: flags.EnvName = None,
+    reaching: Reaching,
     access: Calling,
-    base_url: model_flags.BaseUrl = None,
-    api_key_variable: model_flags.ApiKeyVariable = ModelSettings.api_key_variable,
-    prompt: model_flags.Prompt = None,
-    sampling: model_flags.Sampling = None,
-    plain_text: model_flags.PlainText = False,
-    context_tokens: model_flags.ContextTokens = ChatSettings.context_tokens,
-    token_budget: model_flags.TokenBudget = None,
-    retries: model_flags.Retries = ModelSettings.retries,
+    model: model_flags.PolicyModel,
     as_json: flags.Json = False,
 ) -> None:
     """Have a policy play many tasks, and report how it does.
@@ -62,27 +50,8 @@ def run(
     from envrig_rigger.policies.naming import make_policy
     from envrig_rigger.rollouts import Assignment
 
-    wanted = TargetFlags(
-        envs=envs or [],
-        proxy=proxy,
-        admin=admin,
-        env=env,
-        harness=harness,
-        data=data,
-        options=option,
-        store=store,
-        access=access,
-    )
-    chat = model_flags.chat_settings(
-        base_url,
-        api_key_variable,
-        prompt,
-        sampling,
-        context_tokens,
-        retries,
-        token_budget,
-        plain_text,
-    )
+    wanted = reaching.target(envs, access, harness=harness, store=store)
+    chat = model.settings()
 
     async def work() -> "Evaluation":
         async with reach(wanted) as target:

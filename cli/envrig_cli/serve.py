@@ -1,5 +1,6 @@
 """`serve`, `proxy` and `up`."""
 
+import contextlib
 import dataclasses
 import json
 import secrets
@@ -12,7 +13,7 @@ from envrig import _address
 from envrig._config import GRACE_SECONDS, LEASE_SECONDS, STORE, Isolation, ProxyConfig, ServerConfig
 from envrig._credentials import Credentials
 from envrig._launch import keep_running, launch
-from envrig_cli import flags
+from envrig_cli import flags, live
 from envrig_cli.access import Listening, Proxying
 from envrig_cli.flags import Group, flag
 from envrig_cli.running import run_async
@@ -79,6 +80,10 @@ class ProxyFlags(Group):
     harness: Annotated[
         list[str] | None, flag("harness", "A harness to offer, or a folder of them.", "FILE_OR_DIR")
     ] = None
+    curriculum: Annotated[
+        list[str] | None, flag("curriculum", "Draw from this output of `envrig rig`.", "DIR")
+    ] = None
+    rig: Annotated[bool, flag("rig", "Also run `envrig rig --live` on this proxy.")] = False
     listen: Listen = _address.PROXY
     admin: Annotated[str, flag("admin", "The address of the privileged services.", "ADDR")] = (
         _address.ADMIN
@@ -97,6 +102,8 @@ class ProxyFlags(Group):
         return ProxyConfig(
             backends=self.backend or [],
             harnesses=self.harness or [],
+            curricula=self.curriculum or [],
+            rigger_token=secrets.token_hex(16) if self.rig else None,
             listen=self.listen,
             admin=self.admin,
             store=self.store,
@@ -166,7 +173,9 @@ async def _run_stack(
         own = {c.listen: server.credentials for c, server in zip(children, servers, strict=True)}
         async with run_proxy(dataclasses.replace(config, own_backends=own)) as served:
             _announce(report, served, as_json)
-            async with keep_running(servers, children):
+            token = config.rigger_token
+            rigger = live.beside(served.for_rigger, token) if token else contextlib.nullcontext()
+            async with keep_running(servers, children), rigger:
                 await lifetime.serve_until_drained(served.drain)
 
 

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import envrig
 from envrig import SetupError, _address
@@ -15,6 +16,7 @@ from envrig._errors import suggest
 from envrig._launch import Child, launch_stack
 from envrig_cli import flags
 from envrig_cli.access import Calling
+from envrig_cli.flags import Group
 
 _CONNECT_SECONDS = 2.0
 
@@ -38,6 +40,27 @@ class TargetFlags:
             ServerConfig(env=env, listen=_address.ANY_PORT, options=own)
             for env, own in zip(self.envs, options, strict=True)
         ]
+
+
+@dataclass(frozen=True)
+class Reaching(Group):
+    data: flags.Data = None
+    option: flags.Options = None
+    proxy: flags.ProxyAddress = None
+    admin: flags.AdminAddress = None
+    env: flags.EnvName = None
+
+    def target(self, envs: list[str] | None, access: Calling, **more: Any) -> TargetFlags:
+        return TargetFlags(
+            envs=envs or [],
+            proxy=self.proxy,
+            admin=self.admin,
+            env=self.env,
+            data=self.data,
+            options=self.option,
+            access=access,
+            **more,
+        )
 
 
 @dataclass(frozen=True)

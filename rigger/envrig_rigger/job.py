@@ -25,7 +25,7 @@ from envrig_rigger.settings import ChatSettings
 from envrig_rigger.spending import Purse
 from envrig_rigger.validation.screening import Screener
 from envrig_rigger.words import count
-from envrig_rigger.workbench import Workbench, require_proxy
+from envrig_rigger.workbench import Workbench, require_proxy, without_expert
 
 _USUAL_TASK_COUNT = 20
 _USUAL_ROLLOUTS_FOR_A_TASK = 50
@@ -43,6 +43,7 @@ class Job:
     task_count: int | None = None
     allow_held_out: bool = False
     audit: Path | None = None
+    expert: bool = True
     seed: int = 0
     budget: int | None = None
     concurrency: int = 16
@@ -69,6 +70,7 @@ async def rig(
     on_warning: Callable[[str], None] = lambda _: None,
 ) -> Findings:
     warnings: list[str] = []
+    info = info if job.expert else without_expert(info)
 
     def warn(text: str) -> None:
         if text not in warnings:
@@ -163,6 +165,7 @@ def _settings(job: Job, info: EnvironmentInfo, cases: list[Case]) -> dict[str, A
         "the policy's model settings": _hash(
             repr([chat.prompt, chat.plain_text, sorted(chat.model.sampling.items())])
         ),
+        "--no-expert": not job.expert,
         "--designer": job.designer,
         "--guidance": _hash(guidance),
         "--band": dataclasses.astuple(job.aims.band),

@@ -95,6 +95,10 @@ class Workbench:
         return dataclasses.replace(trace, truncated=trace.truncated or cut_off)
 
 
+def without_expert(info: EnvironmentInfo) -> EnvironmentInfo:
+    return dataclasses.replace(info, has_expert=False)
+
+
 async def require_proxy(admin: Admin) -> None:
     try:
         await admin.trajectory("")

@@ -13,13 +13,14 @@ from pydantic import TypeAdapter
 
 from envrig import Error
 from envrig._config import ProxyConfig, ServerConfig
+from envrig._process import when_stdin_closes
 from envrig_server.service import lifetime
 
 
 async def _run(role: str, config: str) -> None:
     report = lifetime.claim_stdout()
     stop = lifetime.stop_signal()
-    lifetime.when_stdin_closes(lambda: stop.get_loop().call_soon_threadsafe(stop.cancel))
+    when_stdin_closes(lambda: stop.get_loop().call_soon_threadsafe(stop.cancel))
 
     def tell(**news: Any) -> None:
         print(json.dumps(news), file=report, flush=True)

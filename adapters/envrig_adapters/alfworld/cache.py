@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-_GAMES = 128
+_GAMES = 512
 # A game's grammar has about 100 phrases and conditions. Games share all but the task's sentence.
 _PHRASES = 1024
 

@@ -51,6 +51,8 @@ class ProxyConfig:
     credentials: Credentials = NONE
     """What `listen` asks for. `admin` asks for the same TLS, and `admin_token`."""
     admin_token: str | None = field(default=None, repr=False)
+    rigger_token: str | None = field(default=None, repr=False)
+    """Opens one more admin address, on loopback, for a rigger that was started for this proxy."""
     insecure: bool = False
     backend_credentials: Credentials = NONE
     own_backends: dict[str, Credentials] = field(default_factory=dict)

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 # For envrig's own processes, never a user's. gRPC's log lines would only repeat ours, and its fork
 # handlers can crash a child that an environment starts.
@@ -66,3 +66,17 @@ class Process:
     def _kill_group(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
+
+
+def when_stdin_closes(then: Callable[[], object]) -> None:
+    """Watches the pipe from the parent, which closes however the parent ends."""
+    pipe = os.dup(0)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+    def watch() -> None:
+        while os.read(pipe, 4096):
+            pass
+        then()
+
+    threading.Thread(target=watch, name="envrig-parent-watch", daemon=True).start()

@@ -13,6 +13,7 @@ CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 _FAULT_CODES = {"capacity": "RESOURCE_EXHAUSTED", "transport": "UNAVAILABLE"}
 _REFUSALS = {
+    "ABORTED",
     "ALREADY_EXISTS",
     "FAILED_PRECONDITION",
     "INVALID_ARGUMENT",

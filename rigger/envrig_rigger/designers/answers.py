@@ -65,6 +65,8 @@ def read_candidate(answer: str, brief: Brief) -> Candidate:
         *brief.allow
     }:
         raise Unusable(f"a {min(barred)} is not allowed here; use only: {', '.join(brief.allow)}")
+    if not brief.info.has_expert and any(layer.stage and layer.stage.expert for layer in layers):
+        raise Unusable("there is no expert; stage `actions` instead")
     # Any other task might be held out.
     known = {case.task for case in brief.observed}
     if any(leg.task not in known or leg.env not in (None, brief.info.name) for leg in legs):

@@ -35,6 +35,16 @@ class Designer(ABC):
     async def propose(self, brief: Brief) -> Candidate | None:
         """The next candidate to try, or None if it has no further idea."""
 
+    def take_note(self, case: Case, band: Band) -> None:  # noqa: B027
+        """In training: hears how a group went. The case has that one trial."""
+
+    def drift(self, case: Case) -> float:
+        """In training: how far other tasks' groups have outdated the case's last candidate.
+
+        Above 0, `propose` is asked again. It may then answer with that same candidate.
+        """
+        return 0
+
     async def explain(self, weakness: Weakness, info: EnvironmentInfo) -> str:
         """The weakness's cause, in words."""
         return ""

@@ -1,87 +1,151 @@
 """The `search` designer during training, where the agent changes and old results go stale.
 
-It bisects nothing. It moves a task's dose a little in the direction that the last result asks for,
-and starts a new task at the dose that suits the agent now, by the latest results on other tasks.
+It bisects nothing. Each ladder has a level, the dose that suits the agent now, and each task an
+offset from that. Every group moves both a little. So what one task shows of the agent's progress
+retunes the others, before any of their own groups is wasted.
 """
 
 import dataclasses
-import statistics
+import math
 from collections.abc import Sequence
 
+from envrig_rigger.band import Band
 from envrig_rigger.cases import Candidate, Case, Trial
 from envrig_rigger.designers import search
 from envrig_rigger.designers.base import Brief, Designer
 from envrig_rigger.designers.ladders import Ladder
 
-# What a result says of the right dose, as a factor of its own.
-_CORRECTION = {"too-easy": 1.4, "gift": 1.4, "too-hard": 1 / 1.4}
-_LATEST_DOSES = 16
+# How far a group moves the logarithm of the dose, for each unit by which its success is off target.
+_LEVEL_GAIN = 0.2
+_OFFSET_GAIN = 0.5
+# Doses within this factor of each other count as alike.
+_ALIKE = 1.2
+# A task that the agent fails starts no nearer than this to its scaffold's last rung.
+_HIGHEST_START = 0.7
 # How many groups a ladder's own `chance` weighs as much as.
 _GUESS_WEIGHT = 4
 # Below this chance of a mixed group, a remedy rests until its results have been forgotten.
 _LEAST_PROMISE = 0.12
+_OFFSETS_KEPT = 8192
 
 
 class PacingDesigner(Designer):
     def __init__(self, target: str | None = None) -> None:
         self._target = search.recognised(target)
+        self._levels: dict[str, float] = {}
+        self._offsets: dict[tuple[str, str], float] = {}
+
+    def take_note(self, case: Case, band: Band) -> None:
+        (trial,) = case.trials
+        if not (trial.candidate and trial.candidate.ladder in self._levels and trial.scored):
+            return
+        name, dose = trial.candidate.ladder, trial.candidate.dose
+        # Scaffolds aim low, since the agent is learning while they are drawn.
+        target = (band.low + band.centre) / 2 if _eases(case) else band.centre
+        error = trial.tally.rate - target
+        offset = self._offsets.get((case.task, name), 0) + _OFFSET_GAIN * error
+        self._offsets[case.task, name] = offset
+        # At a ladder's end the dose stands still, and the level must not run away from it.
+        tried = math.log(dose) - offset
+        self._levels[name] = min(
+            max(self._levels[name] + _LEVEL_GAIN * error, tried - 1), tried + 1
+        )
+
+    def drift(self, case: Case) -> float:
+        current = case.trials[-1].candidate if case.trials else None
+        if not (current and _eases(case) and (case.task, current.ladder) in self._offsets):
+            return 0
+        ratio = _ratio(self._wanted(case.task, current.ladder), current.dose)
+        return ratio if ratio >= _ALIKE else 0
 
     async def propose(self, brief: Brief) -> Candidate | None:
-        latest = [trial for case in brief.finished for trial in case.trials if trial.scored]
+        case = brief.case
+        latest = [trial for other in brief.finished for trial in other.trials if trial.scored]
         ladders = {ladder.rungs[0].ladder: ladder for ladder in suited(brief, self._target)}
-        tried = [trial for trial in brief.case.trials if trial.candidate]
-        if tried and (last := tried[-1].candidate) and last.ladder in ladders:
-            if rung := _next_rung(ladders[last.ladder], last.dose, tried[-1].finding):
-                return dataclasses.replace(rung, promise=_promise(ladders[last.ladder], latest))
-            if brief.case.bare.finding == "too-hard" and tried[-1].finding == "too-easy":
-                return None  # the scaffold has faded
-        used = {trial.candidate.ladder for trial in tried if trial.candidate}
-        offers = [
-            _first_rung(ladder, latest) for name, ladder in ladders.items() if name not in used
-        ]
+        offers = []
+        if case.trials and (last := case.trials[-1].candidate) and last.ladder in ladders:
+            finding = case.trials[-1].finding
+            if rung := self._next_rung(case, ladders[last.ladder], last.dose, finding):
+                offers.append(_with_promise(rung, ladders[last.ladder], latest))
+            if _eases(case) and (offers or finding in ("too-easy", "unfinished", "in-band")):
+                return self._settled(case, offers[0]) if offers else None  # or it has faded
+        used = {trial.candidate.ladder for trial in case.trials if trial.candidate}
+        for name in [name for name in ladders if name not in used]:
+            offers.append(
+                _with_promise(self._first_rung(case, ladders[name]), ladders[name], latest)
+            )
         costly = {weakness.name for weakness in brief.weaknesses if weakness.cost}
-        return max(
+        best = max(
             (offer for offer in offers if offer.promise >= _LEAST_PROMISE),
             key=lambda offer: offer.promise * (search.AIM if offer.weakness in costly else 1),
             default=None,
         )
+        return best and self._settled(case, best)
+
+    def _wanted(self, task: str, ladder: str) -> float:
+        return math.exp(self._levels[ladder] + self._offsets.get((task, ladder), 0))
+
+    def _first_rung(self, case: Case, ladder: Ladder) -> Candidate:
+        level = self._levels.setdefault(ladder.rungs[0].ladder, math.log(ladder.start))
+        highest = _HIGHEST_START * ladder.rungs[-1].dose if _eases(case) else math.inf
+        return _nearest(ladder.rungs, min(math.exp(level), highest))
+
+    def _next_rung(self, case: Case, ladder: Ladder, dose: float, finding: str) -> Candidate | None:
+        """None past either end of the ladder, and after a finding that no dose would mend."""
+        wanted = self._wanted(case.task, ladder.rungs[0].ladder)
+        if finding in ("unfinished", "in-band"):
+            fading = wanted > _ALIKE * ladder.rungs[-1].dose
+            return None if fading else _nearest(ladder.rungs, wanted)
+        direction = {"too-easy": 1, "gift": 1, "too-hard": -1}.get(finding, 0)
+        beyond = [rung for rung in ladder.rungs if (rung.dose - dose) * direction > 0]
+        return _nearest(beyond, wanted) if beyond else None
+
+    def _settled(self, case: Case, rung: Candidate) -> Candidate:
+        """Makes the rung the task's place on its ladder, unless it is as near to that as can be."""
+        key = case.task, rung.ladder
+        if key not in self._offsets or _ratio(self._wanted(*key), rung.dose) >= _ALIKE:
+            self._offsets.pop(key, None)
+            self._offsets[key] = math.log(rung.dose) - self._levels[rung.ladder]
+        if len(self._offsets) > _OFFSETS_KEPT:
+            del self._offsets[next(iter(self._offsets))]
+        return rung
 
 
 def suited(brief: Brief, target: str | None = None) -> list[Ladder]:
+    """The ladders for a task in training. A scaffold that is too easy fades, and gets no limit."""
     case = brief.case
-    if brief.solution and case.bare.finding == "too-hard":
-        # A rare success wanders, so that its last steps are no measure of the way to the goal.
-        failures = [trace for trace in case.bare.traces if not trace.success]
-        case = Case(case.task, case.seed, Trial(None, failures, "too-hard"))
-    elif case.bare.finding == "too-hard":
-        # A scaffold that is too easy fades. It gets no tighter step limit.
-        case = Case(case.task, case.seed, case.bare)
+    if _eases(case):
+        # A rare success wanders, so its last steps are a poor scaffold beside the expert's.
+        traces = [t for t in case.bare.traces if not (brief.solution and t.success)]
+        case = Case(case.task, case.seed, Trial(None, traces, "too-hard"))
     return list(search.ladders(dataclasses.replace(brief, case=case), target))
 
 
-def _next_rung(ladder: Ladder, dose: float, finding: str) -> Candidate | None:
-    if (factor := _CORRECTION.get(finding)) is None:
-        return None
-    beyond = [rung for rung in ladder.rungs if (rung.dose - dose) * (factor - 1) > 0]
-    return _nearest(beyond, dose * factor) if beyond else None
+def _eases(case: Case) -> bool:
+    return case.bare.finding == "too-hard"
 
 
-def _first_rung(ladder: Ladder, latest: Sequence[Trial]) -> Candidate:
-    doses = [
-        trial.candidate.dose * _CORRECTION.get(trial.finding, 1)
-        for trial in latest
-        if trial.candidate and trial.candidate.ladder == ladder.rungs[0].ladder
-    ][-_LATEST_DOSES:]
-    rung = _nearest(ladder.rungs, statistics.geometric_mean(doses) if doses else ladder.start)
-    return dataclasses.replace(rung, promise=_promise(ladder, latest))
-
-
-def _promise(ladder: Ladder, latest: Sequence[Trial]) -> float:
+def _with_promise(rung: Candidate, ladder: Ladder, latest: Sequence[Trial]) -> Candidate:
     """The chance of a mixed group, by the remedy's latest groups on any task."""
-    remedy = ladder.rungs[0].remedy
-    mixed = [t.tally.mixed for t in latest if t.candidate and t.candidate.remedy == remedy]
-    return (sum(mixed) + _GUESS_WEIGHT * ladder.chance) / (len(mixed) + _GUESS_WEIGHT)
+    mixed = [
+        trial.tally.mixed
+        for trial in latest
+        if (tried := trial.candidate)
+        and tried.remedy == rung.remedy
+        # Of another dose, a group tells only if it all passed a higher one or all failed a lower.
+        and (
+            _ratio(tried.dose, rung.dose) < _ALIKE
+            or not (trial.tally.losses if tried.dose > rung.dose else trial.tally.wins)
+        )
+    ]
+    promise = (sum(mixed) + _GUESS_WEIGHT * ladder.chance) / (len(mixed) + _GUESS_WEIGHT)
+    return dataclasses.replace(rung, promise=promise)
 
 
 def _nearest(rungs: Sequence[Candidate], dose: float) -> Candidate:
-    return min(rungs, key=lambda rung: max(rung.dose / dose, dose / rung.dose))
+    return min(rungs, key=lambda rung: _ratio(rung.dose, dose))
+
+
+def _ratio(dose: float, other: float) -> float:
+    # A harness that was adopted has no dose.
+    return max(dose / other, other / dose) if dose and other else math.inf

@@ -1,7 +1,6 @@
 """Conducts an experiment: starts its processes, and does each run that is still to do."""
 
 import contextlib
-import dataclasses
 import json
 import random
 from collections.abc import AsyncIterator, Callable
@@ -21,7 +20,7 @@ from envrig_rigger.experiment.records import Records, Run
 from envrig_rigger.experiment.results import UNTRAINED, Results, summarize
 from envrig_rigger.experiment.training import Training
 from envrig_rigger.files import replace_file
-from envrig_rigger.workbench import Workbench
+from envrig_rigger.workbench import Workbench, without_expert
 
 
 async def conduct(
@@ -104,7 +103,7 @@ async def _bench(config: Config, backend: str, store: Path) -> AsyncIterator[Wor
         Admin(child.admin) as admin,
     ):
         (info,) = await client.describe()
-        info = dataclasses.replace(info, has_expert=info.has_expert and config.rigger.expert)
+        info = info if config.rigger.expert else without_expert(info)
         yield Workbench(client, admin, info, config.concurrency)
 
 

@@ -22,7 +22,7 @@ Kind = Literal["stage", "contract", "chain"]
 
 class GradientConfig(Model):
     features: Literal["grid", "words"] = "words"
-    rate: Annotated[Number, Field(gt=0, le=100)] = 0.5
+    rate: Annotated[Number, Field(gt=0, le=100)] = 0.3
 
 
 class SkillsConfig(Model):

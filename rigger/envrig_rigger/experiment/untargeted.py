@@ -12,7 +12,7 @@ from envrig_rigger.traces import Trace
 
 
 class RandomDesigner(Designer):
-    """Picks evenly among the ladders that the rigger could use on the task, and then its rungs."""
+    """Picks evenly among all the harnesses that the rigger could write for the task."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
@@ -22,8 +22,8 @@ class RandomDesigner(Designer):
         task = brief.case.task
         self._asked[task] = self._asked.get(task, 0) + 1
         chance = random.Random(f"{self._seed} {task} {self._asked[task]}")
-        ladders = suited(brief)
-        return chance.choice(chance.choice(ladders).rungs) if ladders else None
+        rungs = [rung for ladder in suited(brief) for rung in ladder.rungs]
+        return chance.choice(rungs) if rungs else None
 
 
 class BlindTutor(Tutor):

@@ -14,7 +14,6 @@ from envrig_rigger.traces import Trace
 FEWEST_ROLLOUTS = 4
 _BACKLOG = 512
 _MOST_WAITING = 20_000
-_MOST_TRACES = 8
 _JUDGED = (admin.ENDING_VERIFIED, admin.ENDING_FAULTED)
 
 
@@ -39,9 +38,14 @@ class Look:
         return Tally.of(self.outcomes)
 
     @property
-    def faults(self) -> list[Trace]:
-        faults = (head.fault for head in self.heads if head.HasField("fault"))
-        return [Trace(fault_kind=fault.kind, fault=fault.message) for fault in faults]
+    def endings(self) -> list[Trace]:
+        """A trace for each rollout, with nothing but how it ended."""
+        return [
+            Trace(fault_kind=head.fault.kind, fault=head.fault.message)
+            if head.HasField("fault")
+            else Trace(success=head.verdict.success)
+            for head in self.heads
+        ]
 
     @property
     def is_enough(self) -> bool:
@@ -82,12 +86,14 @@ class Feed:
             if not page.more:
                 return looks
 
-    async def traces(self, look: Look) -> list[Trace]:
-        """An even sample of its scored rollouts with its seed, in an order that timing leaves."""
-        scored = [h for h in look.heads if h.HasField("verdict") and h.seed == look.seed]
-        stride = max(1, len(scored) / _MOST_TRACES)
-        sample = [scored[int(n * stride)] for n in range(min(len(scored), _MOST_TRACES))]
+    async def traces(self, look: Look, most: int) -> list[Trace]:
+        """An even sample of its scored rollouts with its seed. It is mixed if they are."""
+        sample = [h for h in look.heads if h.HasField("verdict") and h.seed == look.seed]
+        if len(sample) > most:
+            sample.sort(key=lambda head: head.verdict.success)
+            sample = [sample[n * (len(sample) - 1) // (most - 1)] for n in range(most)]
         traces = filter(None, await asyncio.gather(*map(self._trace, sample)))
+        # In an order that does not depend on which ended first.
         return sorted(traces, key=lambda trace: [turn.sight.key for turn in trace.turns])
 
     async def _trace(self, head: admin.Trajectory) -> Trace | None:

@@ -14,9 +14,13 @@ from envrig_rigger.workbench import Workbench
 
 # The rigger samples a trainer that is faster than it, and never falls behind.
 _MOST_REVIEWS = 64
-_MOST_TRACKS = 512
-# Bare draws weigh as much as this many good entries, so a few entries never take all the draws.
-_BARE_WEIGHT = 4
+_MOST_LOOKS_IN_A_REVIEW = 4
+_MOST_TRACES = 8
+# This keeps the free checks in proportion to the training.
+_REFRESHES_FOR_A_LOOK = 2
+_MOST_TASKS = 512
+# Bare draws count as this many entries at least, so that the first few do not take all the draws.
+_BARE_ENTRIES = 2
 _LATEST_GROUPS = 200
 
 
@@ -32,9 +36,10 @@ class Scope:
 class LiveRigger:
     """All that it must not lose is in the curriculum, so a new one takes over from there."""
 
-    def __init__(self, bench: Workbench, tutor: Tutor, scope: Scope, found: admin.Curriculum):
+    def __init__(
+        self, bench: Workbench, tutor: Tutor, scope: Scope, found: admin.Curriculum
+    ) -> None:
         self.tutor = tutor
-        self.tracks: list[Track] = []
         self.curriculum = found
         self.mixed: deque[bool] = deque(maxlen=_LATEST_GROUPS)
         self._bench = bench
@@ -43,70 +48,103 @@ class LiveRigger:
         self._skipped = sorted({*scope.skipped_tasks, *found.skipped_tasks})
         self.feed = Feed(bench.admin, bench.info.name, self._splits, set(self._skipped))
         self._group_size = 8
-        self._reviews: dict[asyncio.Task[Track | None], tuple[str, Track | None]] = {}
+        # By task, and the task that was reviewed longest ago first.
+        self._tracks: dict[str, list[Track]] = {}
+        self._reviews: dict[str, asyncio.Task[list[Track]]] = {}
 
     @classmethod
     async def take_over(cls, bench: Workbench, tutor: Tutor, scope: Scope) -> "LiveRigger":
         found = await bench.admin.curriculum(bench.info.name)
         rigger = cls(bench, tutor, scope, found)
-        tasks = await bench.client.tasks(bench.info.name)
-        held_out = {split.name for split in bench.info.splits if split.held_out}
-        splits = rigger._splits
-        allowed = {
-            t.id for t in tasks if t.split not in held_out and t.split in (splits or [t.split])
-        }
-        allowed -= set(rigger._skipped)
-        rigger.tracks = [t for t in await adopt(bench.admin, found) if t.case.task in allowed]
+        allowed = await rigger._allowed_tasks()
+        for track in await adopt(bench.admin, found):
+            if track.case.task in allowed:
+                rigger._tracks.setdefault(track.case.task, []).append(track)
         await rigger._publish()
         return rigger
 
+    @property
+    def tracks(self) -> list[Track]:
+        return [track for own in self._tracks.values() for track in own]
+
     async def round(self, patience: float | None = None) -> None:
         """Reviews that take longer than `patience` go on, and count in a later round."""
-        self._begin_reviews(await self.feed.news())
-        if self._reviews:
-            await asyncio.wait(self._reviews, timeout=patience)
-        for review in [review for review in self._reviews if review.done()]:
-            self._replace(self._reviews.pop(review)[1], review.result())
+        looks = await self.feed.news()
+        self._begin_reviews(looks)
+        await self._collect(patience)
         self.tutor.take_stock()
+        self._begin_refreshing(_REFRESHES_FOR_A_LOOK * len(looks))
+        await self._collect(patience)
         await self._publish()
 
     async def aclose(self) -> None:
-        for review in self._reviews:
+        for review in self._reviews.values():
             review.cancel()
-        await asyncio.gather(*self._reviews, return_exceptions=True)
+        await asyncio.gather(*self._reviews.values(), return_exceptions=True)
+
+    async def _allowed_tasks(self) -> set[str]:
+        info = self._bench.info
+        splits = self._splits or [split.name for split in info.splits if not split.held_out]
+        tasks = await self._bench.client.tasks(info.name)
+        return {task.id for task in tasks if task.split in splits} - set(self._skipped)
 
     def _begin_reviews(self, looks: list[Look]) -> None:
+        by_task: dict[str, list[Look]] = {}
         for look in looks:
+            by_task.setdefault(look.task, []).append(look)
             if look.tally.trials > 1:
                 self.mixed.append(look.tally.mixed)
                 self._group_size = look.tally.trials
-        by_task: dict[str, list[Track]] = {}
-        for track in self.tracks:
-            by_task.setdefault(track.case.task, []).append(track)
-        busy = {task for task, _ in self._reviews.values()}
-        for look in reversed(looks):
-            if look.task in busy or len(busy) >= _MOST_REVIEWS:
+        # A task that has a track comes first, since a stale harness costs more than a missing one.
+        latest_first = list(reversed(by_task))
+        for task in sorted(latest_first, key=lambda task: task not in self._tracks):
+            if self._is_free(task):
+                self._reviews[task] = asyncio.create_task(self._review(task, by_task[task]))
+
+    def _begin_refreshing(self, most: int) -> None:
+        idle = (track for track in self.tracks if track.case.task not in self._reviews)
+        stale = filter(self.tutor.drift, idle)
+        for track in sorted(stale, key=self.tutor.drift, reverse=True)[:most]:
+            if self._is_free(task := track.case.task):
+                self._reviews[task] = asyncio.create_task(self._refresh(track))
+
+    def _is_free(self, task: str) -> bool:
+        return task not in self._reviews and len(self._reviews) < _MOST_REVIEWS
+
+    async def _collect(self, patience: float | None) -> None:
+        if self._reviews:
+            await asyncio.wait(self._reviews.values(), timeout=patience)
+        for task in [task for task, review in self._reviews.items() if review.done()]:
+            self._replace(task, self._reviews.pop(task).result())
+
+    async def _refresh(self, track: Track) -> list[Track]:
+        return _swapped(self._tracks[track.case.task], track, await self.tutor.refresh(track))
+
+    async def _review(self, task: str, looks: list[Look]) -> list[Track]:
+        tracks = list(self._tracks.get(task, []))
+        # Harnesses first, so that no number of bare looks hides that one has gone bad.
+        looks = sorted(looks, key=lambda look: bool(look.harness_digest))
+        for look in reversed(looks[-_MOST_LOOKS_IN_A_REVIEW:]):
+            old = _track_of(look, tracks)
+            # Such a harness is the user's own, or has been replaced since.
+            if look.harness_digest and not old:
                 continue
-            own = _track_of(look, by_task.get(look.task, []))
-            # Another harness is the user's own, or one that has been replaced since.
-            if own or not look.harness_digest:
-                busy.add(look.task)
-                self._reviews[asyncio.create_task(self._review(own, look))] = look.task, own
+            candidate = old.trial.candidate if old and look.harness_digest else None
+            # Where no rule can fire, the steps serve only as examples for a designer.
+            only_stages = candidate and all("stage" in layer for layer in candidate.layers)
+            traces = await self.feed.traces(look, 2 if only_stages else _MOST_TRACES)
+            tracks = _swapped(tracks, old, await self.tutor.review(old, look, traces))
+        return tracks
 
-    async def _review(self, track: Track | None, look: Look) -> Track | None:
-        return await self.tutor.review(track, look, await self.feed.traces(look))
-
-    def _replace(self, old: Track | None, new: Track | None) -> None:
-        if old in self.tracks:
-            self.tracks.remove(old)
-        elif new and len(self.tracks) >= _MOST_TRACKS:
-            del self.tracks[0]  # the one that was drawn least lately
-        if new:
-            self.tracks.append(new)
+    def _replace(self, task: str, tracks: list[Track]) -> None:
+        if not self._tracks.pop(task, None) and tracks and len(self._tracks) >= _MOST_TASKS:
+            del self._tracks[next(iter(self._tracks))]
+        if tracks:
+            self._tracks[task] = tracks
 
     async def _publish(self) -> None:
         entries = [track.entry(self.tutor.weight(track, self._group_size)) for track in self.tracks]
-        scarcity = _BARE_WEIGHT / (_BARE_WEIGHT + sum(entry.weight for entry in entries))
+        scarcity = _BARE_ENTRIES / (_BARE_ENTRIES + len(entries))
         weaknesses = [
             {"name": weakness.name, "description": weakness.description, "extent": weakness.extent}
             for weakness in self.tutor.weaknesses
@@ -124,6 +162,10 @@ class LiveRigger:
             update.version += 1
             await self._bench.admin.put_curriculum(update)
             self.curriculum = update
+
+
+def _swapped(tracks: list[Track], old: Track | None, new: Track | None) -> list[Track]:
+    return [track for track in tracks if track is not old] + ([new] if new else [])
 
 
 def _track_of(look: Look, tracks: list[Track]) -> Track | None:

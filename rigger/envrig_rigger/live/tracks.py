@@ -53,6 +53,12 @@ class Track:
     outcomes: deque[bool] = field(default_factory=lambda: deque(maxlen=_WINDOW))
     looks: int = 0
 
+    @classmethod
+    def of_bare(cls, case: Case) -> "Track":
+        """Puts the case's task on trial afresh, with no harness."""
+        fresh = Case(case.task, case.seed)
+        return cls(fresh, fresh.bare)
+
     @property
     def tally(self) -> Tally:
         return Tally.of(self.outcomes)

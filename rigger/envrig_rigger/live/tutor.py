@@ -21,15 +21,13 @@ from envrig_rigger.workbench import Workbench
 _LOOKS_TO_PROMOTE = 2
 _DIAGNOSED_TASKS = 24
 _DIAGNOSE_EVERY = 8
-_RESULTS_KEPT = 128
+_RESULTS_KEPT = 192
 _SOLUTIONS_KEPT = 1024
 # Faults that are no harness's doing, whether or not a bare episode has had one yet.
 _OUTAGES = {"", "transport", "capacity"}
 
 
 class Tutor:
-    """Between two calls of `take_stock`, no task's fate depends on another's."""
-
     def __init__(
         self, bench: Workbench, aims: Aims, designer: Designer, warn: Callable[[str], None]
     ) -> None:
@@ -39,6 +37,9 @@ class Tutor:
         self._aims = aims
         self._designer = designer
         self._warn = warn
+        expert = ExpertPolicy(bench.admin) if bench.info.has_expert else None
+        # An agent that has yet to learn plays at random, and needs starts that such play can win.
+        self._screener = Screener(bench, expert, aims.band, random_play=False)
         self._usual_faults = set(_OUTAGES)
         self._observed: deque[Case] = deque(maxlen=_DIAGNOSED_TASKS)
         self._results: deque[Case] = deque(maxlen=_RESULTS_KEPT)
@@ -49,8 +50,11 @@ class Tutor:
     def take_stock(self) -> None:
         """Lets the results so far bear on other tasks."""
         for case in sorted(self._news, key=lambda case: case.task):
-            (self._results if case.trials else self._observed).append(case)
-            self._undiagnosed += not case.trials
+            # Bare ones too, so that a remedy's bad results pass even while it rests.
+            self._results.append(case)
+            if not case.trials:
+                self._observed.append(case)
+                self._undiagnosed += 1
         self._news.clear()
         if self._undiagnosed >= (_DIAGNOSE_EVERY if self.weaknesses else 1):
             self.weaknesses, self._undiagnosed = diagnose(self._observed), 0
@@ -62,14 +66,24 @@ class Tutor:
     def weight(self, track: Track, group_size: int) -> float:
         return track.weight(group_size)
 
+    def drift(self, track: Track) -> float:
+        return self._designer.drift(track.case)
+
+    async def refresh(self, track: Track) -> Track | None:
+        """Retunes a scaffold that the agent has outgrown, or fallen behind, on other tasks."""
+        if successor := await self.rig(track.case, in_place_of=track):
+            return successor
+        self.events["faded"] += 1
+        return Track.of_bare(track.case)
+
     async def review(self, track: Track | None, look: Look, traces: list[Trace]) -> Track | None:
         """The task's track from now on, if it has one. `look` is of that track, or bare."""
         if look.harness_digest:
             assert track is not None
             return await self._review_harness(track, look, traces)
-        self._usual_faults.update(trace.fault_kind for trace in look.faults)
+        self._usual_faults.update(trace.fault_kind for trace in look.endings)
         if not traces or look.tally.trials < FEWEST_ROLLOUTS:
-            return None if damning_fault([*traces, *look.faults], None) else track
+            return None if damning_fault(look.endings, None) else track
         case = Case(look.task, look.seed, Trial(None, traces))
         fresh = Track(case, case.bare)
         if track and not track.harness_digest and track.case.seed == look.seed:
@@ -89,7 +103,7 @@ class Tutor:
         trial, case, candidate = track.trial, track.case, track.trial.candidate
         assert candidate is not None
         trial.traces = traces
-        if fault := damning_fault([*traces, *look.faults], self._usual_faults):
+        if fault := damning_fault(look.endings, self._usual_faults):
             trial.conclude("fault", fault)
         elif not traces:
             return track
@@ -97,7 +111,10 @@ class Tutor:
             self._record(track, look)
             if trial.finding == "in-band" and provocation.is_inert(candidate, traces):
                 trial.conclude("never-fires", "it changed nothing in the agent's rollouts")
-            self._news.append(Case(case.task, case.seed, case.bare, [dataclasses.replace(trial)]))
+            result = Case(case.task, case.seed, case.bare, [dataclasses.replace(trial)])
+            result.trials[0].traces = look.endings
+            self._designer.take_note(result, self._aims.band)
+            self._news.append(result)
         if trial.finding == "in-band":
             return track
         # A track that was adopted has no bare rollouts to design from.
@@ -106,8 +123,7 @@ class Tutor:
         faded = track.scaffold and trial.finding == "too-easy"
         self.events["faded" if faded else "retired"] += 1
         worth_a_look = faded or not case.bare.scored or len(case.trials) >= self._aims.candidates
-        bare = Case(case.task, case.seed)
-        return Track(bare, bare.bare) if worth_a_look else None
+        return Track.of_bare(case) if worth_a_look else None
 
     def _record(self, track: Track, look: Look) -> None:
         # The look may be longer than the window, and ends with its slowest rollouts.
@@ -130,23 +146,24 @@ class Tutor:
     def _still_needed(self, track: Track, bare: Finding) -> bool:
         return bare == ("too-hard" if track.scaffold else "too-easy")
 
-    async def rig(self, case: Case) -> Track | None:
+    async def rig(self, case: Case, in_place_of: Track | None = None) -> Track | None:
         """A track under the designer's next candidate that passes the free checks."""
-        bench = self._bench
-        expert = ExpertPolicy(bench.admin) if bench.info.has_expert else None
-        # An agent that has yet to learn plays at random, and needs starts that such play can win.
-        screener = Screener(bench, expert, self._aims.band, random_play=False)
         scaffold = case.bare.finding == "too-hard"
-        brief = self._brief(case, await self._solution(case, screener) if scaffold else ())
+        brief = self._brief(case, await self._solution(case) if scaffold else ())
         retuning = bool(case.trials)
-        while len(case.trials) < self._aims.candidates:
+        while len(case.trials) < self._aims.candidates + bool(in_place_of):
             if (candidate := await self._propose(brief)) is None:
                 return None
+            if in_place_of and (old := in_place_of.trial.candidate) and old.key == candidate.key:
+                return in_place_of
+            screening = await self._screener.screen(case, candidate)
             case.trials.append(trial := Trial(candidate))
-            screening = await screener.screen(case, candidate)
             if screening.finding is None:
+                digest = await self._bench.install(candidate)
+                if in_place_of:
+                    # It did not fail, and so does not count against the task's candidates.
+                    case.trials = [other for other in case.trials if other is not in_place_of.trial]
                 self.events["retuned" if retuning else "written"] += 1
-                digest = await bench.install(candidate)
                 return Track(case, trial, digest, scaffold=scaffold, promise=candidate.promise)
             trial.conclude(screening.finding, screening.reason)
             self.events["rejected"] += 1
@@ -173,11 +190,11 @@ class Tutor:
             self._warn(f"the designer failed: {failure}")
             return None
 
-    async def _solution(self, case: Case, screener: Screener) -> list[Action]:
+    async def _solution(self, case: Case) -> list[Action]:
         if "stage" not in self._aims.allow:
             return []
         if (key := (case.task, case.seed)) not in self._solutions:
             if len(self._solutions) >= _SOLUTIONS_KEPT:
                 del self._solutions[next(iter(self._solutions))]
-            self._solutions[key] = await screener.solution(case)
+            self._solutions[key] = await self._screener.solution(case)
         return self._solutions[key]

@@ -50,6 +50,8 @@ class Code(Shared):
         self.place = place
         self.sandbox = sandbox
         self.hooks = frozenset(hooks_in(source))
+        # Fetching the state costs as much as the hook itself.
+        self.reads_state = "state" in source
 
 
 class Hooks:
@@ -109,7 +111,7 @@ class Hooks:
         code, scene = self._code, self._scene
         place = f"{code.place}.{hook}"
         luck = scene.luck(place, scene.step, beat)
-        state = await scene.world.state()
+        state = await scene.world.state() if code.reads_state else {}
         context = {"step": scene.step, "state": state, "memory": self._memory, "luck": luck}
         try:
             result, self._memory = await code.sandbox.call(

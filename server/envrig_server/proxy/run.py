@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from envrig import SetupError
+from envrig._address import ANY_PORT
 from envrig._config import ProxyConfig
 from envrig._credentials import Credentials
 from envrig._harness.load import load_paths
@@ -70,6 +71,8 @@ async def run_proxy(config: ProxyConfig) -> AsyncIterator[listener.Served]:
     async with contextlib.AsyncExitStack() as resources:
         backends = await resources.enter_async_context(connect_backends(config))
         store = resources.enter_context(open_writer(path, limits.store_bytes))
+        for name, backend in backends.items():
+            await store.keep_instructions(name, backend.info.instructions)
         sandbox = resources.enter_context(contextlib.closing(Sandbox(limits)))
         harnesses = Harnesses(backends, store, path, sandbox, limits)
         await harnesses.start(from_files)
@@ -87,10 +90,12 @@ async def run_proxy(config: ProxyConfig) -> AsyncIterator[listener.Served]:
             listener.TRAJECTORY: Trajectories(path),
         }
         sites = [(agent_site, for_agents), (admin_site, for_admins)]
+        if token := config.rigger_token:
+            sites.append((listener.Site(ANY_PORT, Credentials(token)), for_admins))
         async with listener.listening(episodes, sites, limits, config.grace) as (bound, drain):
             resuming = asyncio.create_task(episodes.resume_all(proxy.predecessor.open_ids))
             try:
-                yield listener.Served(bound[0], bound[1], list(backends), drain)
+                yield listener.Served(bound[0], bound[1], list(backends), drain, *bound[2:])
             finally:
                 resuming.cancel()
 

@@ -6,7 +6,6 @@ import logging
 import os
 import signal
 import sys
-import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TextIO
 
@@ -59,17 +58,3 @@ async def until(stop: asyncio.Future[None], work: Coroutine[Any, Any, None]) -> 
     await asyncio.wait([task])
     if not task.cancelled():
         task.result()
-
-
-def when_stdin_closes(then: Callable[[], object]) -> None:
-    """Watches the pipe from the parent, which closes however the parent ends."""
-    pipe = os.dup(0)
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
-
-    def watch() -> None:
-        while os.read(pipe, 4096):
-            pass
-        then()
-
-    threading.Thread(target=watch, name="envrig-parent-watch", daemon=True).start()

@@ -65,6 +65,7 @@ class Served:
     envs: list[str]
     drain: Drain
     """Refuses new episodes, and returns once the open ones have ended or the grace has."""
+    for_rigger: str = ""
 
     def announcement(self) -> dict[str, object]:
         return {"listen": self.listen, "admin": self.admin, "envs": self.envs}

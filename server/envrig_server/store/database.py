@@ -16,6 +16,10 @@ PRAGMA page_size = 8192;
 BEGIN;
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {VERSION};
+CREATE TABLE environments (
+    name TEXT PRIMARY KEY,
+    instructions TEXT NOT NULL
+);
 CREATE TABLE harnesses (
     digest TEXT PRIMARY KEY,
     name TEXT NOT NULL,

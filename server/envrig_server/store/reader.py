@@ -81,6 +81,11 @@ class Reader:
             last_row = self._latest_rows.get(number, last_row)
         return (steps.unpack(entry.record) for entry in steps.read(self._connection, last_row))
 
+    def instructions(self, env: str) -> str:
+        query = "SELECT instructions FROM environments WHERE name = ?"
+        row = self._connection.execute(query, (env,)).fetchone()
+        return row["instructions"] if row else ""
+
     def harness(self, digest: str) -> admin.Harness | None:
         row = self._connection.execute(f"{_HARNESSES} WHERE digest = ?", (digest,)).fetchone()
         return None if row is None else _harness(row)

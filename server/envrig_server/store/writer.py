@@ -134,6 +134,10 @@ class Writer:
             lambda db: db.execute(query, (*outcome, bookmark.last_row, bookmark.number))
         )
 
+    async def keep_instructions(self, env: str, instructions: str) -> None:
+        query = "INSERT OR REPLACE INTO environments VALUES (?, ?)"
+        await self._commits.execute(query, env, instructions)
+
     async def keep_harness(self, harness: admin.Harness, *, offer: bool) -> None:
         """With `offer`, a proxy that restarts offers it again under its name."""
 

@@ -20,7 +20,7 @@ from envrig_rigger.rollouts import Rollout
 _BITS = 20
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 # AdaGrad's sum begins here, or the first sight of a rare feature would take a full step.
-_DAMPING = 0.1
+_DAMPING = 0.03
 
 
 class GradientLearner(Learner):

@@ -1,0 +1,85 @@
+"""`rig --live`, and the process that `up --rig` runs it in."""
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+import logging
+import sys
+import time
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+from envrig import Error
+from envrig._credentials import Credentials
+from envrig._process import Process, when_stdin_closes
+from envrig_cli import output
+from envrig_cli.running import run_async
+
+if TYPE_CHECKING:
+    from envrig_rigger.live.service import LiveJob
+    from envrig_rigger.live.status import Status
+
+_STATUS_SECONDS = 10.0
+_RESTART_SECONDS = 5.0
+log = logging.getLogger(__name__)
+
+
+async def follow(job: "LiveJob", as_json: bool = False) -> None:
+    """Prints each environment's status now and then, if it has changed."""
+    from envrig_rigger.live.service import rig_live
+
+    shown: dict[str, tuple[float, Status]] = {}
+
+    def show(status: "Status") -> None:
+        when, earlier = shown.get(status.env, (-_STATUS_SECONDS, None))
+        if status != earlier and time.monotonic() - when >= _STATUS_SECONDS:
+            shown[status.env] = time.monotonic(), status
+            if as_json:
+                output.print_json(dataclasses.asdict(status))
+            else:
+                output.say(str(status))
+
+    await rig_live(job, show, output.warn_once())
+
+
+@contextlib.asynccontextmanager
+async def beside(admin: str, token: str) -> AsyncIterator[None]:
+    """Keeps a rigger running in a process of its own, where it cannot hold up the proxy."""
+
+    async def keep() -> None:
+        while True:
+            process = Process(__name__)
+            try:
+                process.stdin.write(json.dumps([admin, token]).encode() + b"\n")
+                status = await process.wait()
+            finally:
+                await process.kill()
+            log.warning("the rigger exited with status %d; restarting", status)
+            await asyncio.sleep(_RESTART_SECONDS)
+
+    keeper = asyncio.create_task(keep())
+    try:
+        yield
+    finally:
+        keeper.cancel()
+        await asyncio.wait([keeper])
+
+
+async def _run_for_parent() -> None:
+    from envrig_rigger.live.service import LiveJob
+
+    admin, token = json.loads(sys.stdin.readline())
+    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    assert task is not None
+    when_stdin_closes(lambda: loop.call_soon_threadsafe(task.cancel))
+    with contextlib.suppress(asyncio.CancelledError):
+        await follow(LiveJob(admin=admin, credentials=Credentials(token)))
+
+
+if __name__ == "__main__":
+    try:
+        run_async(_run_for_parent())
+    except Error as error:
+        output.complain(str(error))
+        sys.exit(1)

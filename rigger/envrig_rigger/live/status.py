@@ -1,0 +1,47 @@
+"""How live rigging stands, in a line."""
+
+from dataclasses import dataclass
+
+from envrig_rigger.live.rigger import LiveRigger
+from envrig_rigger.words import count
+
+
+@dataclass(frozen=True)
+class Status:
+    env: str
+    curriculum_version: int
+    episodes: int
+    mixed_share: float | None
+    """Of the latest groups."""
+    entries: int
+    harnessed: int
+    events: dict[str, int]
+    weakness: str | None
+
+    @classmethod
+    def of(cls, rigger: LiveRigger) -> "Status":
+        curriculum, weaknesses = rigger.curriculum, rigger.tutor.weaknesses
+        return cls(
+            env=curriculum.env,
+            curriculum_version=curriculum.version,
+            episodes=rigger.feed.episodes,
+            mixed_share=sum(rigger.mixed) / len(rigger.mixed) if rigger.mixed else None,
+            entries=len(curriculum.entries),
+            harnessed=sum(bool(entry.harness) for entry in curriculum.entries),
+            events=dict(sorted(rigger.tutor.events.items())),
+            weakness=weaknesses[0].name if weaknesses else None,
+        )
+
+    def __str__(self) -> str:
+        if not self.episodes:
+            return f"{self.env}: waiting for a trainer's rollouts"
+        parts = [
+            count(self.episodes, "episode"),
+            self.mixed_share is not None and f"{self.mixed_share:.0%} of groups mixed",
+            f"{count(self.entries, 'task')} in version {self.curriculum_version}",
+            f"{self.harnessed} harnessed",
+        ]
+        events = ", ".join(f"{number} {event}" for event, number in self.events.items())
+        weakness = self.weakness and f"weakest at {self.weakness}"
+        seen = ", ".join(part for part in parts if part)
+        return f"{self.env}: " + "; ".join(filter(None, [seen, events, weakness]))

@@ -1,0 +1,64 @@
+"""Successful episodes as conversations for fine-tuning, in OpenAI's chat format."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from envrig import _wire
+from envrig._replay import CHECK_GROUP
+from envrig._typed import parse_args
+from envrig.v1 import admin_pb2 as admin
+from envrig.v1 import values_pb2 as pb
+from envrig_server.store.reader import Reader
+
+Json = dict[str, Any]
+
+
+def chats(reader: Reader, wanted: admin.ListTrajectoriesRequest) -> Iterator[Json]:
+    for number, head in reader.episodes(wanted):
+        teaches = head.verdict.success and not head.held_out and head.group != CHECK_GROUP
+        if teaches and len(steps := list(reader.steps(number))) > 1:
+            yield _chat(reader.instructions(head.env), steps)
+
+
+def _chat(instructions: str, steps: Sequence[admin.TrajectoryStep]) -> Json:
+    """It ends with the agent's last move, since nothing is learned from what follows that."""
+    messages = [{"role": "system", "content": instructions}] if instructions else []
+    messages += _shown(steps[0].result.observation, None)
+    for number, step in enumerate(steps[1:], start=1):
+        # Nine letters and digits, which is all that some chat templates take.
+        call = _call(step.action, f"call{number:05}")
+        message: Json = {"role": "assistant", "content": step.note}
+        messages.append(message | {"tool_calls": [call]} if call else message)
+        if number < len(steps) - 1:
+            messages += _shown(step.result.observation, call["id"] if call else None)
+    offered = (tool for step in steps for tool in _wire.decode_tools(step.result.tools.tools))
+    tools = {tool.name: {"type": "function", "function": asdict(tool)} for tool in offered}
+    return {"messages": messages, "tools": list(tools.values())}
+
+
+def _call(action: pb.Action, call_id: str) -> Json | None:
+    """None for what was no call at all, and would break a chat template."""
+    try:
+        parse_args(action.args_json)
+    except ValueError:
+        return None
+    function = {"name": action.tool, "arguments": action.args_json or "{}"}
+    return {"id": call_id, "type": "function", "function": function} if action.tool else None
+
+
+def _shown(observation: pb.Observation, call_id: str | None) -> list[Json]:
+    text = observation.text or observation.data_json
+    urls = [
+        f"data:{part.media_type};base64,{base64.b64encode(part.data).decode()}"
+        for part in observation.parts
+        if part.media_type.startswith("image/")
+    ]
+    pictures = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    if call_id is None:
+        content = [{"type": "text", "text": text}, *pictures] if pictures else text
+        return [{"role": "user", "content": content}]
+    # Only a user's message may hold pictures.
+    after: list[Json] = [{"role": "user", "content": pictures}] if pictures else []
+    return [{"role": "tool", "tool_call_id": call_id, "content": text}, *after]

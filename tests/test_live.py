@@ -1,0 +1,294 @@
+"""The live rigger, against scripted trainers whose skill the tests set."""
+
+import asyncio
+import itertools
+import json
+import os
+import random
+import re
+import signal
+import subprocess
+
+import pytest
+
+import envrig
+from envrig import Action
+from envrig._replay import CHECK_GROUP
+from envrig.v1 import admin_pb2 as admin
+from envrig_rigger.designers.naming import make_designer
+from envrig_rigger.live.rigger import LiveRigger, Scope
+from envrig_rigger.live.service import LiveJob, rig_live
+from envrig_rigger.live.tracks import EntryNotes
+from envrig_rigger.live.tutor import Tutor
+from envrig_rigger.rigging import Aims
+from envrig_rigger.settings import ChatSettings
+from envrig_rigger.workbench import Workbench, without_expert
+from support import (
+    ENVRIG,
+    FREE_PORTS,
+    alive,
+    command,
+    contract,
+    eventually,
+    mortal_proxy,
+    proxy,
+    server,
+    serving,
+    site,
+    vault,
+)
+from vault import Dawdler, Robot
+
+FAR = [str(n) for n in range(10, 15)]
+ONLY_FAR = Scope(skipped_tasks=[*map(str, range(1, 10)), "broken"])
+_groups = itertools.count()
+
+
+def pupil(reach):
+    """Wins from nearer than `reach`, a third of the time from a little further, and else never."""
+
+    class Pupil(Robot):
+        async def act(self, observation):
+            if not hasattr(self, "able"):
+                distance = int(re.findall(r"(\d+) away", observation.text)[-1])
+                self.able = distance < reach or (
+                    distance < reach + 3 and self.chance.random() < 0.3
+                )
+            return await super().act(observation) if self.able else Action("submit")
+
+    return Pupil
+
+
+async def train(running, policy, groups=4, size=8, **reset):
+    """Plays groups, and gives each one's draw and successes."""
+
+    async def rollout(group, member):
+        async with await running.client.reset(group=group, **reset) as episode:
+            agent = policy(episode.tools, random.Random(f"{group} {member}").getrandbits(31))
+            while not episode.done:
+                await episode.step(await agent.act(episode.observation))
+            try:
+                return episode.draw, (await episode.verify()).success
+            except envrig.Fault:
+                return episode.draw, False
+
+    async def play(group):
+        played = await asyncio.gather(*(rollout(group, member) for member in range(size)))
+        return played[0][0], sum(success for _, success in played)
+
+    return await asyncio.gather(*(play(f"g{next(_groups)}") for _ in range(groups)))
+
+
+@pytest.fixture(autouse=True)
+def _same_groups_in_every_test():
+    global _groups
+    _groups = itertools.count()
+
+
+@pytest.fixture(scope="module")
+async def backend():
+    async with server(vault("Sound")) as running:
+        yield running
+
+
+@pytest.fixture
+async def front(backend):
+    async with proxy(backend) as running:
+        yield running
+
+
+async def rigger_of(running, scope=ONLY_FAR, expert=True, designer="search", chat=None, **aims):
+    (info,) = await running.client.describe()
+    bench = Workbench(running.client, running.admin, info if expert else without_expert(info), 8)
+    made = make_designer(designer, None, chat or ChatSettings(), None)
+    return await LiveRigger.take_over(bench, Tutor(bench, Aims(**aims), made, print), scope)
+
+
+async def rounds(running, rigger, policy, count):
+    played = []
+    for _ in range(count):
+        played += await train(running, policy)
+        await rigger.round()
+    return played
+
+
+async def notes_of(running):
+    return [EntryNotes.of(entry) for entry in (await running.admin.curriculum()).entries]
+
+
+def mixed_share(played):
+    return sum(0 < wins < 8 for _, wins in played) / len(played)
+
+
+async def test_scaffolds_bring_mixed_groups_and_fade_as_the_agent_improves(front):
+    rigger = await rigger_of(front, allow=["stage"])
+    assert mixed_share(await train(front, pupil(2))) == 0
+
+    def leaves():
+        return [track.trial.candidate.dose for track in rigger.tracks if track.scaffold]
+
+    assert mixed_share((await rounds(front, rigger, pupil(2), 12))[-20:]) > 0.4
+    assert any(notes.state == "promoted" and notes.scaffold for notes in await notes_of(front))
+    assert rigger.tutor.weaknesses[0].name == "stops-early"
+    weak = leaves()
+    await rounds(front, rigger, pupil(7), 8)
+    assert min(leaves()) > max(weak)
+    await rounds(front, rigger, pupil(20), 8)
+    assert leaves() == []
+
+
+async def test_mastered_tasks_get_harder(front):
+    rigger = await rigger_of(front, Scope(skipped_tasks=[*FAR, "broken", "1", "2", "8", "9"]))
+    played = await rounds(front, rigger, Dawdler, 12)
+    assert mixed_share([group for group in played if not group[0].harness]) < 0.3
+    assert mixed_share([group for group in played[-24:] if group[0].harness]) > 0.6
+    assert not any(notes.scaffold for notes in await notes_of(front))
+
+
+async def test_it_asks_for_no_rollout_and_learns_nothing_from_its_own_checks(front):
+    rigger = await rigger_of(front)
+    await rounds(front, rigger, pupil(2), 3)
+    await rigger.round()
+    ended = (await front.admin.follow("", "0", 0)).trajectories
+    assert sum(head.group != CHECK_GROUP for head in ended) == rigger.feed.episodes == 3 * 4 * 8
+    assert any(head.group == CHECK_GROUP and head.verdict.success for head in ended)
+
+
+async def test_held_out_episodes_and_forks_teach_it_nothing(front):
+    rigger = await rigger_of(front, Scope())
+    await train(front, pupil(0), task="secret")
+    async with await front.client.reset(task="12") as episode:
+        for _ in range(8):
+            await (await episode.fork()).verify()
+    await rigger.round()
+    assert (rigger.feed.episodes, rigger.tracks, rigger.tutor.weaknesses) == (0, [], [])
+
+
+async def test_a_group_counts_only_once_all_of_it_has_ended(front):
+    rigger = await rigger_of(front)
+    straggler = await front.client.reset(task="12", group="g0")
+    await train(front, pupil(20), groups=1, task="12")
+    await rigger.round()
+    assert rigger.feed.episodes == 0
+    await straggler.close()
+    await rigger.round()
+    assert rigger.feed.episodes == 8
+
+
+async def test_rollouts_with_no_group_are_pooled_by_task(front):
+    rigger = await rigger_of(front)
+    for seed in range(4):
+        assert rigger.tracks == []
+        await (await front.client.reset(task="12", seed=seed)).verify()
+        await rigger.round()
+    assert [(track.case.task, track.scaffold) for track in rigger.tracks] == [("12", True)]
+
+
+async def test_faults_are_no_failures():
+    async with server(vault("Flaky")) as flaky, proxy(flaky) as front:
+        rigger = await rigger_of(front)
+        await rounds(front, rigger, Robot, 1)
+        assert rigger.tracks
+        assert all(track.case.bare.finding == "too-easy" for track in rigger.tracks)
+
+
+async def test_without_the_expert_no_stage_needs_it(front):
+    rigger = await rigger_of(front, expert=False)
+    await rounds(front, rigger, pupil(0), 3)
+    assert rigger.tracks == []
+    assert (await front.admin.curriculum()).bare_share == 1
+
+
+async def test_a_new_rigger_takes_over_and_retires_a_harness_that_faults(front):
+    await rounds(front, await rigger_of(front), pupil(2), 3)
+    left = await front.admin.curriculum()
+    code = "def on_observation(observation, context):\n    return 1 / 0"
+    broken = await front.put(contract(code=code))
+    left.entries.append(admin.CurriculumEntry(task="14", seed=1, harness=broken, weight=1))
+    left.version = 0
+    await front.admin.put_curriculum(left)
+    rigger = await rigger_of(front, Scope())
+    taken = await front.admin.curriculum()
+    assert sorted(e.harness for e in taken.entries) == sorted(e.harness for e in left.entries)
+    assert taken.skipped_tasks == left.skipped_tasks
+    with pytest.raises(envrig.Fault, match="division"):
+        await front.client.reset(task="14", seed=1, harness=broken, group="g")
+    await rigger.round()
+    assert broken not in [entry.harness for entry in (await front.admin.curriculum()).entries]
+
+
+async def test_a_model_designs_live_and_a_gift_is_never_drawn(front, model):
+    solved = ["walk on"] * 12 + ["take key", "unlock it"]
+    gift = {"stage": {"actions": [{"tool": "act", "args": {"command": c}} for c in solved]}}
+    fair = {"stage": {"expert": {"leave": 6}}}
+    model.script = [json.dumps({"layers": [layer]}) for layer in (gift, fair)]
+    rigger = await rigger_of(front, designer="openai:any", chat=model.settings())
+    await train(front, pupil(2), groups=1, task="12")
+    await rigger.round()
+    (entry,) = (await front.admin.curriculum()).entries
+    assert json.loads((await front.admin.harness(entry.harness)).content_json)["layers"] == [fair]
+    assert "no action at all" in model.requests[1]["messages"][1]["content"]
+
+
+async def harnessed(running, policy):
+    return any(draw.harness for draw, _ in await train(running, policy))
+
+
+async def test_the_service_outlives_its_proxy_and_another_writer(backend, tmp_path):
+    async with mortal_proxy(tmp_path, backend) as front:
+        await front.admin.put_curriculum(admin.Curriculum(skipped_tasks=ONLY_FAR.skipped_tasks))
+        warnings = []
+        job = LiveJob(admin=front.config.admin)
+        service = asyncio.create_task(rig_live(job, lambda _: None, warnings.append))
+        try:
+            await eventually(lambda: harnessed(front, pupil(0)))
+            await front.admin.put_curriculum(admin.Curriculum(version=10**6))
+            await eventually(lambda: harnessed(front, pupil(0)))
+            await front.kill()
+            await front.start(store=f"{tmp_path}/new.db")
+            await eventually(lambda: harnessed(front, pupil(0)), patience=60)
+            assert any("starting again" in warning for warning in warnings)
+        finally:
+            service.cancel()
+            await asyncio.wait([service])
+
+
+def riggers_of(process):
+    found = ["pgrep", "-P", str(process.pid), "-f", "envrig_cli.live"]
+    return [int(pid) for pid in subprocess.run(found, capture_output=True).stdout.split()]
+
+
+async def test_up_rigs_beside_a_guarded_proxy_and_training_outlives_the_rigger(tmp_path):
+    flags = ["up", vault("Sound"), "--rig", *FREE_PORTS, "--store", tmp_path / "store.db"]
+    with serving(*flags, env=os.environ | {"ENVRIG_ADMIN_TOKEN": "secret"}) as up:
+        async with site(up.listen, up.admin) as front:
+            await eventually(lambda: harnessed(front, pupil(0)))
+            (first,) = riggers_of(up)
+            os.kill(first, signal.SIGKILL)
+            assert await harnessed(front, pupil(0)) or await harnessed(front, pupil(0))
+        await eventually(lambda: riggers_of(up) not in ([], [first]))
+        (second,) = riggers_of(up)
+    await eventually(lambda: not alive(second))
+
+
+async def test_the_command_reports_and_stops_at_ctrl_c(front):
+    await train(front, pupil(0), task="12")
+    flags = ["rig", "--live", "--admin", front.admin.address, "--json"]
+    process = await asyncio.create_subprocess_exec(*ENVRIG, *flags, stdout=subprocess.PIPE)
+    try:
+        status = json.loads(await process.stdout.readline())
+    finally:
+        process.send_signal(signal.SIGINT)
+    assert await process.wait() == 0
+    assert (status["env"], status["episodes"]) == ("sound", 32)
+
+
+async def test_the_command_says_what_is_wrong(front):
+    async def complaint(*flags):
+        return (await asyncio.to_thread(command, "rig", *flags)).stderr
+
+    live = ["--live", "--admin", front.admin.address]
+    assert "or else --live" in await complaint()
+    assert "takes no --policy" in await complaint(*live, "--policy", "random")
+    assert "is held out" in await complaint(*live, "--split", "test")
+    assert "needs a proxy's admin address" in await complaint("--live", "--admin", front.listen)
