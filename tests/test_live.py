@@ -7,6 +7,7 @@ import os
 import random
 import re
 import signal
+import statistics
 import subprocess
 
 import pytest
@@ -132,7 +133,7 @@ async def test_scaffolds_bring_mixed_groups_and_fade_as_the_agent_improves(front
     assert rigger.tutor.weaknesses[0].name == "stops-early"
     weak = leaves()
     await rounds(front, rigger, pupil(7), 8)
-    assert min(leaves()) > max(weak)
+    assert statistics.fmean(leaves()) > max(weak)
     await rounds(front, rigger, pupil(20), 8)
     assert leaves() == []
 

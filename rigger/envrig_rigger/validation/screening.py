@@ -21,6 +21,7 @@ _MOST_REPLAYS = 4
 _MOST_ENDERS_FROM_TRACES = 4
 _RANDOM_PLAYS = 10
 _MOST_RANDOM_PLAYS = 30
+_TASKS_REMEMBERED = 4096
 
 
 @dataclass
@@ -108,6 +109,8 @@ class Screener:
                 self._check(Script([action]), case, None) for action in dict.fromkeys(suspects)
             )
             turns = (turn for rollout in rollouts for turn in rollout.turns)
+            if len(self._enders) >= _TASKS_REMEMBERED:
+                del self._enders[next(iter(self._enders))]
             self._enders[case.task] = [move.action for move, step in turns if step.terminated]
         return self._enders[case.task]
 

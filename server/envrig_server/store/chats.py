@@ -24,7 +24,7 @@ def chats(reader: Reader, wanted: admin.ListTrajectoriesRequest) -> Iterator[Jso
 
 def _chat(instructions: str, steps: Sequence[admin.TrajectoryStep]) -> Json:
     """It ends with the agent's last move, since nothing is learned from what follows that."""
-    messages = [{"role": "system", "content": instructions}] if instructions else []
+    messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
     messages += _shown(steps[0].result.observation, None)
     for number, step in enumerate(steps[1:], start=1):
         # Nine letters and digits, which is all that some chat templates take.
