@@ -56,7 +56,7 @@ $(BIN)/python:
 	mv $@.new $@
 
 .venv/.benchmarks: $(SOURCES) | $(BIN)/python
-	$(INSTALL) '.[alfworld,miniwob,spreadsheetbench,swebench,webarena]'
+	$(INSTALL) '.[alfworld,miniwob,skills,spreadsheetbench,swebench,webarena]'
 	@touch $@
 
 # One stamp for each extra.

@@ -93,6 +93,10 @@ class Shrunk(Tally):
         return [Task(str(n), "test" if n == 9 else "train", data=n) for n in range(1, 10)]
 
 
+class Brief(Shrunk):
+    max_steps = 1
+
+
 class Unruly(Tally):
     """Tally, with tools that misbehave."""
 

@@ -6,6 +6,11 @@ import json
 from envrig_rigger.settings import ChatSettings, ModelSettings
 
 
+def calling(tool, arguments, content=None):
+    call = {"id": "c1", "type": "function", "function": {"name": tool, "arguments": arguments}}
+    return {"role": "assistant", "content": content, "tool_calls": [call]}
+
+
 class Endpoint(http.server.ThreadingHTTPServer):
     """A scripted model: each request gets the next answer, and the last one for ever after."""
 
@@ -15,10 +20,10 @@ class Endpoint(http.server.ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.requests = []
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
 
     def settings(self, plain_text=False, context_tokens=32_000, **model):
-        url = f"http://127.0.0.1:{self.server_port}/v1"
-        model = ModelSettings(base_url=url, **model)
+        model = ModelSettings(base_url=self.url, **model)
         return ChatSettings(model=model, plain_text=plain_text, context_tokens=context_tokens)
 
 
@@ -30,8 +35,14 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return self.send(
                 400, {"error": {"message": "This model's maximum context length is 9"}}
             )
+        if self.path.endswith("/embeddings"):
+            texts = json.loads(request)["input"]
+            rows = [{"embedding": [text.count(c) for c in "e123456789"]} for text in texts]
+            return self.send(200, {"data": rows})
         answer = endpoint.script[min(len(endpoint.requests), len(endpoint.script) - 1)]
         endpoint.requests.append(json.loads(request))
+        if callable(answer):
+            answer = answer(json.loads(request))
         if isinstance(answer, int):
             return self.send(answer, {"error": {"message": "Not now."}})
         message = {"role": "assistant", "content": answer} if isinstance(answer, str) else answer

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import envrig
-from support import ENVRIG, FREE_PORTS, ROOT, alive, command, eventually, fake, serving
+from support import ENVRIG, FREE_PORTS, ROOT, alive, command, eventually, fake, proxy, serving
 
 COUNTER = f"{ROOT}/examples/counter.py:Counter"
 BLOCK = "layers:\n- contract:\n    rules:\n    - {when: {tool: add}, times: 1, block: Stuck.}\n"
@@ -198,3 +198,18 @@ def test_the_readmes_program_runs():
         program = program.replace("127.0.0.1:7070", up.listen)
         result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "Verdict(success=" in result.stdout
+
+
+async def test_a_chat_export_has_only_successes_that_may_be_trained_on(tally, tmp_path):
+    async with proxy(tally, store=str(tmp_path / "db")) as front:
+        for task, n in [("3", 3), ("3", 2), ("20", 20)]:
+            async with await front.client.reset(task=task) as episode:
+                await episode.step("say", {"text": "hi"}, note="First a word.")
+                await episode.step("add", {"n": n})
+                await episode.verify()
+    chat = json.loads(command("export", "--chat", "--store", tmp_path / "db").stdout)
+    roles = [message["role"] for message in chat["messages"]]
+    assert roles == ["system", "user", "assistant", "tool", "assistant"]
+    assert chat["messages"][2]["content"] == "First a word."
+    assert json.loads(chat["messages"][4]["tool_calls"][0]["function"]["arguments"]) == {"n": 3}
+    assert [tool["function"]["name"] for tool in chat["tools"]] == ["add", "say", "give_up"]

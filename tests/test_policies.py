@@ -14,6 +14,7 @@ from envrig_rigger.intervals import wilson_interval
 from envrig_rigger.policies.naming import make_policy
 from envrig_rigger.rollouts import Assignment
 from envrig_rigger.settings import ChatSettings, ModelSettings
+from scripted_model import calling
 from support import add, chain, contract
 
 
@@ -89,11 +90,6 @@ async def test_typed_actions_read_back_as_they_are_spelled(tally, line, action):
     (info,) = await tally.client.describe()
     assert parse_action(line, info.tools) == action
     assert spell_action(action, info.tools) == line
-
-
-def calling(tool, arguments, content=None):
-    call = {"id": "c1", "type": "function", "function": {"name": tool, "arguments": arguments}}
-    return {"role": "assistant", "content": content, "tool_calls": [call]}
 
 
 ADD_ONE = calling("add", '{"n": 1}')
