@@ -1,8 +1,11 @@
 import os
 import threading
+from types import SimpleNamespace
 
 import pytest
+import trustme
 
+from envrig._address import ANY_PORT
 from envrig._process import GRPC_SETTINGS
 from scripted_model import Endpoint
 from support import proxy, server, vault
@@ -25,7 +28,7 @@ async def rig(tally):
         server("Doors") as doors,
         server("Lasting") as lasting,
         server("Quitter") as quitter,
-        proxy(tally, unruly, viewing, doors, lasting, quitter) as running,
+        proxy(tally, unruly, viewing, doors, lasting, quitter, http=ANY_PORT) as running,
     ):
         yield running
 
@@ -50,3 +53,20 @@ def model():
         threading.Thread(target=endpoint.serve_forever, args=(0.01,)).start()
         yield endpoint
         endpoint.shutdown()
+
+
+@pytest.fixture(scope="session")
+def pem(tmp_path_factory):
+    folder, files = tmp_path_factory.mktemp("pem"), {}
+    ours, theirs = trustme.CA(), trustme.CA()
+    blobs = {"ca": ours.cert_pem, "other_ca": theirs.cert_pem}
+    for name, authority, host in [
+        ("server", ours, "127.0.0.1"),
+        ("client", ours, "trainer.test"),
+        ("stranger", theirs, "trainer.test"),
+    ]:
+        issued = authority.issue_cert(host)
+        blobs |= {name: issued.cert_chain_pems[0], f"{name}_key": issued.private_key_pem}
+    for name, blob in blobs.items():
+        blob.write_to_path(files.setdefault(name, str(folder / name)))
+    return SimpleNamespace(**files)

@@ -97,6 +97,10 @@ class Brief(Shrunk):
     max_steps = 1
 
 
+class Quiz(Tally):
+    answer_tool = "say"
+
+
 class Unruly(Tally):
     """Tally, with tools that misbehave."""
 

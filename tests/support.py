@@ -28,7 +28,7 @@ from envrig_server.proxy.run import run_proxy
 ROOT = Path(__file__).parent.parent
 FAKES = str(ROOT / "tests" / "fakes.py")
 ENVRIG = [sys.executable, "-m", "envrig_cli"]
-FREE_PORTS = ["--listen", ANY_PORT, "--admin", ANY_PORT]
+FREE_PORTS = ["--listen", ANY_PORT, "--admin", ANY_PORT, "--http", ANY_PORT]
 
 
 def fake(name):
@@ -66,6 +66,7 @@ class Site:
     listen: str
     client: envrig.AsyncClient
     admin: Admin
+    http: str | None
 
     async def put(self, *layers, name="test", **more):
         text = json.dumps({"name": name, "layers": layers, **more})
@@ -77,10 +78,10 @@ class Site:
 
 
 @contextlib.asynccontextmanager
-async def site(listen, admin, agents=NONE, admins=NONE):
+async def site(listen, admin, agents=NONE, admins=NONE, http=None):
     client = envrig.connect_async(listen, token=agents.token, tls=agents.tls)
     async with client, Admin(admin, admins) as privileged:
-        yield Site(listen, client, privileged)
+        yield Site(listen, client, privileged, http)
 
 
 @contextlib.asynccontextmanager
@@ -98,7 +99,10 @@ async def proxy(*backends, **settings):
     with tempfile.TemporaryDirectory() as folder:
         usual = {"listen": ANY_PORT, "admin": ANY_PORT, "store": f"{folder}/store.db"}
         config = ProxyConfig(backends=addresses, **usual | settings)
-        async with run_proxy(config) as served, site(served.listen, served.admin) as running:
+        async with (
+            run_proxy(config) as served,
+            site(served.listen, served.admin, http=served.http) as running,
+        ):
             yield running
 
 
@@ -126,8 +130,10 @@ async def mortal_proxy(folder, *backends, **settings):
     async with contextlib.AsyncExitStack() as resources:
         (child,) = await resources.enter_async_context(launch([config]))
         config = dataclasses.replace(config, listen=child.listen, admin=child.admin)
-        async with site(child.listen, child.admin) as running:
-            yield MortalProxy(child.listen, running.client, running.admin, config, child, resources)
+        if child.http:
+            config = dataclasses.replace(config, http=child.http.partition("//")[2])
+        async with site(child.listen, child.admin, http=child.http) as running:
+            yield MortalProxy(**vars(running), config=config, child=child, resources=resources)
 
 
 async def described(running, env):
@@ -152,12 +158,12 @@ def command(*args, timeout=100, env=None, **settings):
 
 @contextlib.contextmanager
 def serving(*args, **settings):
-    """Runs `envrig serve`, `proxy` or `up`; gives the process, with `.listen` and `.admin`."""
+    """Runs `envrig serve`, `proxy` or `up`; gives the process, with its addresses."""
     argv = [*ENVRIG, *map(str, args), "--json"]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, **settings) as process:
         try:
             ready = json.loads(process.stdout.readline())
-            process.listen, process.admin = ready["listen"], ready["admin"]
+            vars(process).update(ready)
             yield process
         finally:
             process.send_signal(signal.SIGINT)
@@ -173,6 +179,22 @@ async def eventually(holds, patience=30):
 def alive(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
     return bool(state.stdout.strip()) and not state.stdout.strip().startswith("Z")
+
+
+def python_of(venv):
+    """One of the Makefile's further venvs, for packages that cannot share ours."""
+    python = ROOT / ".venv" / venv / "bin" / "python"
+    return need(python.exists() and python, f"make .venv/{venv}")
+
+
+async def output_of(*argv, stdin=None, env=None, **settings):
+    """Runs a program beside the servers on this event loop, and expects it to succeed."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables = os.environ | {"PATH": path} | (env or {})
+    given = {"input": stdin or "", "capture_output": True, "text": True, "env": variables}
+    result = await asyncio.to_thread(subprocess.run, list(map(str, argv)), **given, **settings)
+    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
+    return result.stdout
 
 
 def need(found, how):

@@ -5,10 +5,8 @@ import contextlib
 import json
 import sqlite3
 import subprocess
-from types import SimpleNamespace
 
 import pytest
-import trustme
 
 import envrig
 from envrig import TLS
@@ -18,23 +16,6 @@ from envrig._config import ServerConfig
 from envrig._credentials import Credentials
 from envrig_server.service.listener import main_site
 from support import FREE_PORTS, command, fake, proxy, server, serving
-
-
-@pytest.fixture(scope="module")
-def pem(tmp_path_factory):
-    folder, files = tmp_path_factory.mktemp("pem"), {}
-    ours, theirs = trustme.CA(), trustme.CA()
-    blobs = {"ca": ours.cert_pem, "other_ca": theirs.cert_pem}
-    for name, authority, host in [
-        ("server", ours, "127.0.0.1"),
-        ("client", ours, "trainer.test"),
-        ("stranger", theirs, "trainer.test"),
-    ]:
-        issued = authority.issue_cert(host)
-        blobs |= {name: issued.cert_chain_pems[0], f"{name}_key": issued.private_key_pem}
-    for name, blob in blobs.items():
-        blob.write_to_path(files.setdefault(name, str(folder / name)))
-    return SimpleNamespace(**files)
 
 
 async def refusal(address, sync=False, **credentials):

@@ -42,8 +42,7 @@ def audit(
     from envrig_rigger import audit as auditing
     from envrig_rigger.evaluation import choose_tasks
 
-    if out and (out.is_dir() or not out.parent.is_dir()):
-        raise SetupError(f"cannot write {out}: name a file in a folder that exists")
+    flags.require_writable(out)
     wanted = reaching.target([envs] if envs else [], access)
 
     async def work() -> "Audit":

@@ -73,7 +73,7 @@ def check(
 
 
 def _looks_like_address(target: str) -> bool:
-    return target.rpartition(":")[2].isdigit()
+    return target.rpartition(":")[2].isdigit() and "://" not in target
 
 
 def _holds_harnesses(target: str) -> bool:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -48,7 +49,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     return gathering
 
 
-ENV_HELP = "A registered name such as babyai, or module:Class, or file.py:Class."
+ENV_HELP = "A name such as babyai, module:Class, file.py:Class, or a bridge such as gem:ID."
 
 Json = Annotated[bool, flag("json", "Print JSON.")]
 Data = Annotated[str | None, flag("data", "The benchmark's data folder.", "DIR")]
@@ -92,6 +93,12 @@ def pairs(name: str, values: Iterable[str] | None) -> dict[str, str]:
             raise SetupError(f"--{name} takes KEY=VALUE, not {text!r}")
         found[key] = value
     return found
+
+
+def require_writable(out: Path | None) -> None:
+    """Before the work, and not after it."""
+    if out and (out.is_dir() or not out.parent.is_dir()):
+        raise SetupError(f"cannot write {out}: name a file in a folder that exists")
 
 
 def limits(values: Iterable[str] | None) -> Limits:

@@ -7,13 +7,33 @@ from typing import Annotated, Any
 
 from envrig import SetupError
 from envrig_cli.flags import Group, flag, pairs
-from envrig_rigger.settings import ChatSettings, ModelSettings
+from envrig_rigger.settings import AGENT, AGENT_SECONDS, ChatSettings, ModelSettings
 
-POLICY = flag("policy", "random, expert, openai:MODEL or file.py:Class.", "POLICY")
 Concurrency = Annotated[int, flag("concurrency", "Rollouts at once.", "N", min=1)]
 MaxSteps = Annotated[
     int | None, flag("max-steps", "Stop and verify after this many steps.", "N", min=1)
 ]
+
+
+@dataclass(frozen=True)
+class Playing(Group):
+    policy: Annotated[
+        str | None, flag("policy", "random, expert, openai:MODEL or file.py:Class.", "POLICY")
+    ] = None
+    agent: Annotated[
+        str | None,
+        flag("agent", "In place of --policy, an MCP agent to run for each rollout.", "COMMAND"),
+    ] = None
+    agent_timeout: Annotated[
+        float, flag("agent-timeout", "How long that command may take.", "SECONDS", min=0.1)
+    ] = AGENT_SECONDS
+
+    def spec(self, max_steps: int | None) -> str | None:
+        if self.agent and self.policy:
+            raise SetupError("pass either --policy or --agent")
+        if self.agent and max_steps:
+            raise SetupError("--max-steps cannot stop an --agent; give a Contract `max_steps`")
+        return f"{AGENT}{self.agent}" if self.agent else self.policy
 
 
 @dataclass(frozen=True)

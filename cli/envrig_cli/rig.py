@@ -24,7 +24,7 @@ _WEAKNESSES_SHOWN = 5
 
 def rig(
     *,
-    policy: Annotated[str | None, model_flags.POLICY] = None,
+    playing: model_flags.Playing,
     out: Annotated[Path | None, flag("out", "Where to write, or the run to resume.", "DIR")] = None,
     is_live: Annotated[
         bool, flag("live", "Follow a trainer through --admin, and keep its curriculum fresh.")
@@ -87,6 +87,7 @@ def rig(
     aims = Aims(
         band=Band.parse(band), allow=_kinds(allow), weakness=weakness, candidates=candidates
     )
+    policy = playing.spec(max_steps)
     designer_chat = designer_model.settings(model.retries)
     if designer_model.guidance and designer == "search":
         output.warn("the search designer reads no --guidance; a model does")
@@ -94,7 +95,8 @@ def rig(
         from envrig_rigger.live.service import LiveJob
 
         offline: dict[str, object] = {
-            "policy": policy,
+            "policy": playing.policy,
+            "agent": playing.agent,
             "out": out,
             "tasks": tasks,
             "task": task,
@@ -135,11 +137,12 @@ def rig(
         budget=budget,
         concurrency=concurrency,
         max_steps=max_steps,
+        agent_timeout=playing.agent_timeout,
         env_options=reaching.option or (),
         policy_chat=model.settings(),
         designer_chat=designer_chat,
     )
-    wanted = reaching.target(envs, access, store=store)
+    wanted = reaching.target(envs, access, store=store, mcp=bool(playing.agent))
     findings = run_async(run_job(wanted, job))
     if as_json:
         output.print_json(findings.summary())

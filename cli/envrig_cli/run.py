@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from envrig import SetupError
 from envrig_cli import flags, model_flags, output
 from envrig_cli.access import Calling
 from envrig_cli.flags import flag
@@ -24,7 +25,7 @@ _FAULTS_SHOWN = 3
 
 def run(
     *,
-    policy: Annotated[str, model_flags.POLICY],
+    playing: model_flags.Playing,
     envs: flags.Envs = None,
     split: Annotated[str | None, flag("split", "Only this split's tasks.", "NAME")] = None,
     tasks: Annotated[
@@ -50,7 +51,9 @@ def run(
     from envrig_rigger.policies.naming import make_policy
     from envrig_rigger.rollouts import Assignment
 
-    wanted = reaching.target(envs, access, harness=harness, store=store)
+    if not (policy := playing.spec(max_steps)):
+        raise SetupError("pass --policy POLICY, or --agent COMMAND")
+    wanted = reaching.target(envs, access, harness=harness, store=store, mcp=bool(playing.agent))
     chat = model.settings()
 
     async def work() -> "Evaluation":
@@ -60,7 +63,7 @@ def run(
             assignments = [
                 Assignment(id_, seed, target.harness, n) for n in range(rollouts) for id_ in chosen
             ]
-            player = make_policy(policy, target.admin, concurrency, chat)
+            player = make_policy(policy, target.admin, concurrency, chat, playing.agent_timeout)
             async with contextlib.aclosing(player):
                 with show_progress("rollouts") as update:
                     advance = _tallying(len(assignments), update)

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import json
-import secrets
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
@@ -88,6 +87,12 @@ class ProxyFlags(Group):
     admin: Annotated[str, flag("admin", "The address of the privileged services.", "ADDR")] = (
         _address.ADMIN
     )
+    http: Annotated[
+        str | None,
+        flag(
+            "http", f"The address for HTTP, or `off`. [default: {_address.HTTP}, if free]", "ADDR"
+        ),
+    ] = None
     store: flags.Store = STORE
     connect_timeout: Annotated[
         float,
@@ -103,9 +108,11 @@ class ProxyFlags(Group):
             backends=self.backend or [],
             harnesses=self.harness or [],
             curricula=self.curriculum or [],
-            rigger_token=secrets.token_hex(16) if self.rig else None,
+            rigger_token=Credentials.random().token if self.rig else None,
             listen=self.listen,
             admin=self.admin,
+            http=None if self.http == "off" else self.http or _address.HTTP,
+            http_may_move=self.http is None,
             store=self.store,
             connect_timeout=self.connect_timeout,
             recovery_timeout=self.recovery_timeout,
@@ -158,7 +165,7 @@ def up(
     report = _begin()
     config = front.config(common, listening, proxying)
     # Else any local process could ask these servers for the expert.
-    own = Credentials(secrets.token_hex(16))
+    own = Credentials.random()
     servers = server.configs(envs, listen=_address.ANY_PORT, credentials=own, **common.settings())
     run_async(_run_stack(servers, config, report, common.as_json), stopping_is_success=True)
 
@@ -190,5 +197,7 @@ def _announce(report: TextIO, served: "Served", as_json: bool) -> None:
     line = f"Serving {', '.join(served.envs)} at {served.listen}"
     if served.admin != served.listen:
         line += f", with admin at {served.admin}"
+    if served.http:
+        line += f" and HTTP at {served.http}"
     line = json.dumps(served.announcement()) if as_json else f"{line}. Ctrl-C stops it."
     print(line, file=report, flush=True)

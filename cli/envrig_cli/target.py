@@ -11,7 +11,7 @@ import envrig
 from envrig import SetupError, _address
 from envrig._admin import Admin
 from envrig._config import ProxyConfig, ServerConfig
-from envrig._credentials import NONE
+from envrig._credentials import NONE, Credentials
 from envrig._errors import suggest
 from envrig._launch import Child, launch_stack
 from envrig_cli import flags
@@ -31,13 +31,14 @@ class TargetFlags:
     data: str | None = None
     options: list[str] | None = None
     store: str | None = None
+    mcp: bool = False
     access: Calling = field(default_factory=Calling)
 
-    def servers(self) -> list[ServerConfig]:
+    def servers(self, credentials: Credentials = NONE) -> list[ServerConfig]:
         """The environments to start, each on a free port."""
         options = flags.environment_options(self.envs, self.data, self.options)
         return [
-            ServerConfig(env=env, listen=_address.ANY_PORT, options=own)
+            ServerConfig(env=env, listen=_address.ANY_PORT, options=own, credentials=credentials)
             for env, own in zip(self.envs, options, strict=True)
         ]
 
@@ -83,9 +84,12 @@ async def reach(wanted: TargetFlags) -> AsyncIterator[Target]:
     as_agent, as_admin = wanted.access.credentials()
     async with contextlib.AsyncExitStack() as resources:
         if wanted.envs and not wanted.proxy:
-            proxy = await resources.enter_async_context(own_proxy(wanted, [file] if file else []))
-            address, env, as_agent = proxy.listen, env or proxy.envs[0], NONE
-            admin = await resources.enter_async_context(Admin(proxy.admin))
+            # Else an agent on this machine could call Verify, or ask for the expert.
+            as_agent, as_admin = Credentials.random(), Credentials.random()
+            starting = _own_proxy(wanted, [file] if file else [], as_agent, as_admin)
+            proxy = await resources.enter_async_context(starting)
+            address, env = proxy.listen, env or proxy.envs[0]
+            admin = await resources.enter_async_context(Admin(proxy.admin, as_admin))
         else:
             address, env = wanted.proxy or _address.PROXY, env or next(iter(wanted.envs), None)
             # An environment server has one address for all.
@@ -101,16 +105,21 @@ async def reach(wanted: TargetFlags) -> AsyncIterator[Target]:
 
 
 @contextlib.asynccontextmanager
-async def own_proxy(wanted: TargetFlags, harnesses: list[str]) -> AsyncIterator[Child]:
+async def _own_proxy(
+    wanted: TargetFlags, harnesses: list[str], agents: Credentials, admins: Credentials
+) -> AsyncIterator[Child]:
     """Starts the environments and a proxy on free ports."""
     with tempfile.TemporaryDirectory(prefix="envrig-") as folder:
         config = ProxyConfig(
             harnesses=harnesses,
             listen=_address.ANY_PORT,
             admin=_address.ANY_PORT,
+            http=_address.ANY_PORT if wanted.mcp else None,
             store=wanted.store or f"{folder}/store.db",
+            credentials=agents,
+            admin_token=admins.token,
         )
-        async with launch_stack(wanted.servers(), config) as proxy:
+        async with launch_stack(wanted.servers(Credentials.random()), config) as proxy:
             yield proxy
 
 

@@ -33,7 +33,7 @@ class Result:
             task=rollout.assignment.task,
             seed=rollout.assignment.seed,
             episode_id=rollout.episode_id,
-            steps=len(rollout.turns),
+            steps=rollout.steps,
             success=verdict.success if verdict else None,
             score=verdict.score if verdict else None,
             fault={"kind": fault.kind, "message": fault.message} if fault else None,

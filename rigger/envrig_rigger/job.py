@@ -21,7 +21,7 @@ from envrig_rigger.folder import Folder
 from envrig_rigger.policies.builtin import ExpertPolicy
 from envrig_rigger.policies.naming import make_policy
 from envrig_rigger.rigging import Aims, Rigger
-from envrig_rigger.settings import ChatSettings
+from envrig_rigger.settings import AGENT, AGENT_SECONDS, ChatSettings
 from envrig_rigger.spending import Purse
 from envrig_rigger.validation.screening import Screener
 from envrig_rigger.words import count
@@ -48,6 +48,7 @@ class Job:
     budget: int | None = None
     concurrency: int = 16
     max_steps: int | None = None
+    agent_timeout: float = AGENT_SECONDS
     policy_chat: ChatSettings = field(default_factory=ChatSettings)
     designer_chat: ChatSettings = field(default_factory=ChatSettings)
     env_options: Sequence[str] = ()
@@ -89,7 +90,7 @@ async def rig(
 
     async with contextlib.AsyncExitStack() as resources:
         await require_proxy(admin)
-        policy = make_policy(job.policy, admin, job.concurrency, job.policy_chat)
+        policy = make_policy(job.policy, admin, job.concurrency, job.policy_chat, job.agent_timeout)
         resources.push_async_callback(policy.aclose)
         journal = resources.enter_context(folder.open_journal(_settings(job, info, cases)))
         designer = make_designer(job.designer, job.aims.weakness, job.designer_chat, journal)
@@ -153,6 +154,7 @@ async def _choose(
 def _settings(job: Job, info: EnvironmentInfo, cases: list[Case]) -> dict[str, Any]:
     """Whatever would make an earlier run's rollouts, or its decisions, mean something else."""
     file = Path(job.policy.rpartition(":")[0])
+    is_own_class = file.suffix == ".py" and not job.policy.startswith(AGENT)
     chat, guidance = job.policy_chat, job.designer_chat.prompt
     return {
         "the environment": [info.name, info.max_steps, _hash(info.instructions)],
@@ -161,7 +163,7 @@ def _settings(job: Job, info: EnvironmentInfo, cases: list[Case]) -> dict[str, A
         "--seed": job.seed,
         "--max-steps": job.max_steps,
         "--policy": job.policy,
-        "the policy's file": _hash(file.read_bytes().hex()) if file.suffix == ".py" else None,
+        "the policy's file": _hash(file.read_bytes().hex()) if is_own_class else None,
         "the policy's model settings": _hash(
             repr([chat.prompt, chat.plain_text, sorted(chat.model.sampling.items())])
         ),

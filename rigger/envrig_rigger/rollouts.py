@@ -40,6 +40,8 @@ class Rollout:
     statement: str = ""
     first: Observation | None = None
     turns: list[tuple[Move, Step]] = field(default_factory=list)
+    steps: int = 0
+    """Also those that an agent took by itself, over MCP, which are no `turns`."""
     verdict: Verdict | None = None
     fault: Fault | None = None
 
@@ -68,7 +70,7 @@ async def roll_out(
             limit = max_steps or episode.max_steps or STEPS_WITHOUT_LIMIT
             while not episode.done and episode.steps < limit and (move := await player()):
                 rollout.turns.append((move, await episode.step(move.action, note=move.note)))
-            rollout.verdict = await episode.verify()
+            rollout.steps, rollout.verdict = episode.steps, await episode.verify()
     except Fault as fault:
-        rollout.fault = fault
+        rollout.steps, rollout.fault = len(rollout.turns), fault
     return rollout

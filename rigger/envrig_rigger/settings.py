@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+# Begins the name of a policy that is a command. No module's name has a space.
+AGENT = "agent "
+AGENT_SECONDS = 1800.0
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:

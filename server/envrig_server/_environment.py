@@ -19,7 +19,7 @@ class Environment(ABC):
     An exception is a fault, so answer an agent's mistake with `Outcome(..., invalid=True)`.
     """
 
-    replay: ClassVar[Literal["exact", "outcome", "never"]] = "never"
+    replay: Literal["exact", "outcome", "never"] = "never"
     """What the same actions give again: the same observations, the same verdict, or anything."""
 
     isolation: ClassVar[Literal["thread", "inline", "process"]] = "thread"
@@ -39,6 +39,12 @@ class Environment(ABC):
 
     statement: str | None = None
     """The words that state the task. `reset` sets it if its text also describes the state."""
+
+    instructions: str | None = None
+    """Takes the docstring's place, where the instructions depend on the options."""
+
+    answer_tool: str | None = None
+    """The tool, of one text argument, that takes what an `--agent` command finally prints."""
 
     @classmethod  # noqa: B027
     def setup(cls, *args: Any, **options: Any) -> MaybeAsync[None]:

@@ -28,6 +28,7 @@ class OfficeQA(Environment):
     """
 
     replay = "outcome"
+    answer_tool = "answer"
     max_episodes = 256
 
     _file: ClassVar[Path]

@@ -30,6 +30,7 @@ class WebArena(Navigation):
 
     # The sites keep what an agent changes.
     replay = "never"
+    answer_tool = "answer"
 
     _viewport: ClassVar[dict[str, int]] = {"width": 1280, "height": 720}
     _urls: ClassVar[dict[str, str]]

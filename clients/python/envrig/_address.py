@@ -6,6 +6,7 @@ from envrig._errors import SetupError
 
 PROXY = "127.0.0.1:7070"
 ADMIN = "127.0.0.1:7071"
+HTTP = "127.0.0.1:7072"
 SERVER = "127.0.0.1:7080"
 ANY_PORT = "127.0.0.1:0"
 

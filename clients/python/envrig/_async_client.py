@@ -128,6 +128,8 @@ class AsyncEpisode:
         """What the curriculum chose, if `reset` named no task."""
         self.max_steps: int | None = max_steps
         """The step at which the episode is truncated, if known."""
+        self.mcp_url: str | None = start.mcp_url or None
+        """A secret URL at which an MCP agent gets this episode's tools, and nothing else."""
         self.observation: Observation = _wire.decode_observation(start.observation)
         """The latest observation."""
         self.tools: Sequence[Tool] = _wire.decode_tools(start.tools)
@@ -166,8 +168,14 @@ class AsyncEpisode:
         return step
 
     async def observe(self) -> Observation:
-        """Asks the server for the latest observation."""
-        return _wire.decode_observation((await self._remote.observe()).observation)
+        """Asks the server for the latest observation, and catches up with steps taken over MCP."""
+        async with self._turn:
+            latest = await self._remote.observe()
+            self._remote.steps, self.done = latest.steps, self.done or latest.done
+        self.observation = _wire.decode_observation(latest.observation)
+        if latest.HasField("tools"):
+            self.tools = _wire.decode_tools(latest.tools.tools)
+        return self.observation
 
     async def verify(self) -> Verdict:
         """Ends the episode, and returns the benchmark's verdict. The first verdict is final."""

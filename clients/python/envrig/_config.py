@@ -42,6 +42,9 @@ class ProxyConfig:
     """Output folders of `envrig rig`."""
     listen: str = _address.PROXY
     admin: str = _address.ADMIN
+    http: str | None = None
+    http_may_move: bool = False
+    """If `http` is taken, any free port will do."""
     store: str = STORE
     lease: float = LEASE_SECONDS
     connect_timeout: float = 5.0
@@ -49,7 +52,7 @@ class ProxyConfig:
     grace: float = GRACE_SECONDS
     limits: Limits = DEFAULT_LIMITS
     credentials: Credentials = NONE
-    """What `listen` asks for. `admin` asks for the same TLS, and `admin_token`."""
+    """What `listen` and `http` ask for. `admin` asks for the same TLS, and `admin_token`."""
     admin_token: str | None = field(default=None, repr=False)
     rigger_token: str | None = field(default=None, repr=False)
     """Opens one more admin address, on loopback, for a rigger that was started for this proxy."""

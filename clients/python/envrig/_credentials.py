@@ -1,5 +1,6 @@
 """What a caller shows, or a listener asks for: a bearer token, and TLS."""
 
+import secrets
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +29,10 @@ class Credentials:
         token = self.token
         if token is not None and not (token and all("!" <= char <= "~" for char in token)):
             raise SetupError("a token is one word of printable ASCII")
+
+    @classmethod
+    def random(cls) -> "Credentials":
+        return cls(secrets.token_hex(16))
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:

@@ -24,6 +24,7 @@ class Child:
     listen: str
     admin: str
     envs: list[str]
+    http: str | None
 
 
 @contextlib.asynccontextmanager
@@ -42,8 +43,8 @@ async def launch(configs: Sequence[ServerConfig | ProxyConfig]) -> AsyncIterator
 async def launch_stack(servers: Sequence[ServerConfig], proxy: ProxyConfig) -> AsyncIterator[Child]:
     """Starts environment servers and a proxy in front of them, and gives the proxy."""
     async with launch(servers) as children:
-        backends = [*(child.listen for child in children), *proxy.backends]
-        async with launch([dataclasses.replace(proxy, backends=backends)]) as (child,):
+        own = {child.listen: s.credentials for child, s in zip(children, servers, strict=True)}
+        async with launch([dataclasses.replace(proxy, own_backends=own)]) as (child,):
             yield child
 
 

@@ -25,6 +25,11 @@ def new_episode_id() -> str:
     return secrets.token_hex(16)
 
 
+def seeded_group(seed: int) -> str:
+    """For interfaces in which a seed alone means "the same episode again": a group's draw is."""
+    return f"seed {seed}"
+
+
 class EpisodeLost(Fault):
     @classmethod
     def at(cls, address: str) -> "EpisodeLost":

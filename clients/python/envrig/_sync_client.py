@@ -5,6 +5,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Coroutine, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, Self, TypeVar
 
 from envrig import _address
@@ -115,7 +116,7 @@ class Client:
         others = asyncio.all_tasks() - {asyncio.current_task()}
         await asyncio.gather(*others, return_exceptions=True)
 
-    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+    def _start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         if os.getpid() != self._pid:
             work.close()
             message = "gRPC cannot survive fork(): start child processes with 'spawn'"
@@ -124,7 +125,10 @@ class Client:
             if self._closed:
                 work.close()
                 raise RequestError("FAILED_PRECONDITION", "the client is closed")
-            future = asyncio.run_coroutine_threadsafe(work, self._loop)
+            return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        future = self._start(work)
         try:
             return future.result()
         except KeyboardInterrupt:
@@ -146,6 +150,8 @@ class Episode:
         """What the curriculum chose, if `reset` named no task."""
         self.max_steps: int | None = episode.max_steps
         """The step at which the episode is truncated, if known."""
+        self.mcp_url: str | None = episode.mcp_url
+        """A secret URL at which an MCP agent gets this episode's tools, and nothing else."""
         self._client = client
         self._episode = episode
 
@@ -176,7 +182,7 @@ class Episode:
         return self._client._run(self._episode.step(action, args, note=note))
 
     def observe(self) -> Observation:
-        """Asks the server for the latest observation."""
+        """Asks the server for the latest observation, and catches up with steps taken over MCP."""
         return self._client._run(self._episode.observe())
 
     def verify(self) -> Verdict:

@@ -35,6 +35,11 @@ def parse_args(text: str) -> dict[str, Any]:
     return args
 
 
+def answer_action(name: str, tools: Sequence[Tool], text: str) -> Action | None:
+    """The call that gives this text to the tool, if there is such a tool and it takes one thing."""
+    return next((_sole_argument(tool, text) for tool in tools if tool.name == name), None)
+
+
 def spell_action(action: Action, tools: Sequence[Tool]) -> str:
     """The shortest line that `parse_action` reads as this action."""
     values = [_json.as_text(value) for value in action.args.values()]

@@ -151,3 +151,5 @@ class EnvironmentInfo:
     can_fork: bool
     has_expert: bool
     state_schema: dict[str, Any] | None
+    answer_tool: str | None = None
+    curriculum_version: int = 0

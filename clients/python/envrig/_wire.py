@@ -99,6 +99,8 @@ def decode_info(info: rpc.EnvironmentInfo) -> EnvironmentInfo:
         can_fork=info.can_fork,
         has_expert=info.has_expert,
         state_schema=_json.load(info.state_schema_json) if info.state_schema_json else None,
+        answer_tool=info.answer_tool or None,
+        curriculum_version=info.curriculum_version,
     )
 
 

@@ -1,36 +1,23 @@
 """The `openai:MODEL` policy."""
 
 import json
-import re
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from openai.types.chat import ChatCompletionMessage
 
-from envrig import Action, AsyncEpisode, EnvironmentInfo, Observation, Tool, _wire
-from envrig._typed import parse_action, parse_args, spell_action
+from envrig import Action, AsyncEpisode, EnvironmentInfo, _wire
+from envrig import _plain_text as words
+from envrig._typed import parse_args
 from envrig_rigger.model import Message, Model, estimate_tokens
 from envrig_rigger.model_faults import ContextOverflow
 from envrig_rigger.policies.base import Move, Player, Policy
 from envrig_rigger.policies.history import History, size
 from envrig_rigger.settings import ChatSettings
 
-# An unusable answer is sent as this. The environment calls it invalid, and it costs a step.
-_NO_ACTION = Action("")
-_ACTION_LINE = re.compile(
-    r"^[\s*#>`]*action[\s*]*:[\s*`]*(.+?)[\s*`]*$", re.IGNORECASE | re.MULTILINE
-)
-_MOST_CHOICES_SHOWN = 200
 _FEWEST_CONTEXT_TOKENS = 256
 
 _WITH_TOOLS = "Act by calling exactly one tool in each answer."
-_IN_PLAIN_TEXT = """End each answer with one line of the form
-
-Action: TOOL {{"ARGUMENT": VALUE}}
-
-or with "Action:" and one of the valid actions, just as it is listed. The tools are:
-{tools}"""
 
 
 class ChatPolicy(Policy):
@@ -61,11 +48,9 @@ class _Conversation:
         self._episode = episode
         self._plain_text = policy.settings.plain_text
         self._announced_tools = episode.tools
-        how = (
-            _IN_PLAIN_TEXT.format(tools=_listed(episode.tools)) if self._plain_text else _WITH_TOOLS
-        )
+        how = words.how_to_answer(episode.tools) if self._plain_text else _WITH_TOOLS
         system = "\n\n".join(filter(None, [policy.settings.prompt, instructions, how]))
-        self._history = History(system, _text_of(episode.observation))
+        self._history = History(system, words.text_of(episode.observation))
         self._answer: Message | None = None
         self._complaint = ""
 
@@ -85,7 +70,7 @@ class _Conversation:
             note = text if action else f"{text}\n{function.name} {function.arguments}".strip()
         else:
             action, self._complaint = None, _WITH_TOOLS
-        return Move(action or _NO_ACTION, note)
+        return Move(action or words.NO_ACTION, note)
 
     async def _ask(self) -> ChatCompletionMessage:
         policy, seen, tools = self._policy, self._episode.observation, self._episode.tools
@@ -107,17 +92,15 @@ class _Conversation:
 
     def _reminder(self) -> str:
         """What matters only now, and so is not kept in the history."""
-        choices, tools = self._episode.observation.choices, self._episode.tools
-        parts = []
-        if self._plain_text and tools != self._announced_tools:
-            parts.append(f"The tools are now:\n{_listed(tools)}")
-        if choices:
-            lines = (spell_action(choice, tools) for choice in choices[:_MOST_CHOICES_SHOWN])
-            parts.append("Valid actions:\n" + "\n".join(lines))
-        return "\n\n".join(parts)
+        tools = self._episode.tools
+        changed = self._plain_text and tools != self._announced_tools
+        news = f"The tools are now:\n{words.listed(tools)}" if changed else ""
+        return "\n\n".join(
+            filter(None, [news, words.valid_actions(self._episode.observation, tools)])
+        )
 
     def _reply_to(self, answer: Message) -> Message:
-        text = "\n".join(filter(None, [_text_of(self._episode.observation), self._complaint]))
+        text = "\n".join(filter(None, [words.text_of(self._episode.observation), self._complaint]))
         if calls := answer.get("tool_calls"):
             return {"role": "tool", "tool_call_id": calls[0]["id"], "content": text}
         return {"role": "user", "content": text}
@@ -138,24 +121,6 @@ class _Conversation:
         return action
 
     def _read_text(self, text: str) -> Action | None:
-        tools = self._episode.tools
-        if marked := _ACTION_LINE.findall(text):
-            action = parse_action(marked[-1], tools)
-        else:
-            # Without the marker, only a valid action is safe from being mistaken for prose.
-            last_line = text.strip().rpartition("\n")[2]
-            action = parse_action(last_line, tools)
-            action = action if action in self._episode.observation.choices else None
-        if action is None:
-            self._complaint = (
-                'End your answer with a line such as: Action: TOOL {"ARGUMENT": VALUE}'
-            )
+        action = words.read_answer(text, self._episode.observation, self._episode.tools)
+        self._complaint = "" if action else words.COMPLAINT
         return action
-
-
-def _text_of(observation: Observation) -> str:
-    return observation.text or (json.dumps(observation.data) if observation.data else "(no output)")
-
-
-def _listed(tools: Sequence[Tool]) -> str:
-    return "\n".join(f"- {t.name}: {t.description} {json.dumps(t.parameters)}" for t in tools)

@@ -3,13 +3,22 @@
 from envrig import SetupError
 from envrig._admin import Admin
 from envrig._errors import suggest
+from envrig_rigger.policies.agent import AgentPolicy
 from envrig_rigger.policies.base import Policy
 from envrig_rigger.policies.builtin import ExpertPolicy, RandomPolicy
 from envrig_rigger.policies.custom import CustomPolicy
-from envrig_rigger.settings import ChatSettings
+from envrig_rigger.settings import AGENT, AGENT_SECONDS, ChatSettings
 
 
-def make_policy(spec: str, admin: Admin, concurrency: int, chat: ChatSettings) -> Policy:
+def make_policy(
+    spec: str,
+    admin: Admin,
+    concurrency: int,
+    chat: ChatSettings,
+    agent_timeout: float = AGENT_SECONDS,
+) -> Policy:
+    if spec.startswith(AGENT):
+        return AgentPolicy(spec.removeprefix(AGENT), agent_timeout)
     if spec == "random":
         return RandomPolicy()
     if spec == "expert":

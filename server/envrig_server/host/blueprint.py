@@ -14,6 +14,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from envrig import SetupError, Task, _json, _wire
 from envrig._errors import summarize
 from envrig._plugins import origin
+from envrig._typed import answer_action
 from envrig.v1 import environment_pb2 as rpc
 from envrig_server import Environment
 from envrig_server._tools import UntitledSchema
@@ -67,19 +68,20 @@ class Blueprint:
         cls = self.cls
         held_out = {env.held_out} if isinstance(env.held_out, str) else env.held_out
         counts = collections.Counter(task.split for task in tasks.values())
-        documented = next(base for base in cls.__mro__ if base.__doc__)
+        tools = list(await invoke(env.tools))
+        if env.answer_tool and not answer_action(env.answer_tool, tools, ""):
+            raise SetupError(f"answer_tool = {env.answer_tool!r} names no tool of one argument")
         return rpc.EnvironmentInfo(
             name=self.name,
-            instructions=""
-            if documented is Environment
-            else inspect.cleandoc(documented.__doc__ or ""),
-            tools=_wire.encode_tools(await invoke(env.tools)),
+            instructions=_docstring(cls) if env.instructions is None else env.instructions,
+            tools=_wire.encode_tools(tools),
+            answer_tool=env.answer_tool,
             splits=[
                 rpc.Split(name=s, held_out=s in held_out, task_count=n) for s, n in counts.items()
             ],
             max_steps=env.max_steps,
-            replay=_wire.REPLAY_CODES[cls.replay],
-            can_fork=cls.replay != "never" or loading.defines(cls, "snapshot"),
+            replay=_wire.REPLAY_CODES[env.replay],
+            can_fork=env.replay != "never" or loading.defines(cls, "snapshot"),
             has_expert=loading.defines(cls, "expert"),
             has_view=loading.defines(cls, "observe"),
             state_schema_json=_state_schema(cls) if loading.defines(cls, "contract_state") else "",
@@ -88,6 +90,12 @@ class Blueprint:
     def _cannot_start(self, error: Exception) -> SetupError:
         where = "" if isinstance(error, SetupError) else origin(error)
         return SetupError(f"{self.name} cannot start: {summarize(error)}{where}")
+
+
+def _docstring(cls: type[Environment]) -> str:
+    documented = next(base for base in cls.__mro__ if base.__doc__)
+    # An abstract base's docstring is for authors, and not for agents.
+    return "" if inspect.isabstract(documented) else inspect.cleandoc(documented.__doc__ or "")
 
 
 async def _close_unused(env: Environment, invoke: Invoke) -> None:

@@ -15,6 +15,8 @@ from envrig._plugins import load_class
 from envrig_server import Environment
 
 ENTRY_POINTS = "envrig.environments"
+# Each is a function that makes a class from what follows "NAME:".
+BRIDGES = "envrig.bridges"
 
 
 def registered() -> dict[str, str]:
@@ -22,12 +24,19 @@ def registered() -> dict[str, str]:
     return {point.name: point.value for point in metadata.entry_points(group=ENTRY_POINTS)}
 
 
+def is_bridged(spec: str) -> bool:
+    return ":" in spec and spec.partition(":")[0] in metadata.entry_points(group=BRIDGES).names
+
+
 def find_environment(spec: str) -> type[Environment]:
-    """The class that a registered name, `module:Class` or `file.py:Class` stands for."""
-    if ":" in spec or spec.endswith(".py"):
+    """The class that a registered name, a bridge, `module:Class` or `file.py:Class` stands for."""
+    if is_bridged(spec):
+        bridge, _, target = spec.partition(":")
+        cls: type = metadata.entry_points(group=BRIDGES)[bridge].load()(target)
+    elif ":" in spec or spec.endswith(".py"):
         cls = load_class(spec)
-    elif target := registered().get(spec):
-        cls = load_class(target)
+    elif path := registered().get(spec):
+        cls = load_class(path)
     else:
         fix = suggest(spec, sorted(registered()))
         raise SetupError(f"no environment is registered as {spec!r}; {fix}")
@@ -47,7 +56,9 @@ def find_environment(spec: str) -> type[Environment]:
 
 
 def environment_name(spec: str) -> str:
-    """A registered name as it is, and otherwise the class's name in lower case."""
+    """A registered name as it is, a URL's bridge, and otherwise the last part in lower case."""
+    if "://" in spec:
+        return spec.partition(":")[0]
     return spec.rpartition(":")[2].lower() if ":" in spec else spec
 
 

@@ -111,7 +111,7 @@ async def _agreed(members: list[Replica], name: str, timeout: float) -> list[rpc
             raise SetupError(f"cannot use the backend {address}: {cause}")
     (first, infos), *others = offers.items()
     for address, theirs in others:
-        if list(map(_without_cap, theirs)) != list(map(_without_cap, infos)):
+        if list(map(_essence, theirs)) != list(map(_essence, infos)):
             raise SetupError(
                 f"{first} and {address} serve different things, and so are no replicas"
             )
@@ -120,9 +120,9 @@ async def _agreed(members: list[Replica], name: str, timeout: float) -> list[rpc
     return infos
 
 
-def _without_cap(info: rpc.EnvironmentInfo) -> rpc.EnvironmentInfo:
+def _essence(info: rpc.EnvironmentInfo) -> rpc.EnvironmentInfo:
     info = copy.copy(info)
-    info.max_episodes = 0
+    info.max_episodes = info.curriculum_version = 0
     return info
 
 

@@ -28,7 +28,9 @@ class Curricula:
         self._shelf = shelf
         self._limits = limits
         self._dealers = {env: Dealer(b, backends, harnesses) for env, b in backends.items()}
-        self._in_force = {env: shelf.latest(env)[0] for env in backends}
+        self._infos = {env: backend.info for env, backend in backends.items()}
+        for env, info in self._infos.items():
+            info.curriculum_version = shelf.latest(env)[0]
         self._decks: dict[str, dict[int, Deck]] = {env: {} for env in backends}
         self._updating = asyncio.Lock()
         self._uncommitted: dict[tuple[str, str], rpc.Draw] = {}
@@ -54,7 +56,7 @@ class Curricula:
         pin = request.curriculum_version if request.HasField("curriculum_version") else None
         if earlier := self._earlier(env, group, pin):
             return await self._still_fit(earlier, request)
-        deck = await self._deck(env, self._in_force[env] if pin is None else pin)
+        deck = await self._deck(env, self._in_force(env) if pin is None else pin)
         # Another rollout of the group may have drawn while the deck was being made.
         if earlier := self._earlier(env, group, pin):
             return await self._still_fit(earlier, request)
@@ -71,7 +73,7 @@ class Curricula:
         self, request: admin.GetCurriculumRequest, deadline: float
     ) -> admin.GetCurriculumResponse:
         env = resolve_env(request.env, self._dealers)
-        return admin.GetCurriculumResponse(curriculum=self._read(env, self._in_force[env]))
+        return admin.GetCurriculumResponse(curriculum=self._read(env, self._in_force(env)))
 
     async def put_curriculum(
         self, request: admin.PutCurriculumRequest, deadline: float
@@ -101,7 +103,10 @@ class Curricula:
             most = self._limits.curriculum_versions
             await self._shelf.write(curriculum, seeded_by or inherited, most)
             self._keep(deck)
-            self._in_force[env] = curriculum.version
+            self._infos[env].curriculum_version = curriculum.version
+
+    def _in_force(self, env: str) -> int:
+        return self._infos[env].curriculum_version
 
     def _earlier(self, env: str, group: str, pin: int | None) -> rpc.Draw | None:
         """What the group drew, unless the pin asks for another version."""
@@ -124,7 +129,7 @@ class Curricula:
     async def _deck(self, env: str, version: int) -> Deck:
         if deck := self._decks[env].get(version):
             return deck
-        if version > self._in_force[env]:
+        if version > self._in_force(env):
             message = f"this proxy has yet to get version {version} of the curriculum; try again"
             raise Fault("capacity", message, retryable=True)
         deck, problems = await self._dealers[env].restore(self._read(env, version))
@@ -148,5 +153,5 @@ class Curricula:
         env = deck.curriculum.env
         decks = self._decks[env]
         if len(decks) >= _MOST_DECKS_KEPT:
-            del decks[next(version for version in decks if version != self._in_force[env])]
+            del decks[next(version for version in decks if version != self._in_force(env))]
         decks[deck.curriculum.version] = deck

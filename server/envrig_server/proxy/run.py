@@ -14,6 +14,9 @@ from envrig._rigged import read_rigged
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
+from envrig_server.gateway.core import Core
+from envrig_server.gateway.doors import Doors
+from envrig_server.gateway.web import WebSite
 from envrig_server.harness.sandbox import Sandbox
 from envrig_server.proxy.backends import Backends, connect_backends
 from envrig_server.proxy.curricula import Curricula
@@ -21,8 +24,9 @@ from envrig_server.proxy.harnesses import Harnesses
 from envrig_server.proxy.predecessor import Predecessor
 from envrig_server.proxy.session import ProxySession
 from envrig_server.proxy.trajectories import Trajectories
-from envrig_server.service import listener
+from envrig_server.service import guard, listener
 from envrig_server.service.episodes import Episodes
+from envrig_server.service.mcp_urls import McpUrls
 from envrig_server.service.source import Ended, Past, Session
 from envrig_server.store.writer import Writer, open_writer
 
@@ -69,6 +73,9 @@ async def run_proxy(config: ProxyConfig) -> AsyncIterator[listener.Served]:
     from_files = load_paths(config.harnesses, limits)
     rigged = [read_rigged(Path(folder), limits) for folder in config.curricula]
     async with contextlib.AsyncExitStack() as resources:
+        web = (
+            resources.enter_context(contextlib.closing(_web_site(config))) if config.http else None
+        )
         backends = await resources.enter_async_context(connect_backends(config))
         store = resources.enter_context(open_writer(path, limits.store_bytes))
         for name, backend in backends.items():
@@ -79,7 +86,8 @@ async def run_proxy(config: ProxyConfig) -> AsyncIterator[listener.Served]:
         curricula = Curricula(backends, harnesses, store.curricula, limits)
         await curricula.start(rigged)
         proxy = Proxy(backends, harnesses, curricula, store)
-        episodes = Episodes(proxy, config.lease, limits)
+        mcp_urls = McpUrls(web.url, store.mcp_key) if web else None
+        episodes = Episodes(proxy, config.lease, limits, mcp_urls)
         for_agents: listener.Services = {listener.ENVIRONMENT: episodes}
         # With EnvironmentService too, so that another proxy can have this one as a full backend.
         for_admins: listener.Services = {
@@ -92,20 +100,34 @@ async def run_proxy(config: ProxyConfig) -> AsyncIterator[listener.Served]:
         sites = [(agent_site, for_agents), (admin_site, for_admins)]
         if token := config.rigger_token:
             sites.append((listener.Site(ANY_PORT, Credentials(token)), for_admins))
-        async with listener.listening(episodes, sites, limits, config.grace) as (bound, drain):
-            resuming = asyncio.create_task(episodes.resume_all(proxy.predecessor.open_ids))
-            try:
-                yield listener.Served(bound[0], bound[1], list(backends), drain, *bound[2:])
-            finally:
-                resuming.cancel()
+        listening = listener.listening(episodes, sites, limits, config.grace)
+        (listen, admins, *for_rigger), drain = await resources.enter_async_context(listening)
+        if web and mcp_urls:
+            for episode_id in proxy.predecessor.open_ids:
+                mcp_urls.issue(episode_id)
+            core = Core(episodes)
+            resources.push_async_callback(core.running.cancel_all)
+            doors = Doors(core, mcp_urls, config.credentials.token, limits.message_bytes)
+            await resources.enter_async_context(web.serving(doors.routes(), limits.message_bytes))
+        resuming = asyncio.create_task(episodes.resume_all(proxy.predecessor.open_ids))
+        resources.callback(resuming.cancel)
+        http = web.url if web else None
+        yield listener.Served(listen, admins, list(backends), drain, http, *for_rigger)
+
+
+def _web_site(config: ProxyConfig) -> WebSite:
+    assert config.http is not None
+    listener.require_guard(config.http, config)
+    return WebSite(config.http, config.credentials.tls, may_move=config.http_may_move)
 
 
 def _admin_site(config: ProxyConfig) -> listener.Site:
     token, tls = config.admin_token, config.credentials.tls
     if token and token == config.credentials.token:
         raise SetupError("the admin token must differ from the agents' token")
-    site = listener.Site(config.admin, Credentials(token, tls))
     # TLS alone keeps nobody out.
-    guarded = config.insecure or bool(token or (tls and tls.ca))
-    site.check(may_be_public=guarded, remedies="--admin-token-file or --tls-client-ca")
+    if not (config.insecure or token or (tls and tls.ca)):
+        guard.require_loopback(config.admin, "--admin-token-file or --tls-client-ca")
+    site = listener.Site(config.admin, Credentials(token, tls))
+    site.check()
     return site

@@ -28,6 +28,9 @@ class Running:
         task.add_done_callback(self._tasks.discard)
         return task
 
+    def shielded(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        return asyncio.shield(self.start(work))
+
     async def cancel_all(self) -> None:
         for task in self._tasks:
             task.cancel()

@@ -1,6 +1,5 @@
 """Offers handlers as gRPC methods: each unary call by its name, and Exchange for batches."""
 
-import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -32,18 +31,27 @@ def bind(
         if method.name == "Exchange":
             methods[method.name] = grpc.stream_stream_rpc_method_handler(exchange)
             continue
-        handler = getattr(handlers, re.sub("(?<=.)([A-Z])", r"_\1", method.name).lower())
+        handler = getattr(handlers, handler_name(method.name))
         methods[method.name] = grpc.unary_unary_rpc_method_handler(
             _unary(handler, running), message_factory.GetMessageClass(method.input_type).FromString
         )
     return grpc.method_handlers_generic_handler(service.full_name, methods)
 
 
+def handler_name(method: str) -> str:
+    return re.sub("(?<=.)([A-Z])", r"_\1", method).lower()
+
+
+def wait_within(seconds: float) -> float:
+    """How long a call may wait for a place, if its caller gives up after this."""
+    return seconds - min(_DEADLINE_MARGIN_SECONDS, seconds / 2)
+
+
 def _unary(handler: Handler, running: Running) -> Callable[[Any, Context], Awaitable[bytes]]:
     async def serve(request: Any, context: Context) -> bytes:
         left = context.time_remaining()
-        wait = None if left is None else left - min(_DEADLINE_MARGIN_SECONDS, left / 2)
-        result = await asyncio.shield(running.start(answer(handler, request, wait)))
+        wait = None if left is None else wait_within(left)
+        result = await running.shielded(answer(handler, request, wait))
         if isinstance(result, pb.Status):
             trailer = ((_status.TRAILER, result.SerializeToString()),)
             await context.abort(_status.CODES[result.code], result.message, trailer)

@@ -70,19 +70,15 @@ class Episode:
         self.steps, self._ended = parent.steps, parent._ended
         self._last_action, self._last_step = parent._last_action, parent._last_step
 
-    def open_as_fork(self, fork_id: str, lease: float) -> None:
+    def open_as_fork(self, fork_id: str, lease: float, mcp_url: str) -> None:
         """Makes the episode as it stands the answer to the Fork that made it."""
-        tools = (
-            rpc.ResetResponse.FromString(self._first)
-            if self._tools is None
-            else pb.ToolList.FromString(self._tools)
-        ).tools
         self.opening = rpc.ForkResponse(
             episode_id=fork_id,
             observation=self._observation(),
-            tools=tools,
+            tools=self._tool_list().tools,
             steps=self.steps,
             lease_seconds=lease,
+            mcp_url=mcp_url,
         ).SerializeToString()
 
     def end_as(self, verdict: pb.Verdict | None, fault: Fault | None) -> None:
@@ -135,7 +131,17 @@ class Episode:
 
     async def observe(self) -> rpc.ObserveResponse:
         self.check_usable()
-        return rpc.ObserveResponse(observation=self._observation(), steps=self.steps)
+        return rpc.ObserveResponse(
+            observation=self._observation(),
+            steps=self.steps,
+            tools=self._tool_list(),
+            done=self._ended or self._verdict is not None,
+        )
+
+    async def first(self) -> rpc.ResetResponse:
+        """For a fork, its original's."""
+        self.check_usable()
+        return rpc.ResetResponse.FromString(self._first)
 
     async def verify(self) -> bytes:
         if self._verdict is None:
@@ -168,6 +174,11 @@ class Episode:
         if self.steps:
             return rpc.StepResponse.FromString(self._last_step).observation
         return rpc.ResetResponse.FromString(self._first).observation
+
+    def _tool_list(self) -> pb.ToolList:
+        if self._tools is None:
+            return pb.ToolList(tools=rpc.ResetResponse.FromString(self._first).tools)
+        return pb.ToolList.FromString(self._tools)
 
     async def _release(self, ending: admin.Ending) -> None:
         session, self._session = self._session, None

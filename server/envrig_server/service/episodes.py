@@ -13,7 +13,8 @@ from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig_server.service import draws
 from envrig_server.service.episode import Episode, too_large
-from envrig_server.service.source import Origin, Past, Source, resolve_env
+from envrig_server.service.mcp_urls import McpUrls
+from envrig_server.service.source import Origin, Past, Session, Source, resolve_env
 
 T = TypeVar("T")
 _MAX_ID_LENGTH = 128
@@ -23,15 +24,18 @@ _DRAIN_POLL_SECONDS = 0.25
 class Episodes:
     """Answers EnvironmentService and InspectionService, whichever way a call arrives.
 
-    Each public coroutine is one call, by its name in the protocol. It must not be cancelled.
+    A coroutine with a request and a deadline is the call of that name. It must not be cancelled.
     """
 
-    def __init__(self, source: Source, lease: float, limits: Limits) -> None:
+    def __init__(
+        self, source: Source, lease: float, limits: Limits, mcp_urls: McpUrls | None = None
+    ) -> None:
         self._source = source
         self._lease = lease
         self._limits = limits
+        self._mcp_urls = mcp_urls
         self._table: dict[str, Episode] = {}
-        self._draining = False
+        self.draining = False
 
     async def describe(self, request: rpc.DescribeRequest, deadline: float) -> rpc.DescribeResponse:
         return rpc.DescribeResponse(environments=self._source.environments.values())
@@ -53,8 +57,7 @@ class Episodes:
                 fault = too_large(size, self._limits.message_bytes)
                 await session.close(admin.ENDING_FAULTED, fault)
                 raise fault
-            opening.episode_id, opening.lease_seconds = request.episode_id, self._lease
-            episode.begin(session, opening)
+            self._begin(request.episode_id, episode, session, opening)
 
         return await self._open_once(request.episode_id, request, begin)
 
@@ -74,7 +77,7 @@ class Episodes:
         async def begin(twin: Episode) -> None:
             async def copy(parent: Episode) -> None:
                 twin.continue_from(parent, await parent.session.fork(request.fork_id, deadline))
-                twin.open_as_fork(request.fork_id, self._lease)
+                twin.open_as_fork(request.fork_id, self._lease, self._mcp_url(request.fork_id))
 
             await self._in_turn(request.episode_id, copy)
 
@@ -123,6 +126,9 @@ class Episodes:
         verdict = await self._source.verify_reference(request, deadline)
         return admin.VerifyReferenceResponse(verdict=verdict)
 
+    async def opening_of(self, episode_id: str) -> rpc.ResetResponse:
+        return await self._in_turn(episode_id, Episode.first)
+
     async def expire_forever(self) -> None:
         """Closes and forgets the episodes whose lease has run out."""
         async with asyncio.TaskGroup() as closing:
@@ -132,12 +138,14 @@ class Episodes:
                 for episode_id, episode in list(self._table.items()):
                     if episode.expires_at < now and not episode.turn.locked():
                         del self._table[episode_id]
+                        if self._mcp_urls:
+                            self._mcp_urls.revoke(episode_id)
                         if not episode.closed:
                             closing.create_task(episode.close(admin.ENDING_EXPIRED))
 
     async def drain(self) -> None:
         """Refuses new episodes from now on, and waits for the open ones to end."""
-        self._draining = True
+        self.draining = True
         live = list(self._table.values())
         while live:
             live = [episode for episode in live if episode.is_live]
@@ -176,7 +184,7 @@ class Episodes:
                     episode.check_usable()
                     self._renew(episode)
                     return episode.opening
-        if self._draining:
+        if self.draining:
             raise Fault("transport", "the server is stopping, and opens no episode", retryable=True)
         episode = self._table[episode_id] = Episode(origin)
         async with episode.turn:
@@ -231,16 +239,25 @@ class Episodes:
             return
         try:
             session, opening = await past.reopen()
-            opening.episode_id, opening.lease_seconds = episode_id, self._lease
-            episode.begin(session, opening)
+            self._begin(episode_id, episode, session, opening)
             for steps in range(len(past.actions) + 1):
                 if steps:
                     request = rpc.StepRequest(action=past.actions[steps - 1])
                     await episode.step(request, 0, sys.maxsize)
                 if steps == past.forked_at and isinstance(past.origin, rpc.ForkRequest):
-                    episode.open_as_fork(episode_id, self._lease)
+                    episode.open_as_fork(episode_id, self._lease, self._mcp_url(episode_id))
         except Exception as error:  # noqa: BLE001
             await episode.fail(error)
+
+    def _begin(
+        self, episode_id: str, episode: Episode, session: Session, opening: rpc.ResetResponse
+    ) -> None:
+        opening.episode_id, opening.lease_seconds = episode_id, self._lease
+        opening.mcp_url = self._mcp_url(episode_id)
+        episode.begin(session, opening)
+
+    def _mcp_url(self, episode_id: str) -> str:
+        return self._mcp_urls.issue(episode_id) if self._mcp_urls else ""
 
     def _renew(self, episode: Episode) -> None:
         episode.expires_at = time.monotonic() + self._lease

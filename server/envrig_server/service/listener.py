@@ -40,20 +40,23 @@ class Site:
     address: str
     credentials: Credentials
 
-    def check(self, *, may_be_public: bool, remedies: str) -> None:
+    def check(self) -> None:
         """Raises SetupError for what would fail later, after a slow start."""
-        if not may_be_public:
-            guard.require_loopback(self.address, remedies)
         if tls := self.credentials.tls:
             guard.server_credentials(tls)
-        _check_free(self.address)
+        take(self.address).close()
 
 
 def main_site(config: ServerConfig | ProxyConfig) -> Site:
+    require_guard(config.listen, config)
     site = Site(config.listen, config.credentials)
-    guarded = config.insecure or config.credentials != NONE
-    site.check(may_be_public=guarded, remedies="--token-file or --tls-cert")
+    site.check()
     return site
+
+
+def require_guard(address: str, config: ServerConfig | ProxyConfig) -> None:
+    if not config.insecure and config.credentials == NONE:
+        guard.require_loopback(address, "--token-file or --tls-cert")
 
 
 @dataclass(frozen=True)
@@ -65,10 +68,11 @@ class Served:
     envs: list[str]
     drain: Drain
     """Refuses new episodes, and returns once the open ones have ended or the grace has."""
+    http: str | None = None
     for_rigger: str = ""
 
     def announcement(self) -> dict[str, object]:
-        return {"listen": self.listen, "admin": self.admin, "envs": self.envs}
+        return {"listen": self.listen, "admin": self.admin, "http": self.http, "envs": self.envs}
 
 
 @contextlib.asynccontextmanager
@@ -104,12 +108,12 @@ async def listening(
             await asyncio.wait_for(episodes.interrupt_all(), _CLOSE_SECONDS)
 
 
-def _check_free(address: str) -> None:
-    """Raises SetupError if nothing could listen here. gRPC's own refusal gives no cause."""
+def take(address: str) -> socket.socket:
+    """A listening socket. Raises SetupError with the cause, which gRPC's own refusal lacks."""
     host, port = split_address(address)
     try:
         family, _, _, _, where = socket.getaddrinfo(host.strip("[]"), port)[0]
-        socket.create_server(where, family=family).close()
+        return socket.create_server(where, family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0].lower()
         raise SetupError(f"cannot listen on {address}: {cause}; choose another address") from None
@@ -145,7 +149,7 @@ async def _build(
 
 def _bind(server: grpc.aio.Server, site: Site) -> str:
     address, tls = site.address, site.credentials.tls
-    _check_free(address)
+    take(address).close()
     try:
         if tls:
             port = server.add_secure_port(address, guard.server_credentials(tls))

@@ -71,7 +71,7 @@ class Source(Protocol):
     async def open(
         self, request: rpc.ResetRequest, deadline: float
     ) -> tuple[Session, rpc.ResetResponse]:
-        """Draws if no task is named. The service fills in `episode_id` and `lease_seconds`."""
+        """Draws if no task is named. The service fills in the id, the lease and the MCP URL."""
 
     def recall(self, episode_id: str) -> Ended | Past | None:
         """What an earlier process left under this id."""

@@ -20,6 +20,7 @@ CREATE TABLE environments (
     name TEXT PRIMARY KEY,
     instructions TEXT NOT NULL
 );
+CREATE TABLE mcp_key AS SELECT randomblob(32) AS key;
 CREATE TABLE harnesses (
     digest TEXT PRIMARY KEY,
     name TEXT NOT NULL,

@@ -70,6 +70,7 @@ class Writer:
     def __init__(self, commits: Commits) -> None:
         self.ledger = Ledger(commits)
         self.curricula = Shelf(commits)
+        self.mcp_key: bytes = commits.db.execute("SELECT key FROM mcp_key").fetchone()[0]
         self._commits = commits
         self._endings = last_ending(commits.db)
 

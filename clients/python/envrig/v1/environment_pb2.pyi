@@ -29,7 +29,7 @@ class Split(_message.Message):
     def __init__(self, name: _Optional[str] = ..., held_out: bool = ..., task_count: _Optional[int] = ...) -> None: ...
 
 class EnvironmentInfo(_message.Message):
-    __slots__ = ("name", "instructions", "tools", "splits", "max_steps", "replay", "can_fork", "max_episodes", "has_expert", "has_view", "state_schema_json")
+    __slots__ = ("name", "instructions", "tools", "splits", "max_steps", "replay", "can_fork", "max_episodes", "has_expert", "has_view", "state_schema_json", "answer_tool", "curriculum_version")
     NAME_FIELD_NUMBER: _ClassVar[int]
     INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +41,8 @@ class EnvironmentInfo(_message.Message):
     HAS_EXPERT_FIELD_NUMBER: _ClassVar[int]
     HAS_VIEW_FIELD_NUMBER: _ClassVar[int]
     STATE_SCHEMA_JSON_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_TOOL_FIELD_NUMBER: _ClassVar[int]
+    CURRICULUM_VERSION_FIELD_NUMBER: _ClassVar[int]
     name: str
     instructions: str
     tools: _containers.RepeatedCompositeFieldContainer[_values_pb2.Tool]
@@ -52,7 +54,9 @@ class EnvironmentInfo(_message.Message):
     has_expert: bool
     has_view: bool
     state_schema_json: str
-    def __init__(self, name: _Optional[str] = ..., instructions: _Optional[str] = ..., tools: _Optional[_Iterable[_Union[_values_pb2.Tool, _Mapping]]] = ..., splits: _Optional[_Iterable[_Union[Split, _Mapping]]] = ..., max_steps: _Optional[int] = ..., replay: _Optional[_Union[Replay, str]] = ..., can_fork: bool = ..., max_episodes: _Optional[int] = ..., has_expert: bool = ..., has_view: bool = ..., state_schema_json: _Optional[str] = ...) -> None: ...
+    answer_tool: str
+    curriculum_version: int
+    def __init__(self, name: _Optional[str] = ..., instructions: _Optional[str] = ..., tools: _Optional[_Iterable[_Union[_values_pb2.Tool, _Mapping]]] = ..., splits: _Optional[_Iterable[_Union[Split, _Mapping]]] = ..., max_steps: _Optional[int] = ..., replay: _Optional[_Union[Replay, str]] = ..., can_fork: bool = ..., max_episodes: _Optional[int] = ..., has_expert: bool = ..., has_view: bool = ..., state_schema_json: _Optional[str] = ..., answer_tool: _Optional[str] = ..., curriculum_version: _Optional[int] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
     __slots__ = ()
@@ -123,7 +127,7 @@ class Draw(_message.Message):
     def __init__(self, task: _Optional[str] = ..., seed: _Optional[int] = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., curriculum_version: _Optional[int] = ...) -> None: ...
 
 class ResetResponse(_message.Message):
-    __slots__ = ("episode_id", "observation", "tools", "env", "task", "statement", "max_steps", "lease_seconds", "draw")
+    __slots__ = ("episode_id", "observation", "tools", "env", "task", "statement", "max_steps", "lease_seconds", "draw", "mcp_url")
     EPISODE_ID_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
@@ -133,6 +137,7 @@ class ResetResponse(_message.Message):
     MAX_STEPS_FIELD_NUMBER: _ClassVar[int]
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     DRAW_FIELD_NUMBER: _ClassVar[int]
+    MCP_URL_FIELD_NUMBER: _ClassVar[int]
     episode_id: str
     observation: _values_pb2.Observation
     tools: _containers.RepeatedCompositeFieldContainer[_values_pb2.Tool]
@@ -142,7 +147,8 @@ class ResetResponse(_message.Message):
     max_steps: int
     lease_seconds: float
     draw: Draw
-    def __init__(self, episode_id: _Optional[str] = ..., observation: _Optional[_Union[_values_pb2.Observation, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[_values_pb2.Tool, _Mapping]]] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., statement: _Optional[str] = ..., max_steps: _Optional[int] = ..., lease_seconds: _Optional[float] = ..., draw: _Optional[_Union[Draw, _Mapping]] = ...) -> None: ...
+    mcp_url: str
+    def __init__(self, episode_id: _Optional[str] = ..., observation: _Optional[_Union[_values_pb2.Observation, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[_values_pb2.Tool, _Mapping]]] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., statement: _Optional[str] = ..., max_steps: _Optional[int] = ..., lease_seconds: _Optional[float] = ..., draw: _Optional[_Union[Draw, _Mapping]] = ..., mcp_url: _Optional[str] = ...) -> None: ...
 
 class StepRequest(_message.Message):
     __slots__ = ("episode_id", "action", "sequence", "note")
@@ -181,12 +187,16 @@ class ObserveRequest(_message.Message):
     def __init__(self, episode_id: _Optional[str] = ...) -> None: ...
 
 class ObserveResponse(_message.Message):
-    __slots__ = ("observation", "steps")
+    __slots__ = ("observation", "steps", "tools", "done")
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
+    TOOLS_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
     observation: _values_pb2.Observation
     steps: int
-    def __init__(self, observation: _Optional[_Union[_values_pb2.Observation, _Mapping]] = ..., steps: _Optional[int] = ...) -> None: ...
+    tools: _values_pb2.ToolList
+    done: bool
+    def __init__(self, observation: _Optional[_Union[_values_pb2.Observation, _Mapping]] = ..., steps: _Optional[int] = ..., tools: _Optional[_Union[_values_pb2.ToolList, _Mapping]] = ..., done: bool = ...) -> None: ...
 
 class VerifyRequest(_message.Message):
     __slots__ = ("episode_id",)
@@ -209,18 +219,20 @@ class ForkRequest(_message.Message):
     def __init__(self, episode_id: _Optional[str] = ..., fork_id: _Optional[str] = ...) -> None: ...
 
 class ForkResponse(_message.Message):
-    __slots__ = ("episode_id", "observation", "tools", "steps", "lease_seconds")
+    __slots__ = ("episode_id", "observation", "tools", "steps", "lease_seconds", "mcp_url")
     EPISODE_ID_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MCP_URL_FIELD_NUMBER: _ClassVar[int]
     episode_id: str
     observation: _values_pb2.Observation
     tools: _containers.RepeatedCompositeFieldContainer[_values_pb2.Tool]
     steps: int
     lease_seconds: float
-    def __init__(self, episode_id: _Optional[str] = ..., observation: _Optional[_Union[_values_pb2.Observation, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[_values_pb2.Tool, _Mapping]]] = ..., steps: _Optional[int] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+    mcp_url: str
+    def __init__(self, episode_id: _Optional[str] = ..., observation: _Optional[_Union[_values_pb2.Observation, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[_values_pb2.Tool, _Mapping]]] = ..., steps: _Optional[int] = ..., lease_seconds: _Optional[float] = ..., mcp_url: _Optional[str] = ...) -> None: ...
 
 class RenewRequest(_message.Message):
     __slots__ = ("episode_id",)

@@ -1,0 +1,1 @@
+"""Environments that were written for other interfaces, as in `gymnasium:ID`."""

@@ -1,0 +1,94 @@
+"""`envharness:module:Class`, for bridges that were written for google-research/envharness."""
+
+import dataclasses
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic import BaseModel, NonNegativeInt, PositiveInt
+
+from envrig import Action, Observation, Outcome, SetupError, Task, Tool, Verdict
+from envrig._plugins import load_class
+from envrig_adapters.bridges.seeded import Replay, seed_tasks
+from envrig_adapters.bridges.spaces import to_json
+from envrig_server import Environment
+
+_METHODS = ("reset", "step", "observe", "evaluate", "get_env_state", "tool_schemas")
+
+
+def bridge(spec: str) -> type[Environment]:
+    theirs = load_class(spec)
+    if missing := [name for name in _METHODS if not hasattr(theirs, name)]:
+        raise SetupError(f"{spec} is no envharness bridge: it lacks {missing[0]}()")
+    return type(theirs.__name__, (EnvHarness,), {"theirs": theirs})
+
+
+class EnvHarness(Environment):
+    """Act with the tools."""
+
+    theirs: type
+    # Nothing is known of what the class does to its process.
+    isolation = "process"
+
+    def __init__(
+        self,
+        train: NonNegativeInt = 200,
+        test: NonNegativeInt = 0,
+        max_steps: PositiveInt | None = None,
+        kwargs: dict[str, Any] | None = None,
+        reset_options: dict[str, Any] | None = None,
+        instructions: str | None = None,
+        replay: Replay = "never",
+    ) -> None:
+        self._counts = train, test
+        self._kwargs, self._reset_options = kwargs or {}, reset_options or {}
+        self._env: Any = None
+        self.max_steps, self.instructions, self.replay = max_steps, instructions, replay
+
+    def tasks(self) -> list[Task]:
+        """A seed is a task's index, so the held-out ones follow the others."""
+        return seed_tasks(*self._counts, first_test=self._counts[0])
+
+    def tools(self) -> list[Tool]:
+        functions = (s.get("function", s) for s in self.theirs.tool_schemas())  # type: ignore[attr-defined]
+        return [
+            Tool(f["name"], f.get("description", ""), f.get("parameters") or Tool("").parameters)
+            for f in functions
+        ]
+
+    def reset(self, task: Task, seed: int) -> Observation:
+        self._env = self.theirs(**self._kwargs)
+        return _seen(self._env.reset(task.data, dict(self._reset_options)).observation)
+
+    def call(self, action: Action) -> Outcome:
+        step = self._env.step(SimpleNamespace(name=action.tool, kwargs=action.args))
+        ended = step.terminated or step.truncated
+        return Outcome(_seen(step.observation), reward=step.reward or 0, terminated=ended)
+
+    def observe(self) -> Observation:
+        return _seen(self._env.observe())
+
+    def contract_state(self) -> dict[str, Any]:
+        return _plain(self._env.get_env_state())
+
+    def verify(self) -> Verdict:
+        result = self._env.evaluate()
+        return Verdict(result.success, result.score, _plain(result.metrics))
+
+    def close(self) -> None:
+        if hasattr(self._env, "close"):
+            self._env.close()
+
+
+def _seen(observation: Any) -> Observation:
+    return Observation(observation.text or "", data=_plain(observation.data))
+
+
+def _plain(value: Any) -> dict[str, Any]:
+    if isinstance(value, BaseModel):
+        value = value.model_dump()
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = dataclasses.asdict(value)
+    elif not isinstance(value, Mapping):
+        value = {k: v for k, v in getattr(value, "__dict__", {}).items() if not k.startswith("_")}
+    return dict(to_json(dict(value), []))

@@ -1,0 +1,161 @@
+"""`openenv:URL`. It speaks the wire itself, since the package pulls in a hundred others."""
+
+import asyncio
+import contextlib
+import json
+import time
+import urllib.request
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import NonNegativeInt, PositiveInt
+from websockets import ConnectionClosed
+from websockets.asyncio.client import ClientConnection, connect
+
+from envrig import Action, Observation, Outcome, SetupError, Task, Tool, Verdict
+from envrig_adapters.bridges.seeded import Replay, Scorecard, seed_tasks
+from envrig_server import Environment
+
+Json = dict[str, Any]
+_TITLES_WITH_TOOLS = ("Action", "CallToolAction", "ListToolsAction")
+_AGENTS_ERRORS = ("invalid_args", "tool_not_found", "execution_error")
+# A server frees a session only some time after its socket has closed.
+_PATIENCE_SECONDS = 10.0
+_PAUSE_SECONDS = 0.05
+
+
+def bridge(url: str) -> type[Environment]:
+    if not url.startswith(("http://", "https://")):
+        raise SetupError("write openenv:URL, as in openenv:http://127.0.0.1:8000")
+    return type("openenv", (OpenEnv,), {"url": url.rstrip("/")})
+
+
+class _Refusal(Exception):
+    def __init__(self, error: Json) -> None:
+        problems = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.get("errors", ())]
+        super().__init__("; ".join([str(error.get("message")), *problems]))
+        self.code = error.get("code")
+
+
+class OpenEnv(Environment):
+    """Act with the tools."""
+
+    url: str
+    isolation = "inline"
+    # As OpenEnv's servers allow by default.
+    max_episodes = 1
+    _offered: list[Tool]
+    _has_tools: bool
+
+    def __init__(
+        self,
+        success: str | None = None,
+        train: NonNegativeInt = 200,
+        test: NonNegativeInt = 50,
+        max_steps: PositiveInt | None = None,
+        kwargs: dict[str, Any] | None = None,
+        instructions: str | None = None,
+        replay: Replay = "never",
+    ) -> None:
+        self._scorecard = Scorecard(success, "openenv")
+        self._counts = train, test
+        self._kwargs = kwargs or {}
+        self._socket: ClientConnection | None = None
+        self.max_steps, self.instructions, self.replay = max_steps, instructions, replay
+
+    @classmethod
+    async def setup(cls) -> None:
+        schema = (await asyncio.to_thread(_fetch, f"{cls.url}/schema"))["action"]
+        cls._has_tools = schema.get("title") in _TITLES_WITH_TOOLS
+        if cls._has_tools:
+            socket, reply = await cls._begin("step", {"type": "list_tools"})
+            await _hang_up(socket)
+            listed = reply["observation"]["tools"]
+            cls._offered = [Tool(t["name"], t["description"], t["input_schema"]) for t in listed]
+        else:
+            schema.get("properties", {}).pop("metadata", None)
+            cls._offered = [Tool("act", schema.pop("description", "Take an action."), schema)]
+
+    def tasks(self) -> list[Task]:
+        return seed_tasks(*self._counts)
+
+    def tools(self) -> list[Tool]:
+        return self._offered
+
+    async def reset(self, task: Task, seed: int) -> Observation:
+        self._socket, reply = await self._begin("reset", {"seed": task.data} | self._kwargs)
+        return _seen(reply["observation"])
+
+    async def call(self, action: Action) -> Outcome:
+        """It never reconnects, since a new socket is a new episode."""
+        assert self._socket is not None
+        call = {"type": "call_tool", "tool_name": action.tool, "arguments": action.args}
+        try:
+            reply = await _ask(self._socket, "step", call if self._has_tools else action.args)
+        except _Refusal as refusal:
+            if refusal.code != "VALIDATION_ERROR":
+                raise
+            return Outcome(str(refusal), invalid=True)
+        fields, done = reply["observation"], bool(reply.get("done"))
+        error = fields.get("error") if self._has_tools else None
+        if error and error["error_type"] not in _AGENTS_ERRORS:
+            raise _Refusal(error)
+        info = (reply.get("metadata") or {}) | fields
+        reward = self._scorecard.add(reply.get("reward") or 0, done, info)
+        return Outcome(_seen(fields), reward=reward, terminated=done, invalid=bool(error))
+
+    def verify(self) -> Verdict:
+        return self._scorecard.verdict()
+
+    async def close(self) -> None:
+        if self._socket:
+            await _hang_up(self._socket)
+
+    @classmethod
+    async def _begin(cls, kind: str, data: Json) -> tuple[ClientConnection, Json]:
+        """A new session, and its first reply."""
+        give_up_at = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            address = f"ws{cls.url.removeprefix('http')}/ws"
+            socket = await connect(address, max_size=None, ping_interval=None, proxy=None)
+            try:
+                return socket, await _ask(socket, kind, data)
+            except BaseException as error:
+                await _hang_up(socket)
+                is_full = isinstance(error, _Refusal) and error.code == "CAPACITY_REACHED"
+                if not is_full or time.monotonic() > give_up_at:
+                    raise
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+
+def _fetch(url: str) -> Any:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(url, timeout=_PATIENCE_SECONDS) as response:
+            return json.load(response)
+    except (OSError, ValueError) as error:
+        raise SetupError(
+            f"no OpenEnv server answers at {urlsplit(url).hostname}: {error}"
+        ) from None
+
+
+async def _ask(socket: ClientConnection, kind: str, data: Json) -> Json:
+    # A server that is full says so and hangs up, and its words can still be read.
+    with contextlib.suppress(ConnectionClosed):
+        await socket.send(json.dumps({"type": kind, "data": data}))
+    frame = json.loads(await socket.recv())
+    if frame["type"] == "error":
+        raise _Refusal(frame["data"])
+    return dict(frame["data"])
+
+
+async def _hang_up(socket: ClientConnection) -> None:
+    with contextlib.suppress(ConnectionClosed):
+        await socket.send('{"type": "close"}')
+    await socket.close()
+
+
+def _seen(fields: Json) -> Observation:
+    """Without the reward, which the agent must not see, or the metadata, which may hold answers."""
+    shown = {k: v for k, v in fields.items() if k not in ("metadata", "reward", "done")}
+    return Observation(json.dumps(shown, ensure_ascii=False), data=shown)

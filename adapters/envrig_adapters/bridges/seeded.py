@@ -1,0 +1,59 @@
+"""What the bridges share: tasks that are seeds, and a verdict from rewards."""
+
+import math
+import operator
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from envrig import SetupError, Task, Verdict
+
+Replay = Literal["exact", "outcome", "never"]
+# Far from the training seeds, so that no choice of `train` reaches a held-out task.
+FIRST_TEST_SEED = 1_000_000
+_COMPARISON = re.compile(r"(return|reward)\s*(>=|>)\s*(-?[0-9]+\.?[0-9]*)")
+_FORMS = "write return>=N, reward>N (the last one), terminated, or info.KEY"
+
+
+def seed_tasks(train: int, test: int, first_test: int = FIRST_TEST_SEED) -> list[Task]:
+    seeds = {"train": range(min(train, first_test)), "test": range(first_test, first_test + test)}
+    return [Task(str(seed), split, data=seed) for split in seeds for seed in seeds[split]]
+
+
+class Scorecard:
+    """Follows an episode of an interface that has rewards, and no verdict.
+
+    The score is the return. The user says what success is.
+    """
+
+    def __init__(self, success: str | None, grader: str, advice: str = "") -> None:
+        self._success = success = (success or "").strip()
+        if not (_COMPARISON.fullmatch(success) or re.fullmatch(r"terminated|info\..+", success)):
+            problem = f"success={success} is not understood" if success else "it has no verdict"
+            raise SetupError(f"{problem}; for --option success=RULE, {_FORMS}{advice}")
+        self._grader = grader
+        self._rewards: list[float] = []
+        self._terminated = False
+        self._info: Mapping[str, Any] = {}
+
+    def add(self, reward: Any, terminated: Any, info: Mapping[str, Any]) -> float:
+        self._rewards.append(float(reward))
+        self._terminated, self._info = bool(terminated), info
+        return self._rewards[-1]
+
+    def verdict(self) -> Verdict:
+        total = math.fsum(self._rewards)
+        details = {"grader": self._grader, "success_if": self._success}
+        return Verdict(bool(self._rewards) and self._holds(total), total, details)
+
+    def _holds(self, total: float) -> bool:
+        if match := _COMPARISON.fullmatch(self._success):
+            value = total if match[1] == "return" else self._rewards[-1]
+            return bool((operator.ge if match[2] == ">=" else operator.gt)(value, float(match[3])))
+        if self._success == "terminated":
+            return self._terminated
+        key = self._success.removeprefix("info.")
+        # Most likely a misspelling, which must not pass for a failure.
+        if key not in self._info and self._terminated:
+            raise KeyError(f"the last step's info has no {key!r}, only {sorted(self._info)}")
+        return bool(self._info.get(key))

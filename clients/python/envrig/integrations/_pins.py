@@ -1,0 +1,38 @@
+"""Gives a group one version of the curriculum, whichever proxies its rollouts go through."""
+
+import asyncio
+import functools
+import sys
+from typing import Any
+
+_MOST_GROUPS = 100_000
+
+
+class Pins:
+    def __init__(self) -> None:
+        self._versions: dict[str, int] = {}
+
+    def first(self, group: str, version: int) -> int:
+        """The version that the group's first rollout proposed."""
+        if len(self._versions) >= _MOST_GROUPS:
+            del self._versions[next(iter(self._versions))]
+        return self._versions.setdefault(group, version)
+
+
+_IN_THIS_PROCESS = Pins()
+
+
+async def pin(group: str, version: int) -> int:
+    """Agreed with all of a Ray job's workers, or without Ray, within this process."""
+    ray = sys.modules.get("ray")
+    if not (ray and ray.is_initialized()):
+        return _IN_THIS_PROCESS.first(group, version)
+    actor = await asyncio.to_thread(_actor, ray, ray.get_runtime_context().get_job_id())
+    return int(await actor.first.remote(group, version))
+
+
+@functools.cache
+def _actor(ray: Any, job: str) -> Any:
+    surviving = {"max_restarts": -1, "max_task_retries": -1}
+    options = {"name": "envrig-pins", "get_if_exists": True, "num_cpus": 0, **surviving}
+    return ray.remote(Pins).options(**options).remote()

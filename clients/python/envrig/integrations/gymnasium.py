@@ -1,0 +1,85 @@
+"""A proxy's episodes as a Gymnasium environment of text."""
+
+from typing import Any
+
+import gymnasium
+
+from envrig import TLS, Action, Episode, RequestError
+from envrig import _plain_text as words
+from envrig._remote import seeded_group
+from envrig._typed import parse_action, spell_action
+from envrig.integrations import _rollout
+
+__all__ = ["GymnasiumEnv"]
+Info = dict[str, Any]
+
+
+class _AnyText(gymnasium.spaces.Text):
+    """Holds text of any length and alphabet, and samples short words."""
+
+    def __init__(self) -> None:
+        super().__init__(16)
+
+    def contains(self, x: Any) -> bool:
+        return isinstance(x, str)
+
+
+class GymnasiumEnv(gymnasium.Env[str, str | Action]):
+    """An action is an `Action`, or a line such as `add {"n": 2}`. A fault is raised.
+
+    The only reward is the verdict's score, at the last step. `reset` takes `task`, `harness` and
+    `group` as options, and without a task it draws from the curriculum.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        env: str | None = None,
+        task: str | None = None,
+        harness: str | None = None,
+        token: str | None = None,
+        tls: TLS | None = None,
+    ) -> None:
+        self.observation_space = _AnyText()
+        self.action_space = _AnyText()
+        self._client = _rollout.open_client(address, token, tls)
+        self._defaults = {"env": env, "task": task, "harness": harness}
+        self._episode: Episode | None = None
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[str, Info]:
+        super().reset(seed=seed)
+        wanted: Info = self._defaults | (options or {})
+        seed = int(self.np_random.integers(2**62)) if seed is None else seed
+        if wanted["task"]:
+            wanted["seed"] = seed
+        else:
+            wanted.setdefault("group", seeded_group(seed))
+        if self._episode:
+            self._episode.close()
+        self._episode = self._client.reset(**wanted)
+        return words.text_of(self._episode.observation), _info(self._episode)
+
+    def step(self, action: str | Action) -> tuple[str, float, bool, bool, Info]:
+        if (episode := self._episode) is None:
+            raise RequestError("FAILED_PRECONDITION", "reset() comes before step()")
+        if isinstance(action, str):
+            action = parse_action(action, episode.tools) or words.NO_ACTION
+        step = episode.step(action)
+        info, score = _info(episode) | {"invalid": step.invalid, "reward": step.reward}, 0.0
+        if episode.done:
+            verdict = episode.verify()
+            info, score = info | {"is_success": verdict.success, "verdict": verdict}, verdict.score
+        return words.text_of(step.observation), score, step.terminated, step.truncated, info
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _info(episode: Episode) -> Info:
+    seen, tools = episode.observation, episode.tools
+    choices = [spell_action(choice, tools) for choice in seen.choices]
+    return {"task": episode.task.id, "observation": seen, "choices": choices, "tools": list(tools)}
+
+
+gymnasium.register("envrig/Proxy-v0", f"{__name__}:GymnasiumEnv")

@@ -1,0 +1,90 @@
+"""A SkyRL-Gym environment that plays a proxy's episodes. Importing it registers "envrig"."""
+
+import secrets
+from typing import Any
+
+import skyrl_gym
+from skyrl_gym.envs.base_text_env import BaseTextEnv, BaseTextEnvStepOutput
+
+from envrig import SetupError
+from envrig.integrations import _pins, _rollout
+
+__all__ = ["SkyRLEnv", "rows"]
+Messages = list[dict[str, Any]]
+
+
+def rows(count: int, *, prompt: str = "") -> list[dict[str, Any]]:
+    """Rows that each draw from the curriculum. A group draws once, so train for one epoch."""
+    name, messages = secrets.token_hex(8), [{"role": "system", "content": prompt}]
+    return [
+        {"prompt": messages, "env_class": "envrig", "group": f"{name}-{n}"} for n in range(count)
+    ]
+
+
+class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
+    """`address` and `env` come from the config or the row. The reward is the verdict's score.
+
+    SkyRL cannot drop a rollout, and a 0 would be learned from, so a fault is raised.
+    """
+
+    def __init__(self, env_config: Any = None, extras: _rollout.Row | None = None) -> None:
+        super().__init__()
+        self._row = row = extras or {}
+        if not (row.get("task") or row.get("group")):
+            raise SetupError("a row needs a `task`, or a `group`, as envrig's `rows` gives it")
+        self.max_turns = row.get("max_turns")
+        self._env = row.get("env") or _setting(env_config, "env")
+        self._client = _rollout.shared_client(row.get("address") or _setting(env_config, "address"))
+        self._dialogue: _rollout.Dialogue | None = None
+        self._metrics: dict[str, Any] = {}
+
+    def init(self, prompt: Messages) -> tuple[Messages, dict[str, Any]]:
+        self.close()
+        self.turns = 0
+        self._dialogue = dialogue = self._client._run(self._open())
+        return dialogue.opening(list(prompt)), {"task": dialogue.episode.task.id}
+
+    def step(self, action: str) -> BaseTextEnvStepOutput:
+        try:
+            return self._client._run(self._step(action))
+        except BaseException:
+            self.close()  # SkyRL does not, after an exception
+            raise
+
+    def close(self) -> None:
+        if self._dialogue:
+            self._client._run(self._dialogue.episode.close())
+
+    def get_metrics(self) -> dict[str, Any]:
+        return self._metrics
+
+    async def _open(self) -> _rollout.Dialogue:
+        client, row = self._client._client, self._row
+        info = await _rollout.describe(client, self._env)
+        version = (
+            None if row.get("task") else await _pins.pin(row["group"], info.curriculum_version)
+        )
+        episode = await _rollout.open_episode(client, info.name, row, version)
+        return _rollout.Dialogue(episode, info.instructions)
+
+    async def _step(self, answer: str) -> BaseTextEnvStepOutput:
+        assert self._dialogue is not None, "init() comes before step()"
+        reply, episode = await self._dialogue.reply_to(answer), self._dialogue.episode
+        self.turns += 1
+        if not episode.done and self.turns != self.max_turns:
+            said = [{"role": "user", "content": reply}]
+            return BaseTextEnvStepOutput(observations=said, reward=0.0, done=False, metadata={})
+        verdict = await episode.verify()
+        await episode.close()
+        self._metrics = {"success": float(verdict.success), "steps": episode.steps}
+        return BaseTextEnvStepOutput(
+            observations=[], reward=verdict.score, done=True, metadata=verdict.details
+        )
+
+
+def _setting(config: Any, key: str) -> Any:
+    """SkyRL passes a dict, a DictConfig or a dataclass."""
+    return config.get(key) if hasattr(config, "get") else getattr(config, key, None)
+
+
+skyrl_gym.register("envrig", f"{__name__}:SkyRLEnv")

@@ -1,0 +1,194 @@
+"""Trains with TRL's `GRPOTrainer` on a proxy's episodes."""
+
+import asyncio
+import functools
+import inspect
+import itertools
+import json
+import secrets
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import datasets
+from accelerate.utils import gather_object
+
+from envrig import TLS, Action, Fault, SetupError
+from envrig.integrations import _rollout
+from envrig.integrations._trl_batch import Batch, Rollout
+from envrig.integrations._trl_tools import as_method
+
+__all__ = ["Rollouts"]
+
+
+class Rollouts:
+    """All that a `GRPOTrainer` with these `args` needs. Every process of the run makes one.
+
+    By default, the address and the token are those in ENVRIG_PROXY and ENVRIG_TOKEN.
+    """
+
+    def __init__(
+        self,
+        args: Any,
+        address: str | None = None,
+        *,
+        env: str | None = None,
+        token: str | None = None,
+        tls: TLS | None = None,
+    ) -> None:
+        self._args = args
+        self._client = client = _rollout.open_client(address, token, tls)
+        try:
+            self._info = client._run(_rollout.describe(client._client, env))
+            self._check_args()
+        except BaseException:
+            client.close()
+            raise
+        self._batch = Batch("", [])
+        self.environment_factory: Callable[[], Any] = self._environment_class()
+        """For `GRPOTrainer`. Its reward is the verdict's score, and None after a fault."""
+
+    def trainer(self, model: Any, reward_funcs: Any = (), **settings: Any) -> Any:
+        """A `GRPOTrainer` with the dataset, the environments and the guarded rewards in place."""
+        from trl import GRPOTrainer
+
+        if "train_dataset" not in settings:
+            settings["train_dataset"] = self.dataset()
+        return GRPOTrainer(
+            model,
+            reward_funcs=self.guard(reward_funcs),
+            args=self._args,
+            environment_factory=self.environment_factory,
+            **settings,
+        )
+
+    def dataset(self, split: str | None = None, *, prompt: str = "") -> datasets.Dataset:
+        """Rows that draw from the curriculum; or with a `split`, one for each of its tasks, bare.
+
+        A row gets its `group` as it is read, so no epoch and no resumed run repeats one. `prompt`
+        begins the system message.
+        """
+        if split:
+            tasks = [task.id for task in self._client.tasks(self._info.name, split)]
+        else:
+            groups = self._args.generation_batch_size // self._args.num_generations
+            count = sum(split.task_count for split in self._info.splits if not split.held_out)
+            tasks = [""] * max(count, groups)
+        system = f"{prompt}\n\n{self._info.instructions}".strip()
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": ""}]
+        # Every process reads as many batches as the others, so that their groups' names agree.
+        name, reads = gather_object([secrets.token_hex(8)])[0], itertools.count()
+
+        def complete(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+            read, size = f"{name}-{next(reads)}", len(columns["task"])
+            groups = [f"{read}-{number}" for number in columns["number"]]
+            # With the whole batch in each row, the first `reset` can open all the episodes.
+            batch = json.dumps([read, groups, columns["task"]])
+            return {
+                "prompt": [messages if system else messages[1:]] * size,
+                "task": columns["task"],
+                "group": groups,
+                "envrig_batch": [batch] * size,
+                "envrig_place": list(range(size)),
+            }
+
+        rows = datasets.Dataset.from_dict({"task": tasks, "number": list(range(len(tasks)))})
+        return rows.with_transform(complete)
+
+    def guard(self, reward_funcs: Any) -> list[Callable[..., Any]]:
+        """Your own reward functions, made to give None after a fault.
+
+        TRL drops a rollout only if all its rewards are None, and else counts a missing one as 0.
+        """
+        listed = reward_funcs if isinstance(reward_funcs, Sequence) else [reward_funcs]
+        if isinstance(listed, str) or any(
+            isinstance(f, str) or hasattr(f, "forward") for f in listed
+        ):
+            raise SetupError("a reward model would score faulted rollouts; wrap it in a function")
+        return [self._guarded(function) for function in listed]
+
+    def close(self) -> None:
+        self._client.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def _check_args(self) -> None:
+        args, info = self._args, self._info
+        if args.dataloader_num_workers or args.remove_unused_columns:
+            raise SetupError("leave dataloader_num_workers at 0, and remove_unused_columns off")
+        own = args.per_device_train_batch_size * args.steps_per_generation
+        if args.eval_strategy != "no":
+            own = max(own, args.per_device_eval_batch_size)
+        room = (
+            f"{info.name} has room for {info.max_episodes}; raise --max-episodes, or add replicas"
+        )
+        if own > (info.max_episodes or own):
+            raise SetupError(f"each process opens {own} episodes before it closes any, and {room}")
+        if (total := args.generation_batch_size) > (info.max_episodes or total):
+            warnings.warn(f"all processes open {total} episodes at once, and {room}", stacklevel=3)
+
+    def _environment_class(self) -> type:
+        def reset(environment: Any, /, **row: Any) -> str:
+            environment._rollout = self._rollout_of(row)
+            return str(environment._rollout.first_text)
+
+        async def get_reward(environment: Any) -> float | None:
+            await self._finished()
+            score: float | None = environment._rollout.score
+            return score
+
+        async def act(environment: Any, action: Action) -> str:
+            return await asyncio.wrap_future(self._client._start(environment._rollout.act(action)))
+
+        # Numbered, since a tool may be called "reset". TRL goes by each function's own name.
+        tools = {f"tool_{n:04}": as_method(tool, act) for n, tool in enumerate(self._info.tools)}
+        return type(self._info.name, (), {"reset": reset, "get_reward": get_reward, **tools})
+
+    def _rollout_of(self, row: _rollout.Row) -> Rollout:
+        if "envrig_batch" not in row:
+            raise SetupError("the rows must come from Rollouts.dataset()")
+        if row["envrig_batch"] != self._batch.name or self._batch.finished:
+            self._client._run(self._batch.close())
+            _, groups, tasks = json.loads(row["envrig_batch"])
+            rows = [{"group": g, "task": t} for g, t in zip(groups, tasks, strict=True)]
+            self._batch = Batch(row["envrig_batch"], rows)
+            opening = self._batch.open(self._client._client, self._info.name, self._version())
+            self._client._run(opening)
+        rollout: Rollout = self._batch.rollouts[row["envrig_place"]]
+        return rollout
+
+    def _version(self) -> int:
+        """The latest version of the curriculum that every process's proxy has."""
+        try:
+            info = self._client._run(_rollout.describe(self._client._client, self._info.name))
+            own = [info.curriculum_version]
+        except Fault:
+            own = []
+        return int(min(gather_object(own), default=0))
+
+    async def _finished(self) -> None:
+        if not self._batch.finished:
+            await asyncio.wrap_future(self._client._start(self._batch.finish()))
+
+    def _guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def masked(rewards: Sequence[Any], environments: Sequence[Any]) -> list[Any]:
+            pairs = zip(rewards, environments, strict=True)
+            return [None if env._rollout.score is None else reward for reward, env in pairs]
+
+        def guarded(**inputs: Any) -> list[Any]:
+            self._client._run(self._batch.finish())
+            return masked(function(**inputs), inputs["environments"])
+
+        async def guarded_async(**inputs: Any) -> list[Any]:
+            await self._finished()
+            return masked(await function(**inputs), inputs["environments"])
+
+        is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        wrapper = guarded_async if is_async else guarded
+        named = function.func if isinstance(function, functools.partial) else function
+        wrapper.__name__ = getattr(named, "__name__", type(named).__name__)
+        return wrapper

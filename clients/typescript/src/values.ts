@@ -1,0 +1,145 @@
+/** The plain values that users see, and how they are read from the protocol's messages. */
+
+import * as rpc from "./gen/envrig/v1/environment_pb.js";
+import type * as pb from "./gen/envrig/v1/values_pb.js";
+
+export type Json = Record<string, unknown>;
+
+export interface Task {
+  id: string;
+  split: string;
+}
+
+/** Something that the agent may call. `parameters` is the JSON Schema of its arguments. */
+export interface Tool {
+  name: string;
+  description: string;
+  parameters: Json;
+}
+
+export interface Action {
+  tool: string;
+  args: Json;
+}
+
+/** Binary content, such as a screenshot. */
+export interface Part {
+  mediaType: string;
+  data: Uint8Array;
+}
+
+/** What the agent sees. `choices` are the valid actions, where the environment lists them. */
+export interface Observation {
+  text: string;
+  data: Json;
+  parts: Part[];
+  choices: Action[];
+}
+
+/** What came of an action. Show the agent only `observation`; the rest is for the trainer. */
+export interface Step {
+  observation: Observation;
+  reward: number;
+  terminated: boolean;
+  truncated: boolean;
+  invalid: boolean;
+  blocked: boolean;
+}
+
+/** What the benchmark's verifier says. */
+export interface Verdict {
+  success: boolean;
+  score: number;
+  details: Json;
+  legs: Leg[];
+}
+
+/** One task of a Chain. It has no verdict if it was never reached. */
+export interface Leg {
+  env: string;
+  task: string;
+  verdict: Verdict | undefined;
+}
+
+/** What the curriculum chose. It is for the trainer, and not for the agent. */
+export interface Draw {
+  task: string;
+  seed: bigint;
+  harness: string | undefined;
+  harnessDigest: string | undefined;
+  curriculumVersion: number;
+}
+
+export interface EnvironmentInfo {
+  name: string;
+  instructions: string;
+  tools: Tool[];
+  splits: { name: string; heldOut: boolean; taskCount: number }[];
+  maxSteps: number | undefined;
+  maxEpisodes: number | undefined;
+  canFork: boolean;
+  answerTool: string | undefined;
+  curriculumVersion: number;
+}
+
+const json = (text: string): Json => (text ? JSON.parse(text) : {});
+
+export function toolsOf(tools: pb.Tool[]): Tool[] {
+  return tools.map(({ name, description, parametersJson }) => ({
+    name,
+    description,
+    parameters: json(parametersJson),
+  }));
+}
+
+export function observationOf(seen: pb.Observation | undefined): Observation {
+  return {
+    text: seen?.text ?? "",
+    data: json(seen?.dataJson ?? ""),
+    parts: seen?.parts.map(({ mediaType, data }) => ({ mediaType, data })) ?? [],
+    choices: seen?.choices.map(({ tool, argsJson }) => ({ tool, args: json(argsJson) })) ?? [],
+  };
+}
+
+export function stepOf(response: rpc.StepResponse): Step {
+  const { reward, terminated, truncated, invalid, blocked } = response;
+  const observation = observationOf(response.observation);
+  return { observation, reward, terminated, truncated, invalid, blocked };
+}
+
+export function verdictOf({ success, score, detailsJson, legs }: pb.Verdict): Verdict {
+  return {
+    success,
+    score: score ?? Number(success),
+    details: json(detailsJson),
+    legs: legs.map(({ env, task, verdict }) => ({
+      env,
+      task,
+      verdict: verdict && verdictOf(verdict),
+    })),
+  };
+}
+
+export function drawOf(draw: rpc.Draw): Draw {
+  return {
+    task: draw.task,
+    seed: draw.seed,
+    harness: draw.harness || undefined,
+    harnessDigest: draw.harnessDigest || undefined,
+    curriculumVersion: Number(draw.curriculumVersion),
+  };
+}
+
+export function infoOf(info: rpc.EnvironmentInfo): EnvironmentInfo {
+  return {
+    name: info.name,
+    instructions: info.instructions,
+    tools: toolsOf(info.tools),
+    splits: info.splits.map(({ name, heldOut, taskCount }) => ({ name, heldOut, taskCount })),
+    maxSteps: info.maxSteps || undefined,
+    maxEpisodes: info.maxEpisodes || undefined,
+    canFork: info.canFork,
+    answerTool: info.answerTool || undefined,
+    curriculumVersion: Number(info.curriculumVersion),
+  };
+}

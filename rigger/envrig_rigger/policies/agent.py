@@ -1,0 +1,119 @@
+"""A command that plays a whole episode by itself, through the episode's MCP URL."""
+
+import asyncio
+import contextlib
+import importlib.util
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from typing import IO
+
+from envrig import AsyncEpisode, EnvironmentInfo, Fault, SetupError
+from envrig._plain_text import text_of
+from envrig._typed import answer_action
+from envrig_rigger.policies.base import Move, Player, Policy
+
+_MOST_OUTPUT_BYTES = 1 << 20
+_ERROR_TAIL_BYTES = 400
+_POLL_SECONDS = 0.05
+
+
+class AgentPolicy(Policy):
+    """No shell is involved, so a task's text stays text."""
+
+    def __init__(self, command: str, timeout: float) -> None:
+        try:
+            self._words = shlex.split(command)
+        except ValueError as error:
+            raise SetupError(f"--agent is no command: {str(error).lower()}") from None
+        if not self._words or not shutil.which(self._words[0]):
+            raise SetupError(f"--agent names no program that can be run: {command!r}")
+        if any("{statement}" in word and word != "{statement}" for word in self._words):
+            raise SetupError(
+                "in --agent, {statement} must be a whole argument; or read it from stdin"
+            )
+        self._timeout = timeout
+
+    async def start(self, episode: AsyncEpisode, info: EnvironmentInfo, seed: int) -> Player:
+        if not (url := episode.mcp_url):
+            raise SetupError("--agent needs a proxy that serves HTTP, and this one does not")
+        # Else the agent would find no tools, and its failure would pass for a result.
+        if not importlib.util.find_spec("mcp"):
+            raise SetupError("--agent needs the extra mcp: pip install '.[mcp]'")
+        played = False
+
+        async def play() -> Move | None:
+            nonlocal played
+            if played:
+                return None
+            played = True
+            try:
+                output = await self._run(url, text_of(episode.observation), seed)
+            except Fault:
+                # This raises the episode's own fault, if that is what the agent died of.
+                await episode.observe()
+                if episode.done:
+                    return None
+                raise
+            await episode.observe()
+            if episode.done or not (output and info.answer_tool):
+                return None
+            answer = answer_action(info.answer_tool, info.tools, output)
+            return Move(answer) if answer else None
+
+        return play
+
+    async def _run(self, url: str, statement: str, seed: int) -> str:
+        """What it printed. Files, unlike pipes, cannot be held open by what it leaves behind."""
+        # With a space in front, it cannot be taken for a flag.
+        argument = " " * statement.startswith("-") + statement
+        argv = [argument if w == "{statement}" else w.replace("{url}", url) for w in self._words]
+        variables = os.environ | {"ENVRIG_MCP_URL": url, "ENVRIG_AGENT_SEED": str(seed)}
+        with contextlib.ExitStack() as files:
+            stdin, stdout, stderr = (
+                files.enter_context(tempfile.TemporaryFile()) for _ in range(3)
+            )
+            stdin.write(statement.encode())
+            stdin.seek(0)
+            status = await self._wait(_spawn(argv, variables, stdin, stdout, stderr))
+            if status != 0:
+                how = f"exited with status {status}"
+                if status is None:
+                    how = f"passed --agent-timeout ({self._timeout:g} s)"
+                last_words = " ".join(_tail(stderr, _ERROR_TAIL_BYTES).split())
+                raise Fault("policy", f"the agent {how}" + f": {last_words}" * bool(last_words))
+            return _tail(stdout, _MOST_OUTPUT_BYTES).strip()
+
+    async def _wait(self, process: subprocess.Popen[bytes]) -> int | None:
+        """Its status, or None if it timed out. Then nothing that it started is left."""
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._timeout):
+                    while process.poll() is None:  # noqa: ASYNC110
+                        await asyncio.sleep(_POLL_SECONDS)
+            return process.returncode
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def _spawn(
+    argv: list[str], variables: dict[str, str], *streams: IO[bytes]
+) -> subprocess.Popen[bytes]:
+    """Not by asyncio, for the reason in `envrig._process`."""
+    stdin, stdout, stderr = streams
+    try:
+        return subprocess.Popen(
+            argv, env=variables, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+        )
+    except (OSError, ValueError) as error:
+        raise Fault("policy", f"the agent cannot be started: {error}") from None
+
+
+def _tail(file: IO[bytes], most: int) -> str:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - most))
+    return file.read().decode(errors="replace")

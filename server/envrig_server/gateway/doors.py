@@ -1,0 +1,75 @@
+"""The routes that agents and trainers use, and what each asks of its caller."""
+
+import asyncio
+import importlib
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route, WebSocketRoute
+from starlette.websockets import WebSocket
+
+from envrig import RequestError
+from envrig_server.gateway import connect, gate, openenv
+from envrig_server.gateway.core import Core
+from envrig_server.service.listener import ENVIRONMENT
+from envrig_server.service.mcp_urls import McpUrls
+
+NEEDS_MCP = "MCP needs the extra mcp: pip install '.[mcp]'"
+
+
+class Doors:
+    def __init__(
+        self, core: Core, mcp_urls: McpUrls, token: str | None, message_bytes: int
+    ) -> None:
+        self._core = core
+        self._mcp_urls = mcp_urls
+        self._token = token
+        self._message_bytes = message_bytes
+        self._mcp_http: Any = None
+
+    def routes(self) -> list[BaseRoute]:
+        return [
+            Route(f"/{ENVIRONMENT.full_name}/{{method}}", self._connect, methods=["POST"]),
+            Route("/mcp/{token}", self._mcp, methods=["POST"]),
+            WebSocketRoute("/ws", self._openenv),
+            Route("/schema", self._schema),
+            Route("/health", self._health),
+        ]
+
+    async def _connect(self, request: Request) -> Response:
+        gate.refuse_other_origins(request.headers)
+        gate.require_token(request.headers, self._token)
+        return await connect.serve(self._core, self._message_bytes, request)
+
+    async def _mcp(self, request: Request) -> Any:
+        """The URL is all that it asks for: the trainer's token would open every other door."""
+        gate.refuse_other_origins(request.headers)
+        if (episode_id := self._mcp_urls.episode_id(request.path_params["token"])) is None:
+            raise RequestError("NOT_FOUND", "no episode has this URL; its lease may have run out")
+        try:
+            # On a thread, since the SDK takes a second to load.
+            self._mcp_http = self._mcp_http or await asyncio.to_thread(
+                importlib.import_module, f"{__package__}.mcp_http"
+            )
+        except ImportError:
+            raise RequestError("UNIMPLEMENTED", NEEDS_MCP) from None
+        return await self._mcp_http.serve(self._core, episode_id, self._message_bytes)
+
+    async def _openenv(self, socket: WebSocket) -> None:
+        try:
+            gate.refuse_other_origins(socket.headers)
+            gate.require_token(socket.headers, self._token)
+        except RequestError as refusal:
+            await socket.send_denial_response(connect.error_response(refusal))
+        else:
+            await openenv.serve(self._core, socket)
+
+    async def _schema(self, request: Request) -> Response:
+        return JSONResponse(openenv.SCHEMAS)
+
+    async def _health(self, request: Request) -> Response:
+        draining = self._core.episodes.draining
+        return JSONResponse(
+            {"status": "unhealthy" if draining else "healthy"}, 503 if draining else 200
+        )

@@ -1,0 +1,101 @@
+"""MCP over standard input and output, for `envrig mcp`."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import mcp
+from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.stdio import stdio_server
+
+from envrig import AsyncEpisode, Fault, SetupError, Verdict
+from envrig._errors import summarize
+from envrig.v1 import environment_pb2 as rpc
+from envrig.v1 import values_pb2 as pb
+from envrig_server.gateway.mcp_tools import briefing, make_server, tool_server
+
+
+class _Seat:
+    def __init__(self, episode: AsyncEpisode, on_verdict: Callable[[Verdict], None]) -> None:
+        self._episode = episode
+        self._on_verdict = on_verdict
+        self._turn = asyncio.Lock()
+        self._judged = False
+
+    async def observe(self) -> rpc.ObserveResponse:
+        return await self._episode._remote.observe()
+
+    async def step(self, action: pb.Action) -> rpc.StepResponse:
+        # A step that the client cancels still happens, and must be counted.
+        return await asyncio.shield(self._step(action))
+
+    async def judge(self) -> None:
+        """A client that only looked at the tools has not failed the task."""
+        async with self._turn:
+            if self._episode.steps and not self._judged:
+                self._on_verdict(await self._episode.verify())
+                self._judged = True
+
+    async def _step(self, action: pb.Action) -> rpc.StepResponse:
+        async with self._turn:
+            step = await self._episode._remote.step(action)
+        # At once, since clients give a server only seconds to exit.
+        if step.terminated or step.truncated:
+            with contextlib.suppress(Fault):  # it comes again at the end
+                await self.judge()
+        return step
+
+
+async def offer(
+    episode: AsyncEpisode, instructions: str, on_verdict: Callable[[Verdict], None]
+) -> None:
+    seat = _Seat(episode, on_verdict)
+    try:
+        await _serve(tool_server(seat, briefing(instructions, episode.observation)))
+    finally:
+        await seat.judge()
+
+
+async def relay(url: str) -> None:
+    """For an agent that was given an episode's URL, and speaks only standard I/O."""
+    async with contextlib.AsyncExitStack() as resources:
+        try:
+            upstream = await resources.enter_async_context(mcp.Client(url, cache=None))
+        except Exception as error:  # noqa: BLE001
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            raise SetupError(f"no episode answers at --mcp-url: {summarize(error)}") from None
+
+        async def list_tools(context: Any, params: Any) -> mcp.types.ListToolsResult:
+            return await upstream.list_tools()
+
+        async def call_tool(context: Any, params: Any) -> mcp.types.CallToolResult:
+            return await upstream.call_tool(params.name, params.arguments)
+
+        await _serve(make_server(upstream.instructions, list_tools, call_tool))
+
+
+async def _serve(server: Server[Any]) -> None:
+    options = server.create_initialization_options(NotificationOptions(tools_changed=True))
+    async with stdio_server(stdin=_lines()) as (incoming, outgoing):  # type: ignore[arg-type]
+        await server.run(incoming, outgoing, options)
+
+
+async def _lines() -> AsyncIterator[str]:
+    """The SDK's own reader cannot be cancelled, and so would ignore a signal."""
+    loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
+
+    def read() -> None:
+        with open(os.dup(sys.stdin.fileno()), encoding="utf-8", errors="replace") as stream:
+            for line in stream:
+                loop.call_soon_threadsafe(lines.put_nowait, line)
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(lines.put_nowait, "")
+
+    threading.Thread(target=read, name="envrig-stdin", daemon=True).start()
+    while line := await lines.get():
+        yield line

@@ -1,0 +1,171 @@
+"""The door for OpenEnv's clients: a WebSocket that plays one episode at a time."""
+
+import contextlib
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from google.protobuf import json_format
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from envrig import Fault, RequestError, _wire
+from envrig._remote import new_episode_id, seeded_group
+from envrig.v1 import environment_pb2 as rpc
+from envrig.v1 import values_pb2 as pb
+from envrig_server.gateway.core import Core, as_json
+
+Json = dict[str, Any]
+
+# By this title, verifiers knows to ask for the tools.
+SCHEMAS = {
+    "action": {
+        "title": "CallToolAction",
+        "type": "object",
+        "properties": {
+            "type": {"enum": ["call_tool", "list_tools", "verify"], "default": "call_tool"},
+            "tool_name": {"type": "string"},
+            "arguments": {"type": "object"},
+        },
+    },
+    "observation": {"title": "CallToolObservation", "type": "object"},
+    "state": {"title": "State", "type": "object"},
+}
+# A fault also has its kind and `retryable`.
+_CODES = {"capacity": "CAPACITY_REACHED", "INVALID_ARGUMENT": "VALIDATION_ERROR"}
+
+
+async def serve(core: Core, socket: WebSocket) -> None:
+    await socket.accept()
+    table = _Table(core)
+    try:
+        while (event := await socket.receive())["type"] == "websocket.receive":
+            if (reply := await table.answer(event.get("text") or event.get("bytes") or "")) is None:
+                await socket.close()
+                return
+            await socket.send_text(json.dumps(reply))
+    except WebSocketDisconnect:
+        pass
+    finally:
+        await table.close()
+
+
+class _Table:
+    """The only reward is the verdict's score, which comes with `done`: clients sum the rewards.
+
+    What is for the trainer alone goes in `metadata`, since a model is shown all of `observation`.
+    """
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._episode_id: str | None = None
+        self._steps = 0
+
+    async def answer(self, text: str | bytes) -> Json | None:
+        """None asks to hang up."""
+        try:
+            kind, data = _frame(text)
+            if kind == "close":
+                return None
+            if kind == "state":
+                state = {"episode_id": self._episode_id, "step_count": self._steps}
+                return {"type": "state", "data": state}
+            result = await (self._reset(data) if kind == "reset" else self._step(data))
+        except (Fault, RequestError) as error:
+            return {"type": "error", "data": _error(error)}
+        return {"type": "observation", "data": {"reward": 0.0, "done": False} | result}
+
+    async def close(self) -> None:
+        episode_id, self._episode_id, self._steps = self._episode_id, None, 0
+        if episode_id:
+            with contextlib.suppress(Fault):
+                await self._core.call(rpc.CloseRequest(episode_id=episode_id))
+
+    async def _reset(self, data: Json) -> Json:
+        request = _reset_request(data)
+        await self.close()
+        opening = await self._core.call(request)
+        self._episode_id = opening.episode_id
+        draw = asdict(_wire.decode_draw(opening.draw)) if opening.HasField("draw") else None
+        metadata = {"env": opening.env, "task": opening.task.id, "draw": draw}
+        return {"observation": as_json(opening.observation), "metadata": metadata}
+
+    async def _step(self, data: Json) -> Json:
+        if data.get("type") == "list_tools":
+            return {"observation": {"tools": _listed(await self._tools())}}
+        if self._episode_id is None:
+            message = "this connection has no episode: reset first, also after a reconnect"
+            raise RequestError("FAILED_PRECONDITION", message)
+        if data.get("type") == "verify":
+            return {"observation": {}} | await self._verify({})
+        # Anything else is the model's mistake, which must cost it, and not drop the rollout.
+        tool = name if isinstance(name := data.get("tool_name"), str) else ""
+        args = json.dumps(data["arguments"], separators=(",", ":")) if data.get("arguments") else ""
+        action = pb.Action(tool=_wire.encode_text(tool), args_json=args)
+        step = await self._core.call(rpc.StepRequest(episode_id=self._episode_id, action=action))
+        self._steps += 1
+        result = as_json(step.observation)
+        if step.HasField("tools"):
+            result["tools"] = _listed(step.tools.tools)
+        keys = ("reward", "terminated", "truncated", "invalid", "blocked")
+        metadata = {key: getattr(step, key) for key in keys}
+        shown = {"observation": {"tool_name": tool, "result": result}, "metadata": metadata}
+        return shown | await self._verify(metadata) if step.terminated or step.truncated else shown
+
+    async def _verify(self, metadata: Json) -> Json:
+        response = await self._core.call(rpc.VerifyRequest(episode_id=self._episode_id))
+        verdict = _wire.decode_verdict(response.verdict)
+        metadata = metadata | {"verdict": asdict(verdict)}
+        return {"reward": verdict.score, "done": True, "metadata": metadata}
+
+    async def _tools(self) -> Iterable[pb.Tool]:
+        """Before a reset, those of every environment."""
+        if self._episode_id:
+            latest = await self._core.call(rpc.ObserveRequest(episode_id=self._episode_id))
+            return list(latest.tools.tools)
+        infos = (await self._core.call(rpc.DescribeRequest())).environments
+        return {tool.name: tool for info in infos for tool in info.tools}.values()
+
+
+def _frame(text: str | bytes) -> tuple[str, Json]:
+    try:
+        frame = json.loads(text)
+        kind, data = frame["type"], frame.get("data") or {}
+        if kind in ("reset", "step", "state", "close") and isinstance(data, dict):
+            return kind, data
+    except (ValueError, TypeError, KeyError, RecursionError):
+        pass
+    message = 'a frame is {"type": "reset", "step", "state" or "close", "data": {...}}'
+    raise RequestError("INVALID_ARGUMENT", message)
+
+
+def _reset_request(data: Json) -> rpc.ResetRequest:
+    """Its keys are ResetRequest's. Most clients list the tools once, so those are fixed."""
+    request = rpc.ResetRequest(fixed_tools=True)
+    try:
+        json_format.ParseDict({k: v for k, v in data.items() if v is not None}, request)
+    except (json_format.ParseError, ValueError, TypeError) as error:
+        raise RequestError("INVALID_ARGUMENT", " ".join(str(error).split())) from None
+    if data.get("seed") is not None and not request.task:
+        request.group, request.seed = request.group or seeded_group(request.seed), 0
+    # OpenEnv's ids are labels, where envrig's are secrets.
+    request.episode_id = new_episode_id()
+    return request
+
+
+def _listed(tools: Iterable[pb.Tool]) -> list[Json]:
+    return [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        for tool in _wire.decode_tools(tools)
+    ]
+
+
+def _error(error: Fault | RequestError) -> Json:
+    if isinstance(error, RequestError):
+        return {"message": str(error), "code": _CODES.get(error.code, "SESSION_ERROR")}
+    fault = {"kind": error.kind, "retryable": error.retryable}
+    return {
+        "message": str(error),
+        "code": _CODES.get(error.kind, "EXECUTION_ERROR"),
+        "fault": fault,
+    }

@@ -1,0 +1,29 @@
+"""Each episode's secret MCP URL."""
+
+import hashlib
+
+
+class McpUrls:
+    """A token is a keyed hash of the episode's id.
+
+    So it survives a restart, and does not give away the id, with which a model could call Verify.
+    """
+
+    def __init__(self, base: str, key: bytes) -> None:
+        self._base = base
+        self._key = key
+        self._episode_ids: dict[str, str] = {}
+
+    def issue(self, episode_id: str) -> str:
+        token = self._token(episode_id)
+        self._episode_ids[token] = episode_id
+        return f"{self._base}/mcp/{token}"
+
+    def revoke(self, episode_id: str) -> None:
+        self._episode_ids.pop(self._token(episode_id), None)
+
+    def episode_id(self, token: str) -> str | None:
+        return self._episode_ids.get(token)
+
+    def _token(self, episode_id: str) -> str:
+        return hashlib.blake2b(episode_id.encode(), key=self._key, digest_size=16).hexdigest()

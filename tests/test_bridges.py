@@ -1,0 +1,184 @@
+"""Other interfaces' environments behind the proxy, and the proxy as a Gymnasium environment."""
+
+import asyncio
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.utils.env_checker import check_env
+
+import envrig
+import envrig.integrations.gymnasium
+from envrig._arguments import argument_problem
+from envrig_adapters.bridges.spaces import from_json, schema_of, to_json
+from support import (
+    ENVRIG,
+    ROOT,
+    contract,
+    eventually,
+    need,
+    output_of,
+    proxy,
+    python_of,
+    server,
+    stage,
+)
+
+EXAMPLES = ROOT / "examples" / "bridges"
+
+
+async def played_under_a_harness(env, options, staged, action, task="0"):
+    """Checks the environment; then stages one action, has another blocked once, and repeats it."""
+    flags = [f"--option={key}={value}" for key, value in options.items()]
+    assert json.loads(await output_of(*ENVRIG, "check", env, *flags, "--json"))["ok"]
+    async with server(env, options=options) as backend, proxy(backend) as front:
+        layers = stage(staged), contract({"times": 1, "block": "Stuck."})
+        async with await front.under(*layers, env=None, task=task) as episode:
+            first = episode.observation.text
+            assert (await episode.step(envrig.Action(**action))).observation.text == "Stuck."
+            step = await episode.step(envrig.Action(**action))
+            return first, step, await episode.verify()
+
+
+def act(**args):
+    return {"tool": "act", "args": args}
+
+
+async def test_gymnasium():
+    kwargs = {"desc": ["SFG"], "is_slippery": False, "render_mode": "ansi"}
+    options = {"success": "return>=1", "kwargs": json.dumps(kwargs)}
+    right = act(action=2)
+    first, step, verdict = await played_under_a_harness(
+        "gymnasium:FrozenLake-v1", options, right, right
+    )
+    assert first.startswith("You are in FrozenLake-v1.")
+    assert first.endswith("\n1")
+    assert (step.terminated, verdict.success, verdict.score) == (True, True, 1)
+
+
+async def test_gymnasium_needs_to_be_told_what_success_is_and_counts_no_staged_step():
+    with pytest.raises(envrig.SetupError, match=r"no verdict.*return>=475"):
+        async with server("gymnasium:CartPole-v1"):
+            pass
+    options = {"success": "return>-1", "max_steps": "2"}
+    async with server("gymnasium:Pendulum-v1", options=options) as backend, proxy(backend) as front:
+        async with await front.under(stage(*[act(action=[0])] * 210), env=None) as episode:
+            assert (await episode.step("act", {"action": [2.5]})).invalid
+            assert (await episode.step("act", {"action": [2]})).truncated
+
+
+def test_every_space_goes_through_json():
+    space = spaces.Dict(
+        a=spaces.Discrete(3, start=-1),
+        b=spaces.Tuple([spaces.Box(0, 0.5, (2, 2)), spaces.Text(4), spaces.MultiBinary(2)]),
+        c=spaces.MultiDiscrete([2, 5]),
+        d=spaces.Box(-np.inf, np.inf, (1,)),
+        seed=0,
+    )
+    for _ in range(20):
+        value = json.loads(json.dumps(to_json(space.sample(), [])))
+        assert argument_problem(schema_of(space), value) is None
+        assert space.contains(from_json(space, value))
+    assert argument_problem(schema_of(space), value | {"c": [2, 0]})
+    assert to_json(np.zeros((40, 32, 3), np.uint8), pictures := []) == "picture 1"
+    assert pictures[0].startswith(b"\x89PNG")
+
+
+async def test_envharness():
+    climb, env = {"tool": "climb", "args": {}}, f"envharness:{EXAMPLES}/stairs.py:Stairs"
+    first, step, verdict = await played_under_a_harness(env, {"replay": "exact"}, climb, climb)
+    assert first.endswith("1 stairs to go.")
+    assert (step.terminated, verdict.success, verdict.details) == (True, True, {"left": 0})
+
+
+@pytest.mark.outside
+@pytest.mark.timeout(300)
+async def test_an_mcp_server():
+    need(os.environ.get("ENVRIG_TEST_ALL"), "it starts a process for each episode; make test-all")
+    turn = {"tool": "turn", "args": {"by": 4}}
+    _, step, verdict = await played_under_a_harness(f"{EXAMPLES}/lamp.py:Lamp", {}, turn, turn, "3")
+    assert (step.observation.text, verdict.success) == ("Turned.", True)
+
+
+@contextlib.asynccontextmanager
+async def openenv_echo(folder):
+    """The environment that OpenEnv's own `init` writes."""
+    python = python_of("openenv")
+    await output_of(python.with_name("openenv"), "init", "echo", cwd=folder)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        serve = [python, "-m", "uvicorn", "echo.server.app:app", "--fd", str(listener.fileno())]
+        with subprocess.Popen(serve, cwd=folder, pass_fds=[listener.fileno()]) as process:  # noqa: ASYNC220
+            try:
+                url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+                await output_of("curl", "-sS", f"{url}/health")
+                yield url, process
+            finally:
+                process.kill()
+
+
+@pytest.mark.outside
+@pytest.mark.timeout(300)
+async def test_openenv(tmp_path):
+    async with openenv_echo(tmp_path) as (url, process):
+        options, hello = {"success": "return>=1"}, act(message="hello")
+        _, step, verdict = await played_under_a_harness(f"openenv:{url}", options, hello, hello)
+        assert step.observation.data == {"echoed_message": "hello", "message_length": 5}
+        assert (verdict.success, verdict.score) == (True, 1)
+        assert "faults      none" in await output_of(EXAMPLES / "openenv.sh", url)
+        async with server(f"openenv:{url}", options=options) as backend:
+            episode = await backend.client.reset(task="0")
+            process.kill()
+            await eventually(lambda: process.poll() is not None)
+            with pytest.raises(envrig.Fault):
+                await episode.step(envrig.Action(**hello))
+
+
+async def test_an_openenv_server_with_tools(rig, tally):
+    async with proxy(tally, http="127.0.0.1:0") as door:
+        options = {"success": "reward>=1", "kwargs": '{"task": "3"}'}
+        async with server(f"openenv:{door.http}", options=options) as backend:
+            async with await backend.client.reset(task="0") as episode:
+                assert (await episode.step("add", {"n": 3})).terminated
+                assert (await episode.verify()).success
+
+
+async def test_the_examples_run(tally):
+    assert "faults      none" in await output_of(EXAMPLES / "frozen-lake.sh")
+    async with server("babyai") as babyai, proxy(babyai, http="127.0.0.1:0") as front:
+        example = ROOT / "examples" / "trainers" / "gymnasium_env.py"
+        assert "Verdict(" in await output_of(
+            sys.executable, example, env={"ENVRIG_PROXY": front.listen}
+        )
+        said = await output_of(ROOT / "examples" / "doors" / "curl.sh", front.http)
+        assert json.loads(said.splitlines()[-1])["verdict"]["success"] is False
+
+
+def test_no_integrations_example_is_over_thirty_lines():
+    files = [
+        f
+        for kind in ("doors", "trainers", "bridges")
+        for f in (ROOT / "examples" / kind).glob("*.*")
+    ]
+    assert max(len(file.read_text().splitlines()) for file in files) <= 30
+
+
+@pytest.mark.filterwarnings("error")
+async def test_the_proxy_passes_gymnasiums_checker_and_raises_faults(rig):
+    def play():
+        with gymnasium.make("envrig/Proxy-v0", address=rig.listen, env="unruly") as env:
+            check_env(env.unwrapped)
+            env.reset(options={"task": "3"})
+            assert env.step("add 2")[1:3] == (0, False)
+            assert env.step("give_up")[1:3] == (0.5, True)
+            env.reset()
+            with pytest.raises(envrig.Fault):
+                env.step("crash")
+
+    await asyncio.to_thread(play)

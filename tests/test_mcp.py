@@ -1,0 +1,176 @@
+"""The MCP doors, with the official client; and commands that play through them."""
+
+import asyncio
+import json
+import shlex
+import sys
+
+import httpx2
+import mcp
+import pytest
+
+import envrig
+from envrig._address import ANY_PORT
+from envrig._credentials import Credentials
+from support import ENVRIG, ROOT, add, command, contract, fake, mortal_proxy, proxy, site, stage
+
+
+def texts(result):
+    return [block.text for block in result.content if block.type == "text"]
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_an_agent_gets_the_harnessed_episode_and_its_tools_alone(rig, mode):
+    rules = {"when": {"tool": "say"}, "hide_tool": True}, {"times": 1, "block": "Stuck."}
+    async with await rig.under(stage(add(4)), contract(*rules)) as episode:
+        assert episode.id not in episode.mcp_url
+        async with mcp.Client(episode.mcp_url, mode=mode) as agent:
+            assert "Add numbers" in agent.instructions
+            assert episode.observation.text in agent.instructions
+            assert [tool.name for tool in (await agent.list_tools()).tools] == ["add", "give_up"]
+            blocked = await agent.call_tool("add", {"n": 5})
+            assert (texts(blocked)[0], blocked.is_error) == ("Stuck.", False)
+            assert set(blocked.structured_content) == {"text", "data", "choices", "done"}
+            assert (await agent.call_tool("Verify")).is_error
+        async with mcp.Client(episode.mcp_url, mode=mode) as agent:
+            assert texts(await agent.call_tool("add", {"n": 5}))[0] == "Total: 9."
+            assert texts(await agent.call_tool("add", {"n": 1})) == ["The episode has ended."]
+        await episode.observe()
+        assert (episode.steps, episode.done, (await episode.verify()).success) == (3, True, True)
+
+
+async def test_pictures_new_tools_and_forks_come_through(rig):
+    async with await rig.client.reset("unruly", "3") as episode, await episode.fork() as twin:
+        async with mcp.Client(twin.mcp_url) as agent:
+            picture = (await agent.call_tool("picture", {"size": 3})).content[1]
+        assert (picture.mime_type, picture.data) == ("image/png", "iYmJ")
+        assert (await episode.observe()).text == "Reach 3."
+    async with (
+        await rig.client.reset("doors", "only") as episode,
+        mcp.Client(episode.mcp_url) as agent,
+    ):
+        assert "The tools are now: open, leave." in texts(
+            await agent.call_tool("open", {"door": "a"})
+        )
+        assert len((await agent.list_tools()).tools) == 2
+
+
+async def test_a_fault_tells_the_agent_nothing_and_stays_a_fault(rig):
+    async with await rig.client.reset("unruly", "3") as episode:
+        async with mcp.Client(episode.mcp_url) as agent:
+            with pytest.raises(mcp.MCPError, match=r"^The environment has failed, and the episode"):
+                await agent.call_tool("crash")
+        with pytest.raises(envrig.Fault, match="broken on purpose"):
+            await episode.verify()
+
+
+async def test_the_url_is_its_own_key_and_opens_nothing_else(tally):
+    credentials = Credentials("word")
+    async with (
+        proxy(tally, http=ANY_PORT, credentials=credentials) as front,
+        site(front.listen, front.admin.address, credentials) as trainer,
+        await trainer.client.reset(task="3") as episode,
+        httpx2.AsyncClient(trust_env=False) as http,
+    ):
+        async with mcp.Client(episode.mcp_url) as agent:
+            assert len((await agent.list_tools()).tools) == 3
+        assert (await http.post(f"{front.http}/mcp/{episode.id}", json={})).status_code == 404
+        foreign = await http.post(
+            episode.mcp_url, json={}, headers={"Origin": "https://pages.test"}
+        )
+        assert foreign.status_code == 403
+
+
+async def test_the_url_outlives_its_proxy(tally, tmp_path):
+    async with (
+        mortal_proxy(tmp_path, tally, http=ANY_PORT) as front,
+        await front.client.reset(task="3") as episode,
+    ):
+        await episode.step("add", {"n": 1})
+        await front.kill()
+        await front.start()
+        async with mcp.Client(episode.mcp_url) as agent:
+            assert texts(await agent.call_tool("add", {"n": 2}))[0] == "Total: 3."
+        assert (await episode.verify()).success
+
+
+def over_stdio(*flags):
+    argv = [*ENVRIG, "mcp", *map(str, flags)]
+    return mcp.Client(mcp.StdioServerParameters(command=argv[0], args=argv[1:]))
+
+
+async def test_the_command_offers_an_episode_and_verifies_it(rig, tmp_path):
+    flags = ["--proxy", rig.listen, "--env", "tally", "--task", 3, "--out", tmp_path / "verdict"]
+    async with over_stdio(*flags) as agent:
+        assert "Reach 3." in agent.instructions
+        assert texts(await agent.call_tool("add", {"n": 2}))[0] == "Total: 2."
+    assert json.loads((tmp_path / "verdict").read_text())["score"] == 0.5
+    async with over_stdio(*flags) as agent:
+        assert len((await agent.list_tools()).tools) == 3
+    assert not (tmp_path / "verdict").exists()
+
+
+async def test_the_command_relays_to_a_url(rig):
+    async with await rig.client.reset("tally", "3") as episode:
+        async with over_stdio("--mcp-url", episode.mcp_url) as agent:
+            assert "Reach 3." in agent.instructions
+            await agent.call_tool("add", {"n": 3})
+        assert (await episode.verify()).success
+
+
+ADDER = """
+import json, os, re, sys, urllib.request
+goal = int(re.search(r"Reach (\\d+)", sys.stdin.read())[1])
+assert sys.argv[1].startswith("Reach") and sys.argv[2] == "at=" + os.environ["ENVRIG_MCP_URL"]
+def call(name, **args):
+    params = {"name": name, "arguments": args}
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    headers = {"Content-Type": "application/json", "Accept": "application/json"}
+    urllib.request.urlopen(urllib.request.Request(sys.argv[2][3:], body.encode(), headers))
+"""
+
+
+def agent(code):
+    return ["--agent", shlex.join([sys.executable, "-Sc", ADDER + code, "{statement}", "at={url}"])]
+
+
+def test_run_evaluates_a_command_and_passes_on_its_answer(tmp_path):
+    code = """
+if goal == 4: sys.exit("out of credit")
+call("add", n=goal if goal == 1 else 1)
+print(" my $(answer) ")
+"""
+    tasks = [f"--task={n}" for n in (1, 3, 4)]
+    result = command(
+        "run", fake("Quiz"), *agent(code), *tasks, "--store", tmp_path / "db", "--json"
+    )
+    results = json.loads(result.stdout)["results"]
+    assert [(r["success"], r["steps"]) for r in results] == [(True, 1), (False, 2), (None, 0)]
+    assert results[2]["fault"]["message"].endswith("status 1: out of credit")
+    record = json.loads(command("export", "--store", tmp_path / "db", "--task", 3).stdout)
+    assert record["verdict"]["details"]["trail"] == [1, "my $(answer)"]
+
+
+async def test_a_command_that_hangs_is_a_fault_and_bad_ones_are_refused(rig):
+    async def run(*flags):
+        flags = "--proxy", rig.listen, "--env", "tally", "--task", 1, *flags
+        result = await asyncio.to_thread(command, "run", *flags)
+        return result.stdout + result.stderr
+
+    assert "passed --agent-timeout" in await run("--agent", "sleep 60", "--agent-timeout", 0.2)
+    assert "no program" in await run("--agent", "no-such-agent")
+    assert "whole argument" in await run("--agent", "sh -c 'echo {statement}'")
+
+
+def test_rig_takes_a_command(tmp_path):
+    code = 'call("add", n=goal if int(os.environ["ENVRIG_AGENT_SEED"]) % 2 else 50)'
+    result = command("rig", fake("Tally"), *agent(code), "--task", 3, "--out", tmp_path, "--json")
+    (kept,) = json.loads(result.stdout)["accepted"]
+    assert 0 < kept["successes"] < kept["trials"]
+
+
+def test_the_example_agent_plays():
+    example = shlex.join([sys.executable, f"{ROOT}/examples/doors/mcp_agent.py", "{url}"])
+    flags = "--task", "GoToLocal/7", "--option", "max_steps=5", "--agent", example, "--json"
+    summary = json.loads(command("run", "babyai", *flags).stdout)
+    assert (summary["scored"], summary["faults"]) == (1, {})

@@ -1,0 +1,77 @@
+"""The OpenEnv door, on the bare wire. `test_doors.py` has OpenEnv's own client."""
+
+import json
+
+import pytest
+from websockets import InvalidStatus
+from websockets.asyncio.client import connect
+
+from envrig._address import ANY_PORT
+from envrig._credentials import Credentials
+from envrig.v1 import admin_pb2 as admin
+from support import eventually, proxy
+
+
+def socket_of(running, user="", **settings):
+    return connect(f"ws://{user}{running.http.partition('//')[2]}/ws", proxy=None, **settings)
+
+
+async def ask(socket, kind, **data):
+    await socket.send(json.dumps({"type": kind, "data": data}))
+    reply = json.loads(await socket.recv())
+    return reply["data"] | {"type": reply["type"]}
+
+
+async def test_the_rewards_sum_to_the_verdicts_score(rig):
+    async with socket_of(rig) as socket:
+        await ask(socket, "reset", env="tally", task="3")
+        first = await ask(socket, "step", type="call_tool", tool_name="add", arguments={"n": 2})
+        last = await ask(socket, "step", tool_name="give_up")
+    assert (first["reward"], first["done"], first["metadata"]["reward"]) == (0, False, 0.5)
+    assert set(first["observation"]["result"]) == {"text", "data", "choices"}
+    assert (last["reward"], last["done"], last["metadata"]["verdict"]["score"]) == (0.5, True, 0.5)
+
+
+async def test_a_models_nonsense_costs_a_step_and_a_fault_is_an_error_frame(rig):
+    async with socket_of(rig) as socket:
+        await ask(socket, "reset", env="unruly", task="3")
+        for nonsense in [{"tool_name": 7}, {"tool_name": "add", "arguments": [1]}, {"type": "x"}]:
+            assert (await ask(socket, "step", **nonsense))["metadata"]["invalid"]
+        assert (await ask(socket, "state"))["step_count"] == 3
+        await ask(socket, "step", tool_name="spoil_verifier", arguments={"how": "raises"})
+        failed = await ask(socket, "step", type="verify")
+    assert (failed["type"], failed["fault"]["kind"]) == ("error", "verifier")
+    assert "reward" not in failed
+
+
+async def test_a_dropped_socket_closes_its_episode_and_a_new_one_has_none(rig):
+    async with socket_of(rig) as socket:
+        await ask(socket, "reset", env="tally", task="3")
+        episode_id = (await ask(socket, "state"))["episode_id"]
+        socket.transport.abort()
+
+    async def closed():
+        return (await rig.admin.trajectory(episode_id)).ending == admin.ENDING_CLOSED
+
+    await eventually(closed)
+    async with socket_of(rig) as socket:
+        assert "reset first" in (await ask(socket, "step", tool_name="add"))["message"]
+        assert "taks" in (await ask(socket, "reset", env="tally", taks="3"))["message"]
+        await socket.send("[")
+        assert json.loads(await socket.recv())["data"]["code"] == "VALIDATION_ERROR"
+
+
+async def test_a_seed_alone_gives_the_same_draw(rig):
+    async with socket_of(rig) as socket:
+        draws = [(await ask(socket, "reset", env="tally", seed=n))["metadata"] for n in (0, 1, 0)]
+    assert draws[0] == draws[2] != draws[1]
+
+
+async def test_it_takes_the_token_also_in_the_url_and_no_foreign_page(tally):
+    async with proxy(tally, http=ANY_PORT, credentials=Credentials("word")) as front:
+        async with socket_of(front, "any:word@") as socket:
+            assert len((await ask(socket, "step", type="list_tools"))["observation"]["tools"]) == 3
+        with pytest.raises(InvalidStatus, match="401"):
+            await socket_of(front)
+        with pytest.raises(InvalidStatus, match="403"):
+            await socket_of(front, "any:word@", origin="https://pages.test")
