@@ -11,6 +11,8 @@ from scripted_model import Endpoint
 from support import proxy, server, vault
 
 os.environ.update(GRPC_SETTINGS)
+# These keep Ray on loopback, and from reporting its use.
+os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
 
 
 @pytest.fixture(scope="session")

@@ -148,6 +148,14 @@ class Unruly(Tally):
         return Observation("A picture.", parts=[Part("image/png", b"\x89" * size)])
 
     @tool
+    def screenshot(self):
+        import numpy as np
+
+        from envrig_adapters.bridges.spaces import _png
+
+        return Observation("A screen.", parts=[Part("image/png", _png(np.zeros((8, 8, 3), "u1")))])
+
+    @tool
     def spoil_verifier(self, how: str):
         self.verifier = how
         return "Spoiled."

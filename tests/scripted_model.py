@@ -46,6 +46,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if isinstance(answer, int):
             return self.send(answer, {"error": {"message": "Not now."}})
         message = {"role": "assistant", "content": answer} if isinstance(answer, str) else answer
+        if endpoint.requests[-1].get("stream"):
+            return self.stream(message)
         return self.send(200, {"choices": [{"message": message}], "usage": {"total_tokens": 100}})
 
     def send(self, status, body):
@@ -54,6 +56,14 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_header("Retry-After-Ms", "1")
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
+
+    def stream(self, message):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        chunk = {"id": "c", "object": "chat.completion.chunk", "created": 0, "model": "any"}
+        chunk["choices"] = [{"index": 0, "delta": message, "finish_reason": "stop"}]
+        self.wfile.write(f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode())
 
     def log_message(self, *args):
         pass

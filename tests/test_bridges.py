@@ -69,9 +69,9 @@ async def test_gymnasium_needs_to_be_told_what_success_is_and_counts_no_staged_s
             pass
     options = {"success": "return>-1", "max_steps": "2"}
     async with server("gymnasium:Pendulum-v1", options=options) as backend, proxy(backend) as front:
-        async with await front.under(stage(*[act(action=[0])] * 210), env=None) as episode:
-            assert (await episode.step("act", {"action": [2.5]})).invalid
-            assert (await episode.step("act", {"action": [2]})).truncated
+        episode = await front.under(stage(*[act(action=[0])] * 210), env=None)
+        assert (await episode.step("act", {"action": [2.5]})).invalid
+        assert (await episode.step("act", {"action": [2]})).truncated
 
 
 def test_every_space_goes_through_json():
@@ -140,13 +140,15 @@ async def test_openenv(tmp_path):
                 await episode.step(envrig.Action(**hello))
 
 
-async def test_an_openenv_server_with_tools(rig, tally):
-    async with proxy(tally, http="127.0.0.1:0") as door:
-        options = {"success": "reward>=1", "kwargs": '{"task": "3"}'}
-        async with server(f"openenv:{door.http}", options=options) as backend:
-            async with await backend.client.reset(task="0") as episode:
-                assert (await episode.step("add", {"n": 3})).terminated
-                assert (await episode.verify()).success
+async def test_an_openenv_server_with_tools(tally):
+    options = {"success": "reward>=1", "kwargs": '{"task": "3"}'}
+    async with (
+        proxy(tally, http="127.0.0.1:0") as door,
+        server(f"openenv:{door.http}", options=options) as backend,
+    ):
+        episode = await backend.client.reset(task="0")
+        assert (await episode.step("add", {"n": 3})).terminated
+        assert (await episode.verify()).success
 
 
 async def test_the_examples_run(tally):
@@ -157,7 +159,7 @@ async def test_the_examples_run(tally):
             sys.executable, example, env={"ENVRIG_PROXY": front.listen}
         )
         said = await output_of(ROOT / "examples" / "doors" / "curl.sh", front.http)
-        assert json.loads(said.splitlines()[-1])["verdict"]["success"] is False
+        assert json.loads(said.splitlines()[-1])["verdict"]["success"]
 
 
 def test_no_integrations_example_is_over_thirty_lines():

@@ -14,12 +14,12 @@ import pytest
 
 import envrig
 from envrig import Action
+from envrig._notes import EntryNotes
 from envrig._replay import CHECK_GROUP
 from envrig.v1 import admin_pb2 as admin
 from envrig_rigger.designers.naming import make_designer
 from envrig_rigger.live.rigger import LiveRigger, Scope
 from envrig_rigger.live.service import LiveJob, rig_live
-from envrig_rigger.live.tracks import EntryNotes
 from envrig_rigger.live.tutor import Tutor
 from envrig_rigger.rigging import Aims
 from envrig_rigger.settings import ChatSettings
@@ -239,7 +239,7 @@ async def test_the_service_outlives_its_proxy_and_another_writer(backend, tmp_pa
     async with mortal_proxy(tmp_path, backend) as front:
         await front.admin.put_curriculum(admin.Curriculum(skipped_tasks=ONLY_FAR.skipped_tasks))
         warnings = []
-        job = LiveJob(admin=front.config.admin)
+        job = LiveJob(admins=[front.config.admin])
         service = asyncio.create_task(rig_live(job, lambda _: None, warnings.append))
         try:
             await eventually(lambda: harnessed(front, pupil(0)))

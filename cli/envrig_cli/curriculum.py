@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from envrig import RequestError, SetupError, _address
+from envrig import RequestError, SetupError, _address, _notes
 from envrig._admin import Admin
+from envrig._words import count
 from envrig.v1 import admin_pb2 as admin
 from envrig_cli import flags, output
 from envrig_cli.access import Calling
 from envrig_cli.flags import flag
 from envrig_cli.running import run_async
-from envrig_rigger.words import count
 
 _ENTRIES_SHOWN = 40
 
@@ -40,11 +40,11 @@ def curriculum(
                     ) from None
                 raise
 
-    described = _described(run_async(work()))
+    found = run_async(work())
     if as_json:
-        output.print_json(described)
+        output.print_json(_described(found))
     else:
-        _show(described)
+        _show(found)
 
 
 async def _load(proxy: Admin, folder: Path) -> str:
@@ -58,44 +58,30 @@ async def _load(proxy: Admin, folder: Path) -> str:
 
 
 def _described(curriculum: admin.Curriculum) -> dict[str, Any]:
-    from envrig_rigger.live.tracks import EntryNotes
-
-    total = sum(entry.weight for entry in curriculum.entries)
     entries = [
         {
             "task": entry.task,
             "seed": entry.seed,
             "harness_digest": entry.harness or None,
-            "share": (1 - curriculum.bare_share) * entry.weight / (total or 1),
-            "notes": EntryNotes.of(entry).model_dump() if entry.notes_json else None,
+            "share": share,
+            "notes": _notes.EntryNotes.of(entry).model_dump() if entry.notes_json else None,
         }
-        for entry in sorted(curriculum.entries, key=lambda entry: -entry.weight)
+        for entry, share in _notes.shares(curriculum)
     ]
     return {
         "env": curriculum.env,
         "curriculum_version": curriculum.version,
-        "bare_share": curriculum.bare_share if total else 1,
+        "bare_share": _notes.bare_share(curriculum),
         "splits": list(curriculum.splits),
         "skipped_tasks": list(curriculum.skipped_tasks),
         "entries": entries,
     }
 
 
-def _show(described: dict[str, Any]) -> None:
-    entries = described["entries"]
-    output.say(
-        f"{described['env']}, version {described['curriculum_version']}: "
-        f"{described['bare_share']:.0%} of draws are bare and uniform."
-    )
-    rows = [["Task", "Draws", "State", "Lately", "Harness"]]
-    for entry in entries[:_ENTRIES_SHOWN]:
-        notes, digest = entry["notes"] or {}, entry["harness_digest"]
-        lately = f"{notes['successes']} of {notes['trials']}" if notes.get("trials") else "-"
-        harness = notes.get("description") or (digest[:19] if digest else "none")
-        rows.append(
-            [entry["task"], f"{entry['share']:.1%}", notes.get("state", "-"), lately, harness]
-        )
-    if entries:
-        output.table(rows)
-    if hidden := len(entries[_ENTRIES_SHOWN:]):
+def _show(curriculum: admin.Curriculum) -> None:
+    bare = f"{_notes.bare_share(curriculum):.0%} of draws are bare and uniform."
+    output.say(f"{curriculum.env}, version {curriculum.version}: {bare}")
+    if rows := [_notes.cells(*pair) for pair in _notes.shares(curriculum)]:
+        output.table([_notes.HEADINGS, *rows[:_ENTRIES_SHOWN]])
+    if hidden := len(rows[_ENTRIES_SHOWN:]):
         output.say(f"--json lists {count(hidden, 'more task')}.", "dim")

@@ -8,10 +8,10 @@ from typing import Annotated
 
 from envrig import SetupError
 from envrig._config import STORE
+from envrig._words import count
 from envrig.v1 import admin_pb2 as admin
 from envrig_cli import flags, output
 from envrig_cli.flags import flag
-from envrig_rigger.words import count
 
 
 def export(

@@ -75,7 +75,7 @@ ProxyAddress = Annotated[
     str | None, flag("proxy", "Use this running proxy or server. [default: 127.0.0.1:7070]", "ADDR")
 ]
 AdminAddress = Annotated[
-    str | None, flag("admin", "Its admin address, for the expert and harness files.", "ADDR")
+    list[str] | None, flag("admin", "Its admin address, for the expert and harness files.", "ADDR")
 ]
 EnvName = Annotated[str | None, flag("env", "Which of the environments served.", "NAME")]
 HarnessChoice = Annotated[

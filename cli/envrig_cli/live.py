@@ -74,7 +74,7 @@ async def _run_for_parent() -> None:
     assert task is not None
     when_stdin_closes(lambda: loop.call_soon_threadsafe(task.cancel))
     with contextlib.suppress(asyncio.CancelledError):
-        await follow(LiveJob(admin=admin, credentials=Credentials(token)))
+        await follow(LiveJob(admins=[admin], credentials=Credentials(token)))
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ from envrig_cli import (
     rig,
     run,
     serve,
+    view,
 )
 
 _COMMANDS: list[Callable[..., None]] = [
@@ -40,6 +41,7 @@ _COMMANDS: list[Callable[..., None]] = [
     experiment.experiment,
     audit.audit,
     check.check,
+    view.view,
     export.export,
     doctor.doctor,
 ]

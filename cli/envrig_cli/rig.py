@@ -7,13 +7,13 @@ import typer
 
 from envrig import SetupError, _address
 from envrig._errors import suggest
+from envrig._words import count
 from envrig_cli import flags, live, model_flags, output
 from envrig_cli.access import Calling
 from envrig_cli.flags import flag
 from envrig_cli.progress import show_progress
 from envrig_cli.running import run_async
 from envrig_cli.target import Reaching, TargetFlags, reach
-from envrig_rigger.words import count
 
 if TYPE_CHECKING:
     from envrig_rigger.findings import Findings
@@ -27,7 +27,7 @@ def rig(
     playing: model_flags.Playing,
     out: Annotated[Path | None, flag("out", "Where to write, or the run to resume.", "DIR")] = None,
     is_live: Annotated[
-        bool, flag("live", "Follow a trainer through --admin, and keep its curriculum fresh.")
+        bool, flag("live", "Follow the trainers at each --admin, and keep their curriculum fresh.")
     ] = False,
     bare_share: Annotated[
         float,
@@ -106,7 +106,7 @@ def rig(
         if given := [name for name, value in offline.items() if value]:
             raise SetupError(f"--live follows a trainer's own rollouts, and takes no --{given[0]}")
         live_job = LiveJob(
-            admin=reaching.admin or _address.ADMIN,
+            admins=",".join(reaching.admin or [_address.ADMIN]).split(","),
             credentials=access.credentials()[1],
             env=reaching.env or next(iter(envs or []), None),
             designer=designer,

@@ -52,10 +52,12 @@ class Reaching(Group):
     env: flags.EnvName = None
 
     def target(self, envs: list[str] | None, access: Calling, **more: Any) -> TargetFlags:
+        if self.admin and self.admin[1:]:
+            raise SetupError("only `rig --live` takes several --admin")
         return TargetFlags(
             envs=envs or [],
             proxy=self.proxy,
-            admin=self.admin,
+            admin=self.admin[0] if self.admin else None,
             env=self.env,
             data=self.data,
             options=self.option,

@@ -10,6 +10,7 @@ from typing import Any
 
 from envrig import AsyncClient, EnvironmentInfo, Fault, SetupError
 from envrig._admin import Admin
+from envrig._words import count
 from envrig_rigger.audit_file import flagged_tasks
 from envrig_rigger.cases import Case
 from envrig_rigger.designers.base import Designer, NoProposal
@@ -24,7 +25,6 @@ from envrig_rigger.rigging import Aims, Rigger
 from envrig_rigger.settings import AGENT, AGENT_SECONDS, ChatSettings
 from envrig_rigger.spending import Purse
 from envrig_rigger.validation.screening import Screener
-from envrig_rigger.words import count
 from envrig_rigger.workbench import Workbench, require_proxy, without_expert
 
 _USUAL_TASK_COUNT = 20

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from envrig import Action, _json, _wire
+from envrig._words import clip
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import values_pb2 as pb
 
@@ -110,12 +111,6 @@ class Trace:
     def playable(self, turns: int | None = None) -> list[Action]:
         """Of so many first turns, the actions that a Stage may play."""
         return [turn.action for turn in self.turns[:turns] if turn.acted]
-
-
-def clip(text: str, length: int) -> str:
-    """Cuts out the middle, since the end of a long output tends to hold its point."""
-    half = (length - 5) // 2
-    return text if len(text) <= length else f"{text[:half]}[...]{text[-half:]}"
 
 
 def _turn(step: admin.TrajectoryStep) -> Turn:

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from envrig import Error
 from envrig._config import ProxyConfig, ServerConfig
 from envrig._process import when_stdin_closes
-from envrig_server.service import lifetime
+from envrig_server.service import lifetime, logs, spans
 
 
 async def _run(role: str, config: str) -> None:
@@ -35,6 +35,7 @@ async def _run(role: str, config: str) -> None:
         running = run_proxy(TypeAdapter(ProxyConfig).validate_json(config))
 
     async def serve() -> None:
+        spans.configure(f"envrig-{role}")
         async with running as served:
             tell(**served.announcement())
             await lifetime.serve_until_drained(served.drain)
@@ -46,5 +47,5 @@ async def _run(role: str, config: str) -> None:
 
 
 if __name__ == "__main__":
-    lifetime.configure_logging()
+    logs.configure()
     uvloop.run(_run(sys.argv[1], sys.stdin.readline()))

@@ -11,7 +11,9 @@ from envrig._credentials import NONE, Credentials
 from envrig._errors import Fault, RequestError
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import admin_pb2_grpc as stubs
+from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
+from envrig.v1.environment_pb2_grpc import EnvironmentServiceStub
 
 
 class Admin:
@@ -21,6 +23,7 @@ class Admin:
         self.address = address
         self._channel = aio_channel(address, credentials)
         self._health = health_pb2_grpc.HealthStub(self._channel)
+        self._environments = EnvironmentServiceStub(self._channel)  # type: ignore[no-untyped-call]
         self._inspection = stubs.InspectionServiceStub(self._channel)  # type: ignore[no-untyped-call]
         self._harnesses = stubs.HarnessServiceStub(self._channel)  # type: ignore[no-untyped-call]
         self._curricula = stubs.CurriculumServiceStub(self._channel)  # type: ignore[no-untyped-call]
@@ -41,6 +44,14 @@ class Admin:
         except grpc.RpcError as error:
             return bool(error.code() == grpc.StatusCode.UNIMPLEMENTED)
         return bool(response.status == health_pb2.HealthCheckResponse.SERVING)
+
+    async def info(self, env: str) -> rpc.EnvironmentInfo:
+        call = self._environments.Describe
+        response: rpc.DescribeResponse = await self._call(call, rpc.DescribeRequest())
+        for info in response.environments:
+            if info.name == env:
+                return info
+        raise RequestError("NOT_FOUND", f"{self.address} does not serve {env}")
 
     async def expert(self, episode_id: str) -> pb.Action | None:
         request = admin.GetExpertActionRequest(episode_id=episode_id)

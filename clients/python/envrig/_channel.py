@@ -33,17 +33,20 @@ class Dialer:
         split_address(address)
         self.metadata = credentials.metadata
         self._address = address
-        tls = credentials.tls
+        tls, name = credentials.tls, credentials.server_name
+        self._options = [*_OPTIONS, ("grpc.ssl_target_name_override", name)] if name else _OPTIONS
         self._tls = grpc.ssl_channel_credentials(*read_pems(tls)) if tls else None
 
     def aio(self, interceptors: Sequence[Any] = ()) -> grpc.aio.Channel:
         if self._tls:
-            return grpc.aio.secure_channel(self._address, self._tls, _OPTIONS, None, interceptors)
+            return grpc.aio.secure_channel(
+                self._address, self._tls, self._options, None, interceptors
+            )
         return grpc.aio.insecure_channel(self._address, _OPTIONS, None, interceptors)
 
     def blocking(self) -> grpc.Channel:
         if self._tls:
-            return grpc.secure_channel(self._address, self._tls, _OPTIONS)
+            return grpc.secure_channel(self._address, self._tls, self._options)
         return grpc.insecure_channel(self._address, _OPTIONS)
 
 

@@ -1,6 +1,7 @@
 """Makes many calls at once over one Exchange, and repeats them over a new one if it breaks."""
 
 import asyncio
+import contextvars
 import itertools
 from collections.abc import Coroutine
 from typing import Any
@@ -12,6 +13,7 @@ from envrig._channel import no_answer
 from envrig._errors import Error, Fault, RequestError
 from envrig._framing import embed, integer
 from envrig._outbox import Outbox
+from envrig._tracing import traceparent
 from envrig._transport import Transport
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
@@ -55,6 +57,8 @@ class Connection:
         if self._driver is None or self._driver.done():
             self._driver = asyncio.create_task(self._drive())
         call_id = next(self._ids)
+        if span := traceparent():
+            call += embed(rpc.Call.TRACEPARENT_FIELD_NUMBER, span.encode())
         entry = embed(_CALLS, integer(_ID, call_id) + call)
         answer: asyncio.Future[rpc.Reply] = asyncio.Future(loop=self._driver.get_loop())
         self._pending[call_id] = entry, answer
@@ -73,7 +77,8 @@ class Connection:
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Runs work in the background, until the connection closes at the latest."""
-        task = asyncio.create_task(work)
+        # Apart from the span, and the episode, of the call that happened to start it.
+        task = asyncio.create_task(work, context=contextvars.Context())
         self._background.add(task)
         task.add_done_callback(self._background.discard)
 

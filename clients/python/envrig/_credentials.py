@@ -24,6 +24,8 @@ class TLS:
 class Credentials:
     token: str | None = field(default=None, repr=False)
     tls: TLS | None = None
+    server_name: str | None = None
+    """The name on the server's certificate, where its address came from a DNS lookup."""
 
     def __post_init__(self) -> None:
         token = self.token

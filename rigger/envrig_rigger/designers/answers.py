@@ -7,10 +7,10 @@ from typing import Any
 from envrig._harness.document import HarnessError
 from envrig._harness.load import load_text
 from envrig._harness.schema import json_schema
+from envrig._words import clip
 from envrig_rigger.cases import Candidate
 from envrig_rigger.designers.base import Brief
 from envrig_rigger.diagnosis.catalog import CATALOG
-from envrig_rigger.traces import clip
 
 _LONGEST_DESCRIPTION = 300
 # Without a bound, a small model repeats a layer until its tokens run out.

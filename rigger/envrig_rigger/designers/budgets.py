@@ -9,13 +9,13 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
+from envrig._words import count
 from envrig_rigger.band import Band, Tally
 from envrig_rigger.cases import Candidate, Case, Layers, Trial
 from envrig_rigger.designers.base import Brief
 from envrig_rigger.designers.ladders import Ladder, budget
 from envrig_rigger.diagnosis import symptoms
 from envrig_rigger.traces import Trace
-from envrig_rigger.words import count
 
 # A rollout, and the limit that it ran under.
 _Run = tuple[Trace, float]

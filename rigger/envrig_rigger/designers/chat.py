@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from envrig import EnvironmentInfo, Fault, _wire
+from envrig._words import clip
 from envrig_rigger.cases import Candidate
 from envrig_rigger.designers import answers, prompting
 from envrig_rigger.designers.base import Brief, Designer, NoProposal
@@ -11,7 +12,6 @@ from envrig_rigger.diagnosis.weaknesses import Weakness
 from envrig_rigger.journal import Journal
 from envrig_rigger.model import CHARACTERS_PER_TOKEN, Message, Model
 from envrig_rigger.model_faults import ContextOverflow, Unavailable
-from envrig_rigger.traces import clip
 
 _ANSWERS_FOR_A_CANDIDATE = 3
 # The share of the context that evidence may fill. The rest is for the rules and the answers.

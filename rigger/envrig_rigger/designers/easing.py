@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from envrig._words import count
 from envrig_rigger.cases import Candidate
 from envrig_rigger.designers.base import Brief
 from envrig_rigger.designers.ladders import Ladder, budget, spaced, stage
 from envrig_rigger.diagnosis import symptoms
-from envrig_rigger.words import count
 
 _BARE_WEAKNESSES = (*symptoms.FINDERS, "wrong-turn")
 _BREAK_THE_LOOP = """\

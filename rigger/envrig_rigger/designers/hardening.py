@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from envrig._words import count
 from envrig_rigger.cases import Candidate
 from envrig_rigger.designers.base import Brief
 from envrig_rigger.designers.ladders import Ladder, rules, spaced, stage
 from envrig_rigger.diagnosis import symptoms
 from envrig_rigger.diagnosis.verbs import Verb, literal
 from envrig_rigger.traces import Trace
-from envrig_rigger.words import count
 
 _MOST_VERBS = 3
 _LONGEST_REFUSAL = 80

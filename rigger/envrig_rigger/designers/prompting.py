@@ -6,10 +6,11 @@ from importlib import resources
 from string import Template
 
 from envrig import EnvironmentInfo
+from envrig._words import clip
 from envrig_rigger.cases import Trial
 from envrig_rigger.designers.base import Brief
 from envrig_rigger.diagnosis.weaknesses import Weakness
-from envrig_rigger.traces import Trace, Turn, clip
+from envrig_rigger.traces import Trace, Turn
 
 _SHORTEST_SECTION = 60
 _MOST_LISTED = 4

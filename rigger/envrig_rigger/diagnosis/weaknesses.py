@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from envrig._words import count
 from envrig_rigger.cases import Case, Trial
 from envrig_rigger.diagnosis import symptoms
 from envrig_rigger.diagnosis.catalog import CATALOG, PROBED
 from envrig_rigger.diagnosis.verbs import Verb
 from envrig_rigger.traces import Trace, Turn
-from envrig_rigger.words import count
 
 _MOST_EXAMPLES = 3
 _TURNS_IN_AN_EXAMPLE = 4

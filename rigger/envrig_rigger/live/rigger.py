@@ -1,14 +1,15 @@
 """The live loop: follow the rollouts, review the tracks that they bear on, and publish."""
 
 import asyncio
-import json
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from envrig._admin import Admin
 from envrig.v1 import admin_pb2 as admin
 from envrig_rigger.live.feed import Feed, Look
-from envrig_rigger.live.tracks import NOTES_VERSION, Track, adopt
+from envrig_rigger.live.fleet import Fleet
+from envrig_rigger.live.tracks import Track, adopt
 from envrig_rigger.live.tutor import Tutor
 from envrig_rigger.workbench import Workbench
 
@@ -37,30 +38,36 @@ class LiveRigger:
     """All that it must not lose is in the curriculum, so a new one takes over from there."""
 
     def __init__(
-        self, bench: Workbench, tutor: Tutor, scope: Scope, found: admin.Curriculum
+        self, bench: Workbench, tutor: Tutor, scope: Scope, fleet: Fleet, found: admin.Curriculum
     ) -> None:
         self.tutor = tutor
         self.curriculum = found
         self.mixed: deque[bool] = deque(maxlen=_LATEST_GROUPS)
+        self.fleet = fleet
         self._bench = bench
         self._least_bare_share = scope.bare_share
         self._splits = sorted(scope.splits or found.splits)
         self._skipped = sorted({*scope.skipped_tasks, *found.skipped_tasks})
-        self.feed = Feed(bench.admin, bench.info.name, self._splits, set(self._skipped))
+        self.feed = Feed(fleet, bench.info.name, self._splits, set(self._skipped))
         self._group_size = 8
         # By task, and the task that was reviewed longest ago first.
         self._tracks: dict[str, list[Track]] = {}
         self._reviews: dict[str, asyncio.Task[list[Track]]] = {}
 
     @classmethod
-    async def take_over(cls, bench: Workbench, tutor: Tutor, scope: Scope) -> "LiveRigger":
-        found = await bench.admin.curriculum(bench.info.name)
-        rigger = cls(bench, tutor, scope, found)
+    async def take_over(
+        cls, bench: Workbench, tutor: Tutor, scope: Scope, fleet: Fleet | None = None
+    ) -> "LiveRigger":
+        """The free checks run on the bench's proxy, which by default is the whole fleet."""
+        fleet = fleet or Fleet.of_one(bench.info.name, bench.admin)
+        source, found, agreed = await fleet.newest()
+        rigger = cls(bench, tutor, scope, fleet, found)
         allowed = await rigger._allowed_tasks()
-        for track in await adopt(bench.admin, found):
+        for track in await adopt(source, found):
             if track.case.task in allowed:
                 rigger._tracks.setdefault(track.case.task, []).append(track)
-        await rigger._publish()
+        unchanged = agreed and not rigger._next_version()
+        await rigger._publish(found if unchanged else rigger._draft(), source)
         return rigger
 
     @property
@@ -75,9 +82,10 @@ class LiveRigger:
         self.tutor.take_stock()
         self._begin_refreshing(_REFRESHES_FOR_A_LOOK * len(looks))
         await self._collect(patience)
-        await self._publish()
+        await self._publish(self._next_version(), self._bench.admin)
 
     async def aclose(self) -> None:
+        await self.fleet.aclose()
         for review in self._reviews.values():
             review.cancel()
         await asyncio.gather(*self._reviews.values(), return_exceptions=True)
@@ -142,26 +150,30 @@ class LiveRigger:
         if tracks:
             self._tracks[task] = tracks
 
-    async def _publish(self) -> None:
+    async def _publish(self, update: admin.Curriculum | None, source: Admin) -> None:
+        if update:
+            await self.fleet.offer(update, source)
+            self.curriculum = update
+        await self.fleet.update_all()
+
+    def _next_version(self) -> admin.Curriculum | None:
+        """None if nothing has changed."""
+        draft = self._draft()
+        same = admin.Curriculum.FromString(draft.SerializeToString())
+        same.version = self.curriculum.version
+        return None if same == self.curriculum else draft
+
+    def _draft(self) -> admin.Curriculum:
         entries = [track.entry(self.tutor.weight(track, self._group_size)) for track in self.tracks]
         scarcity = _BARE_ENTRIES / (_BARE_ENTRIES + len(entries))
-        weaknesses = [
-            {"name": weakness.name, "description": weakness.description, "extent": weakness.extent}
-            for weakness in self.tutor.weaknesses
-        ]
-        update = admin.Curriculum(
+        return admin.Curriculum(
             env=self._bench.info.name,
-            version=self.curriculum.version,
+            version=self.curriculum.version + 1,
             bare_share=max(self._least_bare_share, round(scarcity, 3)),
             splits=self._splits,
             skipped_tasks=self._skipped,
             entries=entries,
-            notes_json=json.dumps({"version": NOTES_VERSION, "weaknesses": weaknesses}),
         )
-        if update != self.curriculum:
-            update.version += 1
-            await self._bench.admin.put_curriculum(update)
-            self.curriculum = update
 
 
 def _swapped(tracks: list[Track], old: Track | None, new: Track | None) -> list[Track]:

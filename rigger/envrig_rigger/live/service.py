@@ -1,13 +1,11 @@
-"""Runs the live rigger against a proxy, through whatever becomes of that proxy."""
+"""Runs the live rigger against proxies, through whatever becomes of them."""
 
 import asyncio
 import contextlib
-import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import envrig
 from envrig import AsyncClient, EnvironmentInfo, Error, Fault, SetupError
 from envrig._admin import Admin
 from envrig._credentials import NONE, Credentials
@@ -15,13 +13,15 @@ from envrig._errors import suggest
 from envrig_rigger.audit_file import flagged_tasks
 from envrig_rigger.designers.base import Designer
 from envrig_rigger.designers.naming import make_designer
+from envrig_rigger.live.fleet import Fleet
+from envrig_rigger.live.proxies import Proxies
 from envrig_rigger.live.rigger import LiveRigger, Scope
 from envrig_rigger.live.status import Status
 from envrig_rigger.live.tutor import Tutor
 from envrig_rigger.rigging import Aims
 from envrig_rigger.settings import ChatSettings
 from envrig_rigger.spending import together
-from envrig_rigger.workbench import Workbench, require_proxy, without_expert
+from envrig_rigger.workbench import Workbench, without_expert
 
 _ROUND_SECONDS = 0.25
 _IDLE_SECONDS = 1.0
@@ -34,7 +34,8 @@ _NOT_DRAWING = "no episode has come from the curriculum; for that, the trainer r
 class LiveJob:
     """With no `env`, every environment that has tasks to train on."""
 
-    admin: str
+    admins: Sequence[str]
+    """Each is an address, or `dns:///HOST:PORT`."""
     credentials: Credentials = NONE
     env: str | None = None
     designer: str = "search"
@@ -51,27 +52,28 @@ async def rig_live(
     job: LiveJob, on_status: Callable[[Status], None], warn: Callable[[str], None]
 ) -> None:
     """Runs until it is cancelled. Only what is wrong from the start raises."""
-    token, tls = job.credentials.token, job.credentials.tls
     async with contextlib.AsyncExitStack() as resources:
-        admin = await resources.enter_async_context(Admin(job.admin, job.credentials))
-        client = envrig.connect_async(job.admin, token=token, tls=tls)
-        await resources.enter_async_context(client)
-        infos = await _chosen(client, job.env)
-        await require_proxy(admin)
         designer = make_designer(job.designer, job.aims.weakness, job.designer_chat, None)
         resources.push_async_callback(designer.aclose)
-        await together(_follow(client, admin, i, job, designer, on_status, warn) for i in infos)
+        proxies = await resources.enter_async_context(Proxies(job.admins, job.credentials))
+        async with proxies.first_to_answer(warn) as (client, _):
+            infos = await _chosen(client, job.env)
+        await together(_follow(proxies, info, job, designer, on_status, warn) for info in infos)
 
 
 async def _follow(
-    client: AsyncClient,
-    admin: Admin,
+    proxies: Proxies,
     info: EnvironmentInfo,
     job: LiveJob,
     designer: Designer,
     on_status: Callable[[Status], None],
     warn: Callable[[str], None],
 ) -> None:
+    held_out = {split.name: split.held_out for split in info.splits}
+    if job.split and held_out.get(job.split, True):
+        usable = suggest(job.split, (name for name in held_out if not held_out[name]))
+        problem = "is held out" if job.split in held_out else "does not exist"
+        raise SetupError(f"{info.name}'s split {job.split!r} {problem}; {usable}")
     scope = Scope(
         splits=[job.split] if job.split else [],
         skipped_tasks=flagged_tasks(job.audit, info.name) if job.audit else (),
@@ -79,28 +81,31 @@ async def _follow(
     )
     # The free checks leave most of the places to the trainer.
     places = min(job.concurrency, max(1, (info.max_episodes or 1024) // 4))
-    for attempt in itertools.count():
-        rigger = None
+    info = info if job.expert else without_expert(info)
+    fleet = Fleet(info.name, proxies.current, warn)
+    while True:
         try:
-            bench = Workbench(client, admin, info if job.expert else without_expert(info), places)
-            rigger = await LiveRigger.take_over(
-                bench, Tutor(bench, job.aims, designer, warn), scope
-            )
-            async with contextlib.aclosing(rigger):
-                await _rounds(rigger, on_status, warn)
+            async with proxies.first_to_answer(warn) as (client, admin):
+                bench = Workbench(client, admin, info, places)
+                tutor = Tutor(bench, job.aims, designer, warn)
+                rigger = await LiveRigger.take_over(bench, tutor, scope, fleet)
+                async with contextlib.aclosing(rigger):
+                    await _rounds(rigger, admin, on_status, warn)
         except Error as error:
-            if rigger is None and not attempt:
-                raise
-            # Most likely someone else has written the curriculum, or the proxy has a new store.
-            warn(f"starting again from the proxy's curriculum: {error}")
+            warn(f"starting again from the proxies' curriculum: {error}")
+            await fleet.aclose()
             await asyncio.sleep(_RETRY_SECONDS)
 
 
 async def _rounds(
-    rigger: LiveRigger, on_status: Callable[[Status], None], warn: Callable[[str], None]
+    rigger: LiveRigger,
+    checker: Admin,
+    on_status: Callable[[Status], None],
+    warn: Callable[[str], None],
 ) -> None:
+    """Until the proxy that runs the free checks is lost."""
     feed, warned = rigger.feed, False
-    while True:
+    while any(member.admin is checker and member.present for member in rigger.fleet.members):
         seen = feed.episodes
         try:
             await rigger.round(patience=_ROUND_SECONDS)
@@ -113,6 +118,7 @@ async def _rounds(
             warn(_NOT_DRAWING)
             warned = True
         await asyncio.sleep(_ROUND_SECONDS if feed.episodes > seen else _IDLE_SECONDS)
+    raise Fault("transport", f"{checker.address} is away", retryable=True)
 
 
 async def _chosen(client: AsyncClient, env: str | None) -> list[EnvironmentInfo]:

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
+from envrig._words import count
 from envrig_rigger.live.rigger import LiveRigger
-from envrig_rigger.words import count
 
 
 @dataclass(frozen=True)
 class Status:
     env: str
     curriculum_version: int
+    proxies: int
+    """Those that are present."""
     episodes: int
     mixed_share: float | None
     """Of the latest groups."""
@@ -24,6 +26,7 @@ class Status:
         return cls(
             env=curriculum.env,
             curriculum_version=curriculum.version,
+            proxies=sum(member.present for member in rigger.fleet.members),
             episodes=rigger.feed.episodes,
             mixed_share=sum(rigger.mixed) / len(rigger.mixed) if rigger.mixed else None,
             entries=len(curriculum.entries),
@@ -36,7 +39,7 @@ class Status:
         if not self.episodes:
             return f"{self.env}: waiting for a trainer's rollouts"
         parts = [
-            count(self.episodes, "episode"),
+            count(self.episodes, "episode") + f" at {self.proxies} proxies" * (self.proxies > 1),
             self.mixed_share is not None and f"{self.mixed_share:.0%} of groups mixed",
             f"{count(self.entries, 'task')} in version {self.curriculum_version}",
             f"{self.harnessed} harnessed",

@@ -4,39 +4,15 @@ import json
 import math
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Literal
-
-from pydantic import BaseModel, ValidationError
 
 from envrig._admin import Admin
+from envrig._notes import EntryNotes, State
 from envrig.v1 import admin_pb2 as admin
 from envrig_rigger.band import Tally
 from envrig_rigger.cases import Candidate, Case, Trial
 
-State = Literal["trial", "promoted"]
-NOTES_VERSION = 1
 # An agent in training changes, so older rollouts than these say little.
 _WINDOW = 16
-
-
-class EntryNotes(BaseModel):
-    """What the rigger keeps in an entry's `notes_json`."""
-
-    version: int = NOTES_VERSION
-    state: State = "trial"
-    harness: str | None = None
-    description: str = ""
-    weakness: str = ""
-    scaffold: bool = False
-    successes: int = 0
-    trials: int = 0
-
-    @classmethod
-    def of(cls, entry: admin.CurriculumEntry) -> "EntryNotes":
-        try:
-            return cls.model_validate_json(entry.notes_json)
-        except ValidationError:  # another author's
-            return cls()
 
 
 @dataclass(eq=False)

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from envrig_rigger.report.markup import Content, Markup, tag
-from envrig_rigger.traces import Trace, Turn, clip
+from envrig._pages.markup import Content, Markup, tag
+from envrig._words import clip
+from envrig_rigger.traces import Trace, Turn
 
 _MOST_TURNS = 80
 _LONGEST_TEXT = 600

@@ -1,15 +1,13 @@
 """The sections of `report.html`."""
 
+from envrig._pages.markup import Content, Markup, document, figures, table, tag
+from envrig._words import count
 from envrig_rigger.cases import Case, Trial
-from envrig_rigger.diagnosis.weaknesses import Weakness
 from envrig_rigger.findings import Findings
-from envrig_rigger.report.episodes import episode, steps
-from envrig_rigger.report.markup import Content, Markup, document, table, tag
+from envrig_rigger.report.episodes import episode
 from envrig_rigger.report.plot import before_and_after
+from envrig_rigger.report.weaknesses import cards
 from envrig_rigger.traces import Trace
-from envrig_rigger.words import count
-
-_MOST_TASKS_NAMED = 12
 
 
 def render(findings: Findings, harness_texts: dict[str, str]) -> str:
@@ -22,7 +20,7 @@ def render(findings: Findings, harness_texts: dict[str, str]) -> str:
         (tag("p.warning", f"Warning: {warning}") for warning in findings.warnings),
         _figures(findings),
         tag("h2", "Weaknesses"),
-        list(map(_weakness, findings.weaknesses)) or tag("p", "None was found."),
+        cards(findings.weaknesses),
         tag("h2", "Success before and after"),
         tag("p.quiet", "A ring is the bare task, and a dot its harness. The band is shaded."),
         tag("div.scrolls", before_and_after(findings.cases, findings.band)),
@@ -38,7 +36,7 @@ def _figures(findings: Findings) -> Markup:
     kept = [case.kept for case in findings.cases if case.kept]
     harnessed = sum(trial.candidate is not None for trial in kept)
     tokens, faults = findings.tokens, findings.faults
-    figures = [
+    return figures(
         (f"{len(kept)} of {len(findings.cases)}", f"tasks kept, {harnessed} by a harness"),
         (f"{findings.rollouts:,}", f"rollouts spent, of {findings.budget:,}"),
         (f"{sum(tokens.values()):,}", f"tokens spent, {tokens['designer']:,} by the designer"),
@@ -46,28 +44,6 @@ def _figures(findings: Findings) -> Markup:
             f"{sum(faults.values()):,}",
             f"faults, never scored{': ' * bool(faults)}{', '.join(faults)}",
         ),
-    ]
-    return tag("div.figures", (tag("div", tag("b", value), label) for value, label in figures))
-
-
-def _weakness(weakness: Weakness) -> Markup:
-    tasks = weakness.tasks
-    named = ", ".join(tasks[:_MOST_TASKS_NAMED]) + ", …" * (len(tasks) > _MOST_TASKS_NAMED)
-    examples = (
-        tag(
-            "div.episode",
-            tag("h4", example.task),
-            steps(example.turns, example.first_step, unfolded=True),
-        )
-        for example in weakness.examples
-    )
-    return tag(
-        "section.card",
-        tag("h3", weakness.name, " ", tag("span.pill", weakness.extent)),
-        tag("p", weakness.description),
-        tag("p", "The designer's view: ", weakness.explanation) if weakness.explanation else None,
-        tag("p.quiet", f"In {named}"),
-        tag("details", tag("summary", "Example steps"), tag("div.columns", examples)),
     )
 
 

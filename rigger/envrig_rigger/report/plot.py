@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from envrig._pages.markup import Content, Markup, tag
+from envrig._words import clip
 from envrig_rigger.band import Band
 from envrig_rigger.cases import Case
-from envrig_rigger.report.markup import Content, Markup, tag
-from envrig_rigger.traces import clip
 
 _WIDTH, _ROW, _TOP = 960, 22, 28
 _LEFT, _RIGHT = 290, 730

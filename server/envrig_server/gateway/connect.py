@@ -42,7 +42,8 @@ async def serve(core: Core, message_bytes: int, http: Request) -> Response:
         raise RequestError("UNIMPLEMENTED", "send the request without compression")
     request = message_factory.GetMessageClass(METHODS[name].input_type)()
     _parse(await _body(http, message_bytes), kind, request)
-    response = await core.call(request, _wait(http.headers.get("connect-timeout-ms")))
+    wait = _wait(http.headers.get("connect-timeout-ms"))
+    response = await core.call(request, wait, http.headers.get("traceparent", ""))
     if kind == _BINARY:
         return Response(response.SerializeToString(), media_type=kind)
     return JSONResponse(_mapped(response))

@@ -22,11 +22,11 @@ class Core:
         self.episodes = episodes
         self.running = Running()
 
-    async def call(self, request: Any, wait: float | None = None) -> Any:
+    async def call(self, request: Any, wait: float | None = None, traceparent: str = "") -> Any:
         """The response to any unary request. As over gRPC, the call outlives its caller."""
         method = _BY_REQUEST[request.DESCRIPTOR.name]
         handler = getattr(self.episodes, handler_name(method.name))
-        result = await self.running.shielded(answer(handler, request, wait))
+        result = await self.running.shielded(answer(handler, request, wait, traceparent))
         if isinstance(result, pb.Status):
             raise _status.decode_error(result)
         return message_factory.GetMessageClass(method.output_type).FromString(result)

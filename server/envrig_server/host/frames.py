@@ -14,7 +14,7 @@ from typing import Any, Self
 from envrig import Error, SetupError
 from envrig._errors import summarize
 from envrig._process import Process, when_stdin_closes
-from envrig_server.service import lifetime
+from envrig_server.service import logs
 
 LENGTH = struct.Struct("!Q")
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ async def spawn(module: str) -> tuple[Process, asyncio.StreamReader, asyncio.Str
 
 
 def become_worker(descriptor: int) -> socket.socket:
-    lifetime.configure_logging()
+    logs.configure()
     when_stdin_closes(lambda: os.killpg(0, signal.SIGKILL))
     os.set_inheritable(descriptor, False)
     return socket.socket(fileno=descriptor)

@@ -98,7 +98,7 @@ class BackendEpisode:
             except RequestError as error:
                 if error.code != "NOT_FOUND":
                     raise
-                raise EpisodeLost.at(self._replica.connection.address) from None
+                raise EpisodeLost.at(self._replica.address) from None
 
         return await self._call(inspect)
 
@@ -168,7 +168,7 @@ class BackendEpisode:
             if not is_outage(fault):
                 raise
             holding.replica.mark_down(fault)
-            raise EpisodeLost.at(holding.replica.connection.address) from None
+            raise EpisodeLost.at(holding.replica.address) from None
         holding.confirm()
 
     async def _reset(self, deadline: float) -> tuple[Holding, rpc.ResetResponse]:

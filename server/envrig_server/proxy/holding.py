@@ -1,5 +1,6 @@
 """An episode id that the proxy holds on one replica, and accounts for in its ledger."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Self, TypeVar
@@ -7,9 +8,11 @@ from typing import Self, TypeVar
 from envrig import Error
 from envrig._remote import RemoteEpisode, close_episode, new_episode_id
 from envrig_server.proxy.replicas import Replica, is_outage
+from envrig_server.service import logs
 from envrig_server.store.ledger import Ledger
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +38,16 @@ class Holding:
     @classmethod
     async def book(cls, replica: Replica, owner: Owner, leg: int) -> Self:
         holding = cls(owner.ledger, replica, new_episode_id(), 0)
-        address = replica.connection.address
         try:
-            holding.ticket = await owner.ledger.book(address, holding.id, owner.episode_id, leg)
+            holding.ticket = await owner.ledger.book(
+                replica.address, holding.id, owner.episode_id, leg
+            )
         except BaseException:
             replica.episodes -= 1
             raise
+        if log.isEnabledFor(logging.INFO):
+            where = logs.fields(backend=replica.address, backend_episode_id=holding.id, leg=leg)
+            log.info("opening an episode on a backend", extra=where)
         return holding
 
     def confirm(self) -> None:

@@ -1,5 +1,6 @@
 """One task of an episode: a backend's episode, the layers on it, and the agent's step limit."""
 
+import time
 from collections.abc import Sequence
 
 from envrig import Fault, RequestError
@@ -105,7 +106,9 @@ class Leg:
                 self.opening = recording.opening(self._index)
                 remote.began(self.opening)
             else:
+                began = time.perf_counter()
                 self.opening = await remote.open(deadline)
+                self._tape.backend_seconds += time.perf_counter() - began
         except RequestError as error:
             if self._program.task is None:
                 raise

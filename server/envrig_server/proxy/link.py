@@ -1,5 +1,6 @@
 """The innermost layer: an episode on a backend. Rewards leave the path of the layers here."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,7 +51,9 @@ class Link:
         if tape.recording:
             answer = tape.recording.result(self._leg, action).SerializeToString()
         else:
+            began = time.perf_counter()
             answer = (await self._remote.step(sent)).SerializeToString()
+            tape.backend_seconds += time.perf_counter() - began
         result = self._remote.stepped(sent, answer)
         self._state = None
         tape.add_step(self._leg, sent, answer, by_harness)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from envrig import Error, Fault
@@ -29,17 +29,20 @@ def is_outage(error: BaseException) -> bool:
 
 class Replica:
     def __init__(self, address: str, credentials: Credentials, connect_timeout: float) -> None:
+        self.address = address
         transport = AioTransport(address, credentials)
         self.connection = Connection(transport, connect_timeout, _RECONNECT_SECONDS)
         self.admin = Admin(address, credentials)
         self.episodes = 0
         """How many this proxy has open or opening there."""
         self.healthy = True
+        self.listed = True
+        """False once DNS or Ray no longer names it."""
 
     def mark_down(self, cause: Error) -> None:
         if self.healthy and not self.connection.closed:
             self.healthy = False
-            log.warning("the backend %s is out of use: %s", self.connection.address, cause)
+            log.warning("the backend %s is out of use: %s", self.address, cause)
             self.connection.spawn(self._probe_until_up())
 
     async def close(self) -> None:
@@ -50,7 +53,7 @@ class Replica:
         while not self.healthy:
             await asyncio.sleep(_PROBE_SECONDS)
             self.healthy = await self.admin.is_serving()
-        log.warning("the backend %s is back in use", self.connection.address)
+        log.warning("the backend %s is back in use", self.address)
 
 
 class Patience:
@@ -72,8 +75,8 @@ class Patience:
 
 
 class Replicas:
-    def __init__(self, members: Sequence[Replica], recovery_timeout: float) -> None:
-        self.members = members
+    def __init__(self, recovery_timeout: float) -> None:
+        self.members: list[Replica] = []
         self._recovery_timeout = recovery_timeout
 
     def patience(self) -> Patience:
@@ -84,7 +87,12 @@ class Replicas:
         return any(replica.healthy for replica in self.members)
 
     def choose(self) -> Replica:
-        return min(self.members, key=lambda replica: (not replica.healthy, replica.episodes))
+        return min(self.members, key=lambda r: (not r.healthy, not r.listed, r.episodes))
+
+    def census(self) -> dict[str, int]:
+        listed = [replica.healthy for replica in self.members if replica.listed]
+        leaving = len(self.members) - len(listed)
+        return {"up": listed.count(True), "down": listed.count(False), "leaving": leaving}
 
     async def ask(self, call: Callable[[Replica], Awaitable[T]]) -> T:
         """Makes a call that any replica can answer."""

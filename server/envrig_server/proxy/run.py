@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from envrig import SetupError
@@ -14,14 +14,17 @@ from envrig._rigged import read_rigged
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
+from envrig_server.dashboard.site import Dashboard, Diagnose
 from envrig_server.gateway.core import Core
 from envrig_server.gateway.doors import Doors
 from envrig_server.gateway.web import WebSite
 from envrig_server.harness.sandbox import Sandbox
+from envrig_server.proxy import metrics
 from envrig_server.proxy.backends import Backends, connect_backends
 from envrig_server.proxy.curricula import Curricula
 from envrig_server.proxy.harnesses import Harnesses
 from envrig_server.proxy.predecessor import Predecessor
+from envrig_server.proxy.roster import Directory
 from envrig_server.proxy.session import ProxySession
 from envrig_server.proxy.trajectories import Trajectories
 from envrig_server.service import guard, listener
@@ -66,8 +69,10 @@ class Proxy:
 
 
 @contextlib.asynccontextmanager
-async def run_proxy(config: ProxyConfig) -> AsyncIterator[listener.Served]:
-    """Serves a proxy for as long as the context lasts."""
+async def run_proxy(
+    config: ProxyConfig, directories: Sequence[Directory] = (), diagnose: Diagnose | None = None
+) -> AsyncIterator[listener.Served]:
+    """Serves a proxy for as long as the context lasts. `directories` are further backends."""
     limits, path = config.limits, Path(config.store)
     agent_site, admin_site = listener.main_site(config), _admin_site(config)
     from_files = load_paths(config.harnesses, limits)
@@ -76,7 +81,7 @@ async def run_proxy(config: ProxyConfig) -> AsyncIterator[listener.Served]:
         web = (
             resources.enter_context(contextlib.closing(_web_site(config))) if config.http else None
         )
-        backends = await resources.enter_async_context(connect_backends(config))
+        backends = await resources.enter_async_context(connect_backends(config, directories))
         store = resources.enter_context(open_writer(path, limits.store_bytes))
         for name, backend in backends.items():
             await store.keep_instructions(name, backend.info.instructions)
@@ -107,8 +112,13 @@ async def run_proxy(config: ProxyConfig) -> AsyncIterator[listener.Served]:
                 mcp_urls.issue(episode_id)
             core = Core(episodes)
             resources.push_async_callback(core.running.cancel_all)
-            doors = Doors(core, mcp_urls, config.credentials.token, limits.message_bytes)
-            await resources.enter_async_context(web.serving(doors.routes(), limits.message_bytes))
+            token, admin_token = config.credentials.token, config.admin_token
+            routes = [
+                *Doors(core, mcp_urls, token, limits.message_bytes).routes(),
+                metrics.route(backends, store.commits, token, admin_token),
+                *Dashboard(path, diagnose).routes(admin_token, web.is_loopback),
+            ]
+            await resources.enter_async_context(web.serving(routes, limits.message_bytes))
         resuming = asyncio.create_task(episodes.resume_all(proxy.predecessor.open_ids))
         resources.callback(resuming.cancel)
         http = web.url if web else None
@@ -127,7 +137,8 @@ def _admin_site(config: ProxyConfig) -> listener.Site:
         raise SetupError("the admin token must differ from the agents' token")
     # TLS alone keeps nobody out.
     if not (config.insecure or token or (tls and tls.ca)):
-        guard.require_loopback(config.admin, "--admin-token-file or --tls-client-ca")
+        remedies = "--admin-token-file or --tls-client-ca, or else --insecure"
+        guard.require_loopback(config.admin, remedies)
     site = listener.Site(config.admin, Credentials(token, tls))
     site.check()
     return site

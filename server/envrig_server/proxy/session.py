@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import copy
+import logging
 import statistics
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,9 +21,13 @@ from envrig_server.proxy.backends import Backends
 from envrig_server.proxy.harnesses import Offer
 from envrig_server.proxy.holding import Holding, Owner
 from envrig_server.proxy.leg import Leg
+from envrig_server.proxy.meter import Meter, outcome_of
 from envrig_server.proxy.tape import Recording, Tape
+from envrig_server.service import logs
 from envrig_server.store.steps import Bookmark
 from envrig_server.store.writer import Stored, Writer
+
+log = logging.getLogger(__name__)
 
 
 class ProxySession:
@@ -51,10 +57,16 @@ class ProxySession:
         self._tools: Sequence[pb.Tool] = ()
         self._inheritance: dict[int, Holding] = {}
         self._draw = draw.SerializeToString() if draw else None
+        self._group, self._harness = request.group, offer.name
+        self._success = self._counted = False
 
     @property
     def _leg(self) -> Leg:
         return self._legs[self._chain.current if self._chain else 0]
+
+    @property
+    def _meter(self) -> Meter:
+        return self._legs[0].backend.meter
 
     async def open(
         self, request: rpc.ResetRequest, offer: Offer, deadline: float
@@ -69,6 +81,7 @@ class ProxySession:
                     await self._begin_record(request, offer, None)
             await self.close(admin.ENDING_FAULTED, fault)
             raise
+        self._count_open()
         return self._opening()
 
     async def resume(
@@ -78,10 +91,11 @@ class ProxySession:
         self._bookmark, self._held_out = stored.bookmark, stored.head.held_out
         self._tape.recording, self._inheritance = recording, inheritance
         self._check(recording, await self._open_legs(0))
+        self._count_open()
         return self._opening()
 
     async def step(self, action: pb.Action, note: str, deadline: float) -> rpc.StepResponse:
-        chain, tape = self._chain, self._tape
+        chain, tape, began = self._chain, self._tape, time.perf_counter()
         try:
             result = await (chain.step(action, deadline) if chain else self._legs[0].step(action))
         except Exception:
@@ -103,7 +117,11 @@ class ProxySession:
         if chain and leg.held_out and not self._held_out:
             self._held_out = True
             await self._store.mark_held_out(self._bookmark)
+        meter, waited = self._meter, tape.backend_seconds
+        if tape.fired:
+            meter.count_fired(tape.fired)
         await self._store.add_step(self._bookmark, tape.cut(action, note, response))
+        meter.count_step(time.perf_counter() - began, waited)
         return response
 
     async def verify(self) -> pb.Verdict:
@@ -114,6 +132,7 @@ class ProxySession:
             assert self._leg.verdict is not None
             verdict = self._leg.verdict
         await self._store.end_episode(self._bookmark, admin.ENDING_VERIFIED, verdict, None)
+        self._success = verdict.success
         return verdict
 
     async def fork(self, episode_id: str, deadline: float) -> "ProxySession":
@@ -127,12 +146,13 @@ class ProxySession:
         remotes = [leg.remote for leg in self._legs if leg.remote]
         await all_or_none(remotes, take, lambda remote: stand_ins[id(remote)].close(), deadline)
         twin = copy.deepcopy(self, stand_ins)
-        twin._bookmark = Bookmark()
+        twin._bookmark, twin._group, twin._counted = Bookmark(), "", False
         try:
             twin._bookmark = await self._store.begin_fork(episode_id, self._bookmark)
         except BaseException:
             await twin.close(admin.ENDING_FAULTED)
             raise
+        twin._count_open()
         return twin
 
     async def expert(self) -> pb.Action | None:
@@ -145,6 +165,7 @@ class ProxySession:
         return await self._remote().inspect(Admin.view)
 
     async def close(self, ending: admin.Ending, fault: Fault | None = None) -> None:
+        self._count_end(ending, fault)
         legs = [leg for leg in self._legs if leg.remote]
         # The record then stays open, for the next proxy to replay.
         resumable = ending == admin.ENDING_INTERRUPTED and all(leg.backend.exact for leg in legs)
@@ -153,6 +174,29 @@ class ProxySession:
                 await self._store.end_episode(self._bookmark, ending, None, fault)
         self._abandon_inheritance()
         await asyncio.gather(*(leg.close() for leg in legs))
+
+    def _count_open(self) -> None:
+        self._counted = True
+        self._meter.open += 1
+
+    def _count_end(self, ending: admin.Ending, fault: Fault | None) -> None:
+        meter, outcome = self._meter, outcome_of(ending, self._success)
+        meter.open -= self._counted
+        if fault:
+            meter.count_fault(fault)
+        if self._bookmark.number:
+            meter.count_end(self._group, bool(self._harness), outcome)
+        if log.isEnabledFor(logging.INFO):
+            facts = logs.fields(
+                episode_id=self._owner.episode_id,
+                env=self._legs[0].backend.name,
+                task=self._legs[0].task,
+                harness=self._harness,
+                group=self._group,
+                outcome=outcome,
+                fault=fault and str(fault),
+            )
+            log.info("an episode has ended", extra=facts)
 
     def _remote(self) -> BackendEpisode:
         if self._leg.remote is None:
@@ -198,6 +242,7 @@ class ProxySession:
             group=request.group,
         )
         opened_by = None if result is None else request.SerializeToString()
+        self._meter.count_fired(self._tape.fired)
         first = self._tape.cut(None, "", result)
         self._bookmark = await self._store.begin_episode(head, opened_by, first)
 

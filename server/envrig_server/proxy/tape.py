@@ -3,6 +3,7 @@
 import base64
 import collections
 import json
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal
 
@@ -61,11 +62,11 @@ class Recording:
 class Tape:
     """What has happened within the agent's current call."""
 
-    __slots__ = ("_answers", "_calls", "fired", "recording", "reward")
+    __slots__ = ("_answers", "_calls", "backend_seconds", "fired", "recording", "reward")
 
     def __init__(self) -> None:
         self.fired: list[str] = []
-        self.reward = 0.0
+        self.reward = self.backend_seconds = 0.0
         self.recording: Recording | None = None
         """Set while the episode is being resumed."""
         self._calls: list[tuple[bytes, bytes]] = []
@@ -94,7 +95,9 @@ class Tape:
     ) -> bytes:
         if self.recording:
             return self.recording.answer(leg, question)
+        began = time.perf_counter()
         self._add_answer(leg, question, answer := await backend())
+        self.backend_seconds += time.perf_counter() - began
         return answer
 
     def mark(self) -> tuple[int, int, int]:
@@ -131,7 +134,7 @@ class Tape:
         self._calls.clear()
         self._answers.clear()
         self.fired.clear()
-        self.reward = 0.0
+        self.reward = self.backend_seconds = 0.0
 
     def _add_answer(self, leg: int, question: Question, answer: bytes) -> None:
         self._answers.append((leg, question, base64.b64encode(answer).decode()))

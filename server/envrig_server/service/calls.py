@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from envrig import Fault, RequestError, _status
 from envrig._errors import summarize
 from envrig.v1 import values_pb2 as pb
+from envrig_server.service import spans
 
 T = TypeVar("T")
 Handler = Callable[[Any, float], Awaitable[Any]]
@@ -37,12 +38,15 @@ class Running:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
-async def answer(handler: Handler, request: Any, wait: float | None) -> bytes | pb.Status:
+async def answer(
+    handler: Handler, request: Any, wait: float | None, traceparent: str = ""
+) -> bytes | pb.Status:
     """The handler's serialized response, or the Status of its failure."""
     # Written so that NaN waits for nothing, and infinity for no more than a timer can hold.
     wait = DEFAULT_WAIT_SECONDS if wait is None else min(wait, 1e6) if wait > 0 else 0
     try:
-        response = await handler(request, time.monotonic() + wait)
+        work = handler(request, time.monotonic() + wait)
+        response = await (spans.traced(work, request, traceparent) if spans.tracer else work)
     except (Fault, RequestError) as error:
         return _status.encode_error(error)
     except Exception as error:

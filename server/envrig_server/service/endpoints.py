@@ -51,7 +51,8 @@ def _unary(handler: Handler, running: Running) -> Callable[[Any, Context], Await
     async def serve(request: Any, context: Context) -> bytes:
         left = context.time_remaining()
         wait = None if left is None else wait_within(left)
-        result = await running.shielded(answer(handler, request, wait))
+        parent = next((v for k, v in context.invocation_metadata() or () if k == "traceparent"), "")
+        result = await running.shielded(answer(handler, request, wait, str(parent)))
         if isinstance(result, pb.Status):
             trailer = ((_status.TRAILER, result.SerializeToString()),)
             await context.abort(_status.CODES[result.code], result.message, trailer)

@@ -11,7 +11,7 @@ from envrig._limits import Limits
 from envrig._remote import new_episode_id
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
-from envrig_server.service import draws
+from envrig_server.service import draws, logs
 from envrig_server.service.episode import Episode, too_large
 from envrig_server.service.mcp_urls import McpUrls
 from envrig_server.service.source import Origin, Past, Session, Source, resolve_env
@@ -94,6 +94,7 @@ class Episodes:
         return rpc.RenewResponse(lease_seconds=self._lease)
 
     async def close(self, request: rpc.CloseRequest, deadline: float) -> rpc.CloseResponse:
+        logs.episode_id.set(request.episode_id)
         if episode := self._find(request.episode_id):
             async with episode.turn:
                 await self._resume(request.episode_id, episode)
@@ -141,6 +142,7 @@ class Episodes:
                         if self._mcp_urls:
                             self._mcp_urls.revoke(episode_id)
                         if not episode.closed:
+                            logs.episode_id.set(episode_id)
                             closing.create_task(episode.close(admin.ENDING_EXPIRED))
 
     async def drain(self) -> None:
@@ -172,6 +174,7 @@ class Episodes:
         if len(episode_id) > _MAX_ID_LENGTH:
             message = f"an episode id has at most {_MAX_ID_LENGTH} characters"
             raise RequestError("INVALID_ARGUMENT", message)
+        logs.episode_id.set(episode_id)
         while episode := self._find(episode_id):
             if not episode.came_from(origin):
                 raise RequestError(
@@ -197,6 +200,7 @@ class Episodes:
             return episode.opening
 
     async def _in_turn(self, episode_id: str, call: Callable[..., Awaitable[T]], *args: Any) -> T:
+        logs.episode_id.set(episode_id)
         if (episode := self._table.get(episode_id) or self._find(episode_id)) is None:
             raise _unknown_episode()
         # Each could draw a large reply at the same moment, before back-pressure can act.

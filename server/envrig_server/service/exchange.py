@@ -98,7 +98,8 @@ class Exchange:
                 self._owed += 1
                 self._owed_bytes += size
                 wait = call.wait_seconds if call.HasField("wait_seconds") else None
-                result = await answer(getattr(self._handlers, kind), getattr(call, kind), wait)
+                handler, request = getattr(self._handlers, kind), getattr(call, kind)
+                result = await answer(handler, request, wait, call.traceparent)
                 self._owed -= 1
                 self._owed_bytes -= size
             if isinstance(result, bytes):

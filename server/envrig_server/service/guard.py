@@ -52,6 +52,4 @@ def require_loopback(address: str, remedies: str) -> None:
     except (OSError, UnicodeError):
         raise SetupError(f"cannot listen on {address}: the host is not known") from None
     if not all(ipaddress.ip_address(where[0]).is_loopback for *_, where in found):
-        raise SetupError(
-            f"{address} would be open to the whole network; pass {remedies}, or else --insecure"
-        )
+        raise SetupError(f"{address} would be open to the whole network; pass {remedies}")

@@ -1,17 +1,12 @@
-"""How a serving process logs, and learns that it should stop."""
+"""How a serving process learns that it should stop."""
 
 import asyncio
 import gc
-import logging
 import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TextIO
-
-
-def configure_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
 
 
 def claim_stdout() -> TextIO:

@@ -56,7 +56,7 @@ def main_site(config: ServerConfig | ProxyConfig) -> Site:
 
 def require_guard(address: str, config: ServerConfig | ProxyConfig) -> None:
     if not config.insecure and config.credentials == NONE:
-        guard.require_loopback(address, "--token-file or --tls-cert")
+        guard.require_loopback(address, "--token-file or --tls-cert, or else --insecure")
 
 
 @dataclass(frozen=True)

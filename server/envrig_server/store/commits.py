@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import sqlite3
+import time
 from collections.abc import Callable
 
 from envrig import Fault
@@ -28,6 +29,13 @@ class Commits:
         self._entries: list[tuple[Bookmark, Entry]] = []
         self._writes: list[Write] = []
         self._committed: asyncio.Future[None] | None = None
+        self._latest_size = 0
+        self.count, self.seconds = 0, 0.0
+
+    @property
+    def backlog(self) -> int:
+        """What waits now; or what last did, since a commit follows within one turn of the loop."""
+        return len(self._entries) + len(self._writes) or self._latest_size
 
     def append(self, bookmark: Bookmark, entry: Entry) -> asyncio.Future[None]:
         self._entries.append((bookmark, entry))
@@ -45,6 +53,7 @@ class Commits:
             return
         entries, writes = self._entries, self._writes
         self._entries, self._writes, self._committed = [], [], None
+        self._latest_size, began = len(entries) + len(writes), time.perf_counter()
         try:
             self.db.execute("BEGIN IMMEDIATE")
             # First, so that these records can take the pages that it frees.
@@ -63,6 +72,8 @@ class Commits:
         else:
             if not committed.done():
                 committed.set_result(None)
+        self.count += 1
+        self.seconds += time.perf_counter() - began
 
     def _next(self) -> asyncio.Future[None]:
         if self._committed is None:

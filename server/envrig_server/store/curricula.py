@@ -26,8 +26,7 @@ class Shelf:
 
     def read(self, env: str, version: int) -> admin.Curriculum | None:
         query = "SELECT content FROM curricula WHERE env = ? AND version = ?"
-        row = self._commits.db.execute(query, (env, version)).fetchone()
-        return admin.Curriculum.FromString(zlib.decompress(row["content"])) if row else None
+        return unpack(self._commits.db.execute(query, (env, version)).fetchone())
 
     def write(self, curriculum: admin.Curriculum, seeded_by: str, most: int) -> Awaitable[None]:
         """Keeps the environment's `most` latest versions."""
@@ -56,3 +55,7 @@ class Shelf:
             db.execute("DELETE FROM groups WHERE number <= ?", (number - most,))
 
         return self._commits.submit(write)
+
+
+def unpack(row: sqlite3.Row | None) -> admin.Curriculum | None:
+    return admin.Curriculum.FromString(zlib.decompress(row["content"])) if row else None

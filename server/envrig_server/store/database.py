@@ -10,6 +10,7 @@ _APPLICATION_ID = int.from_bytes(b"erig")
 
 # `verdict`, `fault`, `request` and `record` hold envrig.v1 messages: Verdict, Fault, ResetRequest
 # and TrajectoryStep. `request` is null if the Reset failed. `end_number` counts the endings.
+# `success` and `fault_kind` repeat what the messages say, so that queries can count them.
 # `steps.py`, `ledger.py` and `curricula.py` explain their tables.
 _SCHEMA = f"""
 PRAGMA page_size = 8192;
@@ -50,6 +51,8 @@ CREATE TABLE episodes (
     ended_at REAL NOT NULL DEFAULT 0,
     ending INTEGER NOT NULL DEFAULT 0,
     end_number INTEGER,
+    success INTEGER,
+    fault_kind TEXT,
     verdict BLOB,
     fault BLOB
 );
@@ -93,7 +96,7 @@ COMMIT;
 def connect(path: Path, *, write: bool) -> sqlite3.Connection:
     """Opens a store. A writer creates it if need be; no other kind of file is ever changed."""
     if not write and not path.is_file():
-        raise SetupError(f"there is no store at {path}; name one with --store")
+        raise SetupError(f"there is no store at {path}")
     uri = f"{path.resolve().as_uri()}?mode={'rwc' if write else 'ro'}"
     try:
         database = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=2)

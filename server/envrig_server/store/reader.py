@@ -9,7 +9,7 @@ from pathlib import Path
 from envrig import SetupError
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import values_pb2 as pb
-from envrig_server.store import database, steps
+from envrig_server.store import curricula, database, steps
 
 _HARNESSES = "SELECT harnesses.name, digest, content FROM harnesses"
 _LOOK_AHEAD = 20_000
@@ -32,7 +32,7 @@ def open_reader(path: Path) -> Iterator["Reader"]:
 
 class Reader:
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+        self.connection = connection
 
     def episodes(
         self, wanted: admin.ListTrajectoriesRequest, after: int = 0
@@ -42,61 +42,78 @@ class Reader:
             AND :env IN ('', env) AND :task IN ('', task) AND :group IN ('', "group")
             AND :harness IN ('', harness, harness_digest) ORDER BY number"""
         filters = {key: getattr(wanted, key) for key in ("env", "task", "group", "harness")}
-        for row in self._connection.execute(query, {"after": after, **filters}):
+        for row in self.connection.execute(query, {"after": after, **filters}):
             yield row["number"], head_of(row)
 
     def last_ending(self) -> int:
-        return last_ending(self._connection)
+        return last_ending(self.connection)
 
     def ended(self, env: str, after: int, most: int) -> list[tuple[int, admin.Trajectory]]:
         """As `episodes`, but by the numbers of their endings."""
         query = """SELECT * FROM episodes WHERE end_number > ? AND ? IN ('', env)
             ORDER BY end_number LIMIT ?"""
-        rows = self._connection.execute(query, (after, env, most))
+        rows = self.connection.execute(query, (after, env, most))
         return [(row["end_number"], head_of(row)) for row in rows]
 
     def unfinished(self, groups: set[str], after: int) -> set[str]:
         """Those of the groups that have an open episode, or one that ended soon after `after`."""
         later = 'SELECT "group" FROM episodes WHERE end_number > ? ORDER BY end_number LIMIT ?'
-        coming = {row[0] for row in self._connection.execute(later, (after, _LOOK_AHEAD))}
+        coming = {row[0] for row in self.connection.execute(later, (after, _LOOK_AHEAD))}
         still_open = 'SELECT 1 FROM episodes WHERE ending = 0 AND "group" = ?'
         return {
             group
             for group in groups
-            if group in coming or self._connection.execute(still_open, (group,)).fetchone()
+            if group in coming or self.connection.execute(still_open, (group,)).fetchone()
         }
 
     def trajectory(self, episode_id: str) -> admin.Trajectory | None:
-        query = "SELECT * FROM episodes WHERE episode_id = ? ORDER BY number DESC"
-        if (row := self._connection.execute(query, (episode_id,)).fetchone()) is None:
+        return self._whole("episode_id = ? ORDER BY number DESC", episode_id)
+
+    def numbered(self, number: int) -> admin.Trajectory | None:
+        return self._whole("number = ?", number)
+
+    def steps(self, number: int) -> Iterator[admin.TrajectoryStep]:
+        query = "SELECT last_row, ending FROM episodes WHERE number = ?"
+        last_row, ending = self.connection.execute(query, (number,)).fetchone()
+        if not ending:
+            last_row = self._latest_rows.get(number, last_row)
+        return (steps.unpack(entry.record) for entry in steps.read(self.connection, last_row))
+
+    def environments(self) -> list[str]:
+        return [
+            name
+            for (name,) in self.connection.execute("SELECT name FROM environments ORDER BY rowid")
+        ]
+
+    def curriculum(self, env: str) -> admin.Curriculum | None:
+        """The one in force."""
+        query = "SELECT content FROM curricula WHERE env = ? ORDER BY version DESC"
+        return curricula.unpack(self.connection.execute(query, (env,)).fetchone())
+
+    def instructions(self, env: str) -> str:
+        query = "SELECT instructions FROM environments WHERE name = ?"
+        row = self.connection.execute(query, (env,)).fetchone()
+        return row["instructions"] if row else ""
+
+    def harness(self, digest: str) -> admin.Harness | None:
+        row = self.connection.execute(f"{_HARNESSES} WHERE digest = ?", (digest,)).fetchone()
+        return None if row is None else _harness(row)
+
+    def offered_harnesses(self) -> list[admin.Harness]:
+        rows = self.connection.execute(f"{_HARNESSES} JOIN offered_harnesses USING (digest)")
+        return [_harness(row) for row in rows]
+
+    def _whole(self, condition: str, value: object) -> admin.Trajectory | None:
+        query = f"SELECT * FROM episodes WHERE {condition}"
+        if (row := self.connection.execute(query, (value,)).fetchone()) is None:
             return None
         trajectory = head_of(row)
         trajectory.steps.extend(self.steps(row["number"]))
         return trajectory
 
-    def steps(self, number: int) -> Iterator[admin.TrajectoryStep]:
-        query = "SELECT last_row, ending FROM episodes WHERE number = ?"
-        last_row, ending = self._connection.execute(query, (number,)).fetchone()
-        if not ending:
-            last_row = self._latest_rows.get(number, last_row)
-        return (steps.unpack(entry.record) for entry in steps.read(self._connection, last_row))
-
-    def instructions(self, env: str) -> str:
-        query = "SELECT instructions FROM environments WHERE name = ?"
-        row = self._connection.execute(query, (env,)).fetchone()
-        return row["instructions"] if row else ""
-
-    def harness(self, digest: str) -> admin.Harness | None:
-        row = self._connection.execute(f"{_HARNESSES} WHERE digest = ?", (digest,)).fetchone()
-        return None if row is None else _harness(row)
-
-    def offered_harnesses(self) -> list[admin.Harness]:
-        rows = self._connection.execute(f"{_HARNESSES} JOIN offered_harnesses USING (digest)")
-        return [_harness(row) for row in rows]
-
     @functools.cached_property
     def _latest_rows(self) -> dict[int, int]:
-        return steps.latest_rows(self._connection)
+        return steps.latest_rows(self.connection)
 
 
 def last_ending(db: sqlite3.Connection) -> int:

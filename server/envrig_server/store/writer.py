@@ -71,7 +71,7 @@ class Writer:
         self.ledger = Ledger(commits)
         self.curricula = Shelf(commits)
         self.mcp_key: bytes = commits.db.execute("SELECT key FROM mcp_key").fetchone()[0]
-        self._commits = commits
+        self.commits = commits
         self._endings = last_ending(commits.db)
 
     async def begin_episode(
@@ -88,9 +88,9 @@ class Writer:
         def write(db: sqlite3.Connection) -> None:
             query = f"{_INSERT} VALUES ({', '.join('?' * len(row))})"
             bookmark.number = db.execute(query, row).lastrowid or 0
-            self._commits.log.append([(bookmark, first)])
+            self.commits.log.append([(bookmark, first)])
 
-        await self._commits.submit(write)
+        await self.commits.submit(write)
         return bookmark
 
     async def begin_fork(self, episode_id: str, original: Bookmark) -> Bookmark:
@@ -102,17 +102,17 @@ class Writer:
                 FROM episodes WHERE number = ?"""
             values = episode_id, len(entries) - 1, time.time(), original.number
             bookmark.number = db.execute(query, values).lastrowid or 0
-            self._commits.log.append(entries)
+            self.commits.log.append(entries)
 
-        await self._commits.submit(write)
+        await self.commits.submit(write)
         return bookmark
 
     def add_step(self, bookmark: Bookmark, entry: Entry) -> Awaitable[None]:
-        return self._commits.append(bookmark, entry)
+        return self.commits.append(bookmark, entry)
 
     async def mark_held_out(self, bookmark: Bookmark) -> None:
         query = "UPDATE episodes SET held_out = 1 WHERE number = ?"
-        await self._commits.execute(query, bookmark.number)
+        await self.commits.execute(query, bookmark.number)
 
     async def end_episode(
         self,
@@ -122,7 +122,7 @@ class Writer:
         fault: Fault | None,
     ) -> None:
         query = """UPDATE episodes SET ending = ?, end_number = ?, ended_at = ?, verdict = ?,
-            fault = ?, last_row = ? WHERE number = ?"""
+            fault = ?, success = ?, fault_kind = ?, last_row = ? WHERE number = ?"""
         self._endings += 1
         outcome = (
             ending,
@@ -130,14 +130,16 @@ class Writer:
             time.time(),
             None if verdict is None else verdict.SerializeToString(),
             None if fault is None else _status.encode_fault(fault).SerializeToString(),
+            None if verdict is None else verdict.success,
+            None if fault is None else fault.kind,
         )
-        await self._commits.submit(
+        await self.commits.submit(
             lambda db: db.execute(query, (*outcome, bookmark.last_row, bookmark.number))
         )
 
     async def keep_instructions(self, env: str, instructions: str) -> None:
         query = "INSERT OR REPLACE INTO environments VALUES (?, ?)"
-        await self._commits.execute(query, env, instructions)
+        await self.commits.execute(query, env, instructions)
 
     async def keep_harness(self, harness: admin.Harness, *, offer: bool) -> None:
         """With `offer`, a proxy that restarts offers it again under its name."""
@@ -149,24 +151,24 @@ class Writer:
                 query = "INSERT OR REPLACE INTO offered_harnesses VALUES (?, ?)"
                 db.execute(query, (harness.name, harness.digest))
 
-        await self._commits.submit(write)
+        await self.commits.submit(write)
 
     async def withdraw_harness(self, name: str) -> None:
-        await self._commits.execute("DELETE FROM offered_harnesses WHERE name = ?", name)
+        await self.commits.execute("DELETE FROM offered_harnesses WHERE name = ?", name)
 
     def open_episodes(self) -> list[Stored]:
-        rows = self._commits.db.execute("SELECT * FROM episodes WHERE ending = 0")
+        rows = self.commits.db.execute("SELECT * FROM episodes WHERE ending = 0")
         return [_stored(row) for row in rows]
 
     def latest_episode(self, episode_id: str) -> Stored | None:
         """The last that opened under this id."""
         query = """SELECT * FROM episodes WHERE episode_id = ? AND request IS NOT NULL
             ORDER BY number DESC"""
-        row = self._commits.db.execute(query, (episode_id,)).fetchone()
+        row = self.commits.db.execute(query, (episode_id,)).fetchone()
         return None if row is None else _stored(row)
 
     def entries(self, bookmark: Bookmark) -> list[Entry]:
-        return list(steps.read(self._commits.db, bookmark.last_row))
+        return list(steps.read(self.commits.db, bookmark.last_row))
 
 
 def _stored(row: sqlite3.Row) -> Stored:

@@ -257,7 +257,7 @@ class CloseResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("id", "wait_seconds", "describe", "list_tasks", "reset", "step", "observe", "verify", "fork", "renew", "close")
+    __slots__ = ("id", "wait_seconds", "describe", "list_tasks", "reset", "step", "observe", "verify", "fork", "renew", "close", "traceparent")
     ID_FIELD_NUMBER: _ClassVar[int]
     WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
@@ -269,6 +269,7 @@ class Call(_message.Message):
     FORK_FIELD_NUMBER: _ClassVar[int]
     RENEW_FIELD_NUMBER: _ClassVar[int]
     CLOSE_FIELD_NUMBER: _ClassVar[int]
+    TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
     id: int
     wait_seconds: float
     describe: DescribeRequest
@@ -280,7 +281,8 @@ class Call(_message.Message):
     fork: ForkRequest
     renew: RenewRequest
     close: CloseRequest
-    def __init__(self, id: _Optional[int] = ..., wait_seconds: _Optional[float] = ..., describe: _Optional[_Union[DescribeRequest, _Mapping]] = ..., list_tasks: _Optional[_Union[ListTasksRequest, _Mapping]] = ..., reset: _Optional[_Union[ResetRequest, _Mapping]] = ..., step: _Optional[_Union[StepRequest, _Mapping]] = ..., observe: _Optional[_Union[ObserveRequest, _Mapping]] = ..., verify: _Optional[_Union[VerifyRequest, _Mapping]] = ..., fork: _Optional[_Union[ForkRequest, _Mapping]] = ..., renew: _Optional[_Union[RenewRequest, _Mapping]] = ..., close: _Optional[_Union[CloseRequest, _Mapping]] = ...) -> None: ...
+    traceparent: str
+    def __init__(self, id: _Optional[int] = ..., wait_seconds: _Optional[float] = ..., describe: _Optional[_Union[DescribeRequest, _Mapping]] = ..., list_tasks: _Optional[_Union[ListTasksRequest, _Mapping]] = ..., reset: _Optional[_Union[ResetRequest, _Mapping]] = ..., step: _Optional[_Union[StepRequest, _Mapping]] = ..., observe: _Optional[_Union[ObserveRequest, _Mapping]] = ..., verify: _Optional[_Union[VerifyRequest, _Mapping]] = ..., fork: _Optional[_Union[ForkRequest, _Mapping]] = ..., renew: _Optional[_Union[RenewRequest, _Mapping]] = ..., close: _Optional[_Union[CloseRequest, _Mapping]] = ..., traceparent: _Optional[str] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("id", "error", "describe", "list_tasks", "reset", "step", "observe", "verify", "fork", "renew", "close")

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import TypeAlias
 
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
 
 @dataclass(frozen=True)
 class Markup:
@@ -29,14 +31,18 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[Content]]) -> Markup:
     return tag("div.scrolls", tag("table", head, body))
 
 
+def figures(*listed: tuple[str, str]) -> Markup:
+    """Each is a number, and what it counts."""
+    return tag("div.figures", (tag("div", tag("b", value), label) for value, label in listed))
+
+
 def document(title: str, *body: Content) -> str:
     """A page that needs nothing else, and whose policy lets it load or run nothing else."""
     style = (resources.files(__package__) / "style.css").read_text("utf-8")
-    policy = "default-src 'none'; style-src 'unsafe-inline'"
     head = Markup(
         '<meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
     )
     page = tag(
         "html",

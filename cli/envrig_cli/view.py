@@ -1,0 +1,43 @@
+"""`view`: the dashboard of a store."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from envrig import _address
+from envrig._config import STORE
+from envrig_cli import output
+from envrig_cli.access import Proxying
+from envrig_cli.flags import flag
+from envrig_cli.running import run_async
+
+
+def view(
+    store: Annotated[Path, typer.Argument(metavar="[FILE]", help="A proxy's store.")] = Path(STORE),
+    *,
+    http: Annotated[
+        str, flag("http", "The address to listen on; port 0 picks one.", "ADDR")
+    ] = _address.ANY_PORT,
+    token_file: Annotated[
+        str | None,
+        flag("admin-token-file", "The token to ask for; or set ENVRIG_ADMIN_TOKEN.", "FILE"),
+    ] = None,
+    as_json: Annotated[bool, flag("json", "Once ready, print the URL as JSON.")] = False,
+) -> None:
+    """Show a store in the browser, whether or not its proxy still runs."""
+    from envrig_rigger.report.weaknesses import diagnosed
+    from envrig_server.dashboard.view import viewing
+
+    token = Proxying(admin_token_file=token_file).admin_token()
+
+    async def work() -> None:
+        async with viewing(store, http, diagnosed, token) as url:
+            if as_json:
+                output.print_json({"http": url})
+            else:
+                output.say(f"The dashboard is at {url}. Ctrl-C stops it.")
+            await asyncio.Future()
+
+    run_async(work(), stopping_is_success=True)

@@ -1,0 +1,45 @@
+"""Weaknesses as cards, for the report and the dashboard."""
+
+from collections.abc import Sequence
+
+from envrig._pages.markup import Content, Markup, tag
+from envrig.v1 import admin_pb2 as admin
+from envrig_rigger.cases import Case, Trial
+from envrig_rigger.diagnosis.weaknesses import Weakness, diagnose
+from envrig_rigger.report.episodes import steps
+from envrig_rigger.traces import Trace
+
+_MOST_TASKS_NAMED = 12
+
+
+def cards(weaknesses: Sequence[Weakness]) -> Content:
+    return list(map(_card, weaknesses)) or tag("p", "None was found.")
+
+
+def diagnosed(records: Sequence[admin.Trajectory]) -> Content:
+    """Of bare episodes that have a verdict."""
+    by_task: dict[str, list[Trace]] = {}
+    for record in records:
+        by_task.setdefault(record.task.id, []).append(Trace.of(record))
+    return cards(diagnose([Case(task, 0, Trial(None, traces)) for task, traces in by_task.items()]))
+
+
+def _card(weakness: Weakness) -> Markup:
+    tasks = weakness.tasks
+    named = ", ".join(tasks[:_MOST_TASKS_NAMED]) + ", …" * (len(tasks) > _MOST_TASKS_NAMED)
+    examples = (
+        tag(
+            "div.episode",
+            tag("h4", example.task),
+            steps(example.turns, example.first_step, unfolded=True),
+        )
+        for example in weakness.examples
+    )
+    return tag(
+        "section.card",
+        tag("h3", weakness.name, " ", tag("span.pill", weakness.extent)),
+        tag("p", weakness.description),
+        tag("p", "The designer's view: ", weakness.explanation) if weakness.explanation else None,
+        tag("p.quiet", f"In {named}"),
+        tag("details", tag("summary", "Example steps"), tag("div.columns", examples)),
+    )

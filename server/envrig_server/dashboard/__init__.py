@@ -1,0 +1,1 @@
+"""The dashboard: pages about a store, whether or not its proxy is running."""

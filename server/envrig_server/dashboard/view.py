@@ -1,0 +1,26 @@
+"""Serves the dashboard of a store, with no proxy."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from envrig._limits import MIB
+from envrig_server.dashboard.site import Dashboard, Diagnose
+from envrig_server.gateway.web import WebSite
+from envrig_server.service.guard import require_loopback
+from envrig_server.store.reader import open_reader
+
+
+@contextlib.asynccontextmanager
+async def viewing(
+    store: Path, address: str, diagnose: Diagnose, admin_token: str | None = None
+) -> AsyncIterator[str]:
+    """Gives its URL."""
+    with open_reader(store) as reader:
+        reader.environments()
+    if not admin_token:
+        require_loopback(address, "--admin-token-file")
+    with contextlib.closing(WebSite(address)) as web:
+        routes = Dashboard(store, diagnose).routes(admin_token, web.is_loopback)
+        async with web.serving(routes, MIB):
+            yield web.url

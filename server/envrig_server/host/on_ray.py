@@ -1,0 +1,148 @@
+"""Environment servers as Ray actors. Ray places them, and starts them again when they die."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import os
+import threading
+from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from envrig import SetupError
+from envrig._config import ServerConfig
+from envrig._errors import summarize
+from envrig._launch import launch
+
+_SHARED_VARIABLES = ("ENVRIG_LOG_FORMAT", "ENVRIG_LOG_LEVEL", "ENVRIG_OTLP_ENDPOINT")
+_ASK_SECONDS = 0.5
+_STRAGGLER_SECONDS = 30.0
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Placement:
+    address: str
+    replicas: int
+    cpus: float
+    memory_mib: int | None
+
+
+class Keeper:
+    """The actor. Its server is a child process, with an event loop and signals of its own."""
+
+    def __init__(self, config: ServerConfig, variables: dict[str, str]) -> None:
+        import ray
+
+        os.environ.update(variables)
+        host = ray.util.get_node_ip_address()
+        listen = f"[{host}]:0" if ":" in host else f"{host}:0"
+        self._address: Future[str] = Future()
+        keeping = _keep(dataclasses.replace(config, listen=listen), self._address)
+        threading.Thread(target=asyncio.run, args=(keeping,), daemon=True).start()
+
+    def address(self) -> str:
+        return self._address.result()
+
+
+async def _keep(config: ServerConfig, address: Future[str]) -> None:
+    """Not a method, or Ray would run the actor on an event loop. It ends with its server."""
+    try:
+        async with launch([config]) as (child,):
+            address.set_result(child.listen)
+            await child.process.wait()
+    except Exception as error:  # noqa: BLE001
+        address.set_exception(error)
+    else:
+        os._exit(1)
+
+
+class Actors:
+    """One environment's servers."""
+
+    def __init__(self, ray: Any, config: ServerConfig, placement: Placement) -> None:
+        self.config = config
+        self._ray = ray
+        keeper = ray.remote(Keeper).options(
+            num_cpus=placement.cpus,
+            memory=placement.memory_mib and placement.memory_mib << 20,
+            scheduling_strategy="SPREAD",
+            max_restarts=-1,
+            max_task_retries=-1,
+        )
+        variables = {name: os.environ[name] for name in _SHARED_VARIABLES if name in os.environ}
+        self._actors = [keeper.remote(config, variables) for _ in range(placement.replicas)]
+        self._questions = [actor.address.remote() for actor in self._actors]
+        self._answers: dict[int, str | Exception] = {}
+
+    async def addresses(self) -> list[str]:
+        """Of those that are up now."""
+        await asyncio.to_thread(self._ask)
+        return [answer for answer in self._answers.values() if isinstance(answer, str)]
+
+    async def wait_until_up(self) -> None:
+        """For all of them; or after a while, for one."""
+        clock = asyncio.get_running_loop().time
+        complain_at = clock() + _STRAGGLER_SECONDS
+        while len(up := await self.addresses()) < len(self._actors):
+            for answer in self._answers.values():
+                if isinstance(answer, Exception):
+                    cause = getattr(answer, "cause", None) or answer
+                    raise SetupError(f"on Ray: {summarize(cause)[-600:]}")
+            if clock() > complain_at:
+                missing = len(self._actors) - len(up)
+                log.warning(
+                    "%d servers of %s still wait for Ray, or start", missing, self.config.env
+                )
+                complain_at += _STRAGGLER_SECONDS
+                if up:
+                    return
+
+    def _ask(self) -> None:
+        """An actor that is waiting for a node answers once it has one."""
+        questions = self._questions
+        ready, _ = self._ray.wait(questions, num_returns=len(questions), timeout=_ASK_SECONDS)
+        answers: dict[int, str | Exception] = {}
+        for question in ready:
+            index = questions.index(question)
+            try:
+                answers[index] = self._ray.get(question)
+            except self._ray.exceptions.RayError as error:
+                answers[index] = error
+            questions[index] = self._actors[index].address.remote()
+        self._answers = answers
+
+
+@contextlib.asynccontextmanager
+async def place(
+    configs: Sequence[ServerConfig], placement: Placement
+) -> AsyncIterator[list[Actors]]:
+    """The actors end with this process, however it ends."""
+    try:
+        import ray
+    except ImportError:
+        raise SetupError("--ray needs the extra ray: pip install '.[ray]'") from None
+    try:
+        # On a thread, where it leaves the signal handlers alone.
+        await asyncio.to_thread(ray.init, placement.address, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError) as error:
+        raise SetupError(f"cannot join the Ray cluster at {placement.address}: {error}") from None
+    try:
+        placed = [Actors(ray, _absolute(config), placement) for config in configs]
+        for actors in placed:
+            await actors.wait_until_up()
+        yield placed
+    finally:
+        await asyncio.to_thread(ray.shutdown)
+
+
+def _absolute(config: ServerConfig) -> ServerConfig:
+    """An actor has another working folder."""
+    file, _, name = config.env.rpartition(":")
+    env = f"{Path(file).resolve()}:{name}" if Path(file).is_file() else config.env
+    data = config.options.get("data", "")
+    moved = {"data": str(Path(data).resolve())} if data and Path(data).exists() else {}
+    return dataclasses.replace(config, env=env, options=config.options | moved)

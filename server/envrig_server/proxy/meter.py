@@ -1,0 +1,67 @@
+"""What a proxy counts of one environment. Plain numbers, since every step adds to them."""
+
+import bisect
+from collections import Counter, OrderedDict
+from collections.abc import Sequence
+
+from envrig import Fault
+from envrig._replay import CHECK_GROUP
+from envrig.v1 import admin_pb2 as admin
+
+BOUNDS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
+# A backend may name any other, and labels must stay bounded.
+FAULT_KINDS = ("environment", "verifier", "harness", "transport", "capacity", "other")
+_MOST_GROUPS = 50_000
+
+
+class Latencies:
+    def __init__(self) -> None:
+        self.counts = [0] * (len(BOUNDS) + 1)
+        self.seconds = 0.0
+
+    def add(self, seconds: float) -> None:
+        self.counts[bisect.bisect_left(BOUNDS, seconds)] += 1
+        self.seconds += seconds
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.open = self.groups = self.mixed_groups = 0
+        self.own, self.backend = Latencies(), Latencies()
+        self.episodes: Counter[tuple[str, ...]] = Counter()
+        """By kind and outcome."""
+        self.faults = Counter(dict.fromkeys(FAULT_KINDS, 0))
+        self.fired = Counter(rule=0, hook=0)
+        self._verdicts: OrderedDict[int, tuple[int, int]] = OrderedDict()
+
+    def count_step(self, seconds: float, backend_seconds: float) -> None:
+        self.own.add(seconds - backend_seconds)
+        self.backend.add(backend_seconds)
+
+    def count_fired(self, places: Sequence[str]) -> None:
+        for place in places:
+            self.fired["rule" if ".rules[" in place else "hook"] += 1
+
+    def count_fault(self, fault: Fault) -> None:
+        self.faults[fault.kind if fault.kind in FAULT_KINDS else "other"] += 1
+
+    def count_end(self, group: str, harnessed: bool, outcome: str) -> None:
+        kind = "check" if group == CHECK_GROUP else "harnessed" if harnessed else "bare"
+        self.episodes[kind, outcome] += 1
+        if group and kind != "check" and outcome in ("success", "failure"):
+            self._count_in_group(hash(group), outcome == "success")
+
+    def _count_in_group(self, group: int, success: bool) -> None:
+        """A group counts at its second verdict, and as mixed at the first that differs."""
+        wins, losses = self._verdicts.get(group, (0, 0))
+        self.groups += wins + losses == 1
+        self.mixed_groups += bool(losses and not wins if success else wins and not losses)
+        self._verdicts[group] = wins + success, losses + (not success)
+        if len(self._verdicts) > _MOST_GROUPS:
+            self._verdicts.popitem(last=False)
+
+
+def outcome_of(ending: admin.Ending, success: bool) -> str:
+    if ending == admin.ENDING_VERIFIED:
+        return "success" if success else "failure"
+    return admin.Ending.Name(ending).removeprefix("ENDING_").lower()

@@ -1,0 +1,73 @@
+"""`up --ray`, on a real cluster of two nodes on this machine."""
+
+import asyncio
+import importlib.util
+import os
+import signal
+
+import pytest
+
+from support import FREE_PORTS, alive, command, described, eventually, fake, need, serving, site
+
+pytestmark = [pytest.mark.outside, pytest.mark.timeout(400)]
+NODE = {"num_cpus": 2, "memory": 2 << 30, "object_store_memory": 100 << 20}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    need(importlib.util.find_spec("ray"), "pip install '.[ray]'")
+    need(os.environ.get("ENVRIG_TEST_ALL"), "it takes a minute; make test-all")
+    from ray.cluster_utils import Cluster
+
+    cluster = Cluster(initialize_head=True, head_node_args=NODE | {"include_dashboard": False})
+    yield cluster
+    cluster.shutdown()
+
+
+async def test_a_node_is_taken_away_and_no_episode_is_lost(cluster, tmp_path):
+    async def server_pids():
+        episodes = [await front.client.reset(task="3") for _ in range(2)]
+        pids = {int((await e.step("where")).observation.text.split()[0]) for e in episodes}
+        await asyncio.gather(*(episode.close() for episode in episodes))
+        return pids
+
+    async def play(episode):
+        while not episode.done:
+            await episode.step("add", {"n": 1})
+            if episode.steps == 4:
+                await halfway.wait()
+                await node_is_gone.wait()
+        return (await episode.verify()).details["trail"]
+
+    async def has_two_servers(but_not):
+        pids = await server_pids()
+        return len(pids) == 2 and not pids >= but_not
+
+    second = cluster.add_node(**NODE)
+    halfway, node_is_gone = asyncio.Barrier(41), asyncio.Event()
+    flags = ["--ray", cluster.address, "--replicas", 2, "--cpus", 1, "--memory-mib", 256]
+    flags += ["--max-episodes", 100, "--store", tmp_path / "db", *FREE_PORTS]
+    with serving("up", fake("Unruly"), *flags) as up:
+        async with site(up.listen, up.admin) as front:
+            assert (await described(front, "unruly")).max_episodes == 200
+            before = await server_pids()
+            episodes = [await front.client.reset(task="9") for _ in range(40)]
+            playing = asyncio.gather(*map(play, episodes))
+            await halfway.wait()
+            await asyncio.to_thread(cluster.remove_node, second, allow_graceful=False)
+            await eventually(lambda: sum(map(alive, before)) == 1)
+            node_is_gone.set()
+            assert await playing == [[1] * 9] * 40
+            # Ray starts the lost one again on the node that is left, and likewise a dead server.
+            await eventually(lambda: has_two_servers(before), patience=120)
+            os.kill(min(moved := await server_pids()), signal.SIGKILL)
+            await eventually(lambda: has_two_servers(moved), patience=120)
+            last = await server_pids()
+    await eventually(lambda: not any(map(alive, last)))
+
+
+def test_a_server_that_cannot_start_says_why(cluster, tmp_path):
+    flags = ["--option", "levels=Nowhere", "--store", tmp_path / "db", *FREE_PORTS]
+    result = command("up", "babyai", "--ray", cluster.address, *flags)
+    assert (result.returncode, "there is no level 'Nowhere'" in result.stderr) == (1, True)
+    assert "need --ray" in command("up", "babyai", "--replicas", 2).stderr
