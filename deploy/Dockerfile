@@ -12,7 +12,6 @@ RUN python -m venv /opt/envrig \
 FROM python:${PYTHON}-slim
 # Debian packages that a benchmark needs; `envrig doctor` names them.
 ARG PACKAGES=""
-# hadolint ignore=DL3008,SC2086
 RUN if [ -n "$PACKAGES" ]; then \
       apt-get update && apt-get install -y --no-install-recommends $PACKAGES \
       && rm -rf /var/lib/apt/lists/*; \

@@ -99,23 +99,25 @@ async def test_a_fault_drops_its_rollout_despite_other_rewards_and_steps_overlap
     assert list(logs["advantages"])[1:3] == [0, 0]
 
 
-async def test_a_fault_in_reset_drops_it_too_and_no_epoch_or_run_repeats_a_group(tally, tmp_path):
+async def test_a_fault_in_reset_drops_it_too_and_no_epoch_or_run_repeats_a_group(tmp_path):
     def train(address):
-        with Rollouts(config(tmp_path, max_steps=5), address) as rollouts:
-            trainer = scripted(rollouts, [("give_up", {})] * 8)
+        args = config(tmp_path, max_steps=2, num_generations=2, per_device_train_batch_size=2)
+        with Rollouts(args, address) as rollouts:
+            trainer = scripted(rollouts, [("leave", {})] * 2)
             trainer.train()
-            return trainer.state.epoch, trainer._logs["rewards"]["tally"]
+            return trainer.state.epoch, trainer._logs["rewards"]["doors"]
 
-    async with proxy(tally) as front:
+    async with server("Doors") as doors, proxy(doors) as front:
         broken = await front.put(contract(code="def on_observation(o, c):\n    return 1 / 0"))
-        entry = admin.CurriculumEntry(task="3", harness=broken, weight=1)
+        entry = admin.CurriculumEntry(task="only", harness=broken, weight=1)
         await front.admin.put_curriculum(admin.Curriculum(bare_share=0.01, entries=[entry]))
         for _ in range(2):
-            epoch, rewards = await asyncio.to_thread(train, front.listen)
+            epochs, rewards = await asyncio.to_thread(train, front.listen)
         ended = await records(front)
-    assert epoch > 1
-    assert any(map(math.isnan, rewards))
-    assert (len(ended), len({record.group for record in ended})) == (80, 20)
+    assert epochs == 2
+    # One draw in a hundred is bare.
+    assert list(map(math.isnan, rewards)) == [bool(record.harness) for record in ended[-2:]]
+    assert (len(ended), len({record.group for record in ended})) == (8, 4)
     assert {record.curriculum_version for record in ended} == {1}
 
 
