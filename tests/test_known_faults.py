@@ -15,7 +15,7 @@ from envrig.v1 import environment_pb2_grpc as stubs
 from envrig.v1 import values_pb2 as pb
 from envrig_server.proxy import replicas
 from relay import relay
-from support import ROOT, add, contract, fake, need, proxy, server, serving, stage
+from support import ROOT, add, contract, fake, proxy, python_of, server, serving, stage
 
 
 async def test_a_half_open_connection_holds_no_place_beyond_its_lease():
@@ -137,8 +137,7 @@ async def test_a_backend_that_never_answers_does_not_hang_the_start(tally, monke
 
 @pytest.mark.outside
 def test_the_client_runs_on_the_oldest_protobuf_and_grpc():
-    python = ROOT / ".venv/oldest/bin/python"
-    need(python.exists(), "run `make .venv/oldest`")
+    python = python_of("oldest")
     script = """if True:
         import sys, envrig, google.protobuf
         with envrig.connect(sys.argv[1]) as client, client.reset(task="1") as episode:
