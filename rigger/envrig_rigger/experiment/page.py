@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from envrig._pages.chart import Point, chart, legend
+from envrig._pages.chart import Point, chart
 from envrig._pages.markup import Markup, document, table, tag
 from envrig_rigger.experiment import tables
 from envrig_rigger.experiment.results import UNTRAINED, CurvePoint, Estimate, Results
@@ -11,7 +11,6 @@ Measure = Callable[[CurvePoint], Estimate]
 
 
 def render(results: Results) -> str:
-    trained = [arm for arm in results.arms if arm != UNTRAINED]
     listed = (tables.arms_table(results), tables.differences_table(results))
     return document(
         f"envrig: an experiment on {results.env}",
@@ -19,7 +18,6 @@ def render(results: Results) -> str:
         tag("p.quiet", " ".join([tables.caption(results), *tables.caveats(results)])),
         (tag("div.even", table(headings, rows)) for headings, *rows in listed if rows),
         tag("h2", "Learning curves"),
-        legend(trained),
         tag("p.quiet", "A line is the mean over seeds, and its shade the 95% interval."),
         tag(
             "div.curves",

@@ -36,7 +36,7 @@ class Training:
         self._checkpoint(finished=True)
 
     async def train(self) -> None:
-        """The rigger takes its turn between batches, so that no result depends on timing."""
+        """The rigger takes its turn between batches, so that it never falls behind."""
         config, run = self.config, self.run
         if run.learner is not None:
             await self.learner.restore(run.learner)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from envrig import _notes
-from envrig._pages.chart import Point, chart, legend
+from envrig._pages.chart import Point, chart
 from envrig._pages.markup import Content, figures, table, tag
 from envrig._words import count
 from envrig.v1 import admin_pb2 as admin
@@ -31,10 +31,10 @@ def overview(
     first, last = tallies.span()
     if not (buckets := tallies.buckets(first, last, _BUCKETS)):
         return [tag("h1", env), tag("p", "No episode yet."), _curriculum(env, curriculum)]
-    period = f"{moment(first)} to {moment(last)} UTC. Of the latest {WINDOW:,} episodes at most."
+    period = f"{moment(first)} to {moment(last)} UTC"
     return [
         tag("h1", env),
-        tag("p.quiet", period),
+        tag("p.quiet", period, f", the latest {WINDOW:,} episodes" * tallies.is_cut_off()),
         _figures(buckets, *tallies.groups(_LATEST_VERDICTS)),
         _success_over_time(buckets, first, last),
         tag("h2", "Whose failures"),
@@ -70,7 +70,7 @@ def _figures(buckets: Sequence[Bucket], mixed: int, groups: int) -> Content:
         (f"{outcomes.total():,}", f"episodes, {outcomes['open']:,} open"),
         success("bare"),
         success("harnessed"),
-        (_share(mixed, groups), f"mixed, of {count(groups, 'recent group')}"),
+        (_share(mixed, groups), f"mixed, of {count(groups, 'group')}"),
     )
 
 
@@ -85,8 +85,7 @@ def _success_over_time(buckets: Sequence[Bucket], first: float, last: float) -> 
                 curves.setdefault(kind, []).append(point)
     form = "%H:%M:%S" if last - first < _DAY_SECONDS else "%b %d %H:%M"
     ticks = [moment(first + (last - first) * n / 4, form) for n in range(5)]
-    drawn = chart("Success over time", curves, ticks, "opened, UTC", width=960)
-    return [drawn, legend(curves)]
+    return chart("Success over time", curves, ticks, "opened, UTC", width=960)
 
 
 def _failures(env: str, buckets: Sequence[Bucket]) -> Content:

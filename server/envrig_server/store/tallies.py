@@ -50,6 +50,9 @@ class Tallies:
         self._db = connection
         self._env = {"env": env}
 
+    def is_cut_off(self) -> bool:
+        return bool(self._db.execute("SELECT max(number) FROM episodes").fetchone()[0] > WINDOW)
+
     def span(self) -> tuple[float, float]:
         """When the first and the last episode opened."""
         ends = (

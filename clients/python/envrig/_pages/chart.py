@@ -1,6 +1,6 @@
 """A line chart of shares."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from envrig._pages.markup import Markup, tag
@@ -18,16 +18,12 @@ class Point(NamedTuple):
     label: str
 
 
-def legend(names: Iterable[str]) -> Markup:
-    return tag("p.legend", (tag(f"b.{name}", f"● {name}") for name in names))
-
-
 def chart(
     title: str,
     curves: Mapping[str, Sequence[Point]],
     ticks: Sequence[str],
     axis: str,
-    width: int = 480,
+    width: int = 340,
 ) -> Markup:
     """Each curve's name is its class in the style sheet. The ticks are spread evenly."""
     right, last = width - _RIGHT_MARGIN, len(ticks) - 1
@@ -59,7 +55,8 @@ def chart(
         role="img",
         aria_label=title,
     )
-    return tag("div.card", tag("h3", title), svg)
+    legend = tag("p.legend", (tag(f"b.{name}", f"● {name}") for name in curves))
+    return tag("div.card", tag("h3", title), legend, svg)
 
 
 def _y(share: float) -> int:
