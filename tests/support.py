@@ -183,6 +183,7 @@ def alive(pid):
 
 def python_of(venv):
     """One of the Makefile's further venvs, for packages that cannot share ours."""
+    take_time()
     python = ROOT / ".venv" / venv / "bin" / "python"
     return need(python.exists() and python, "make peers")
 
@@ -195,6 +196,11 @@ async def output_of(*argv, stdin=None, env=None, **settings):
     result = await asyncio.to_thread(subprocess.run, list(map(str, argv)), **given, **settings)
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
     return result.stdout
+
+
+def take_time():
+    """For a test that would make `make test` slow. Mark it `outside` too."""
+    need(os.environ.get("ENVRIG_TEST_ALL"), "it takes long; run `make test-all`")
 
 
 def need(found, how):

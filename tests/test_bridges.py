@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -23,12 +22,12 @@ from support import (
     ROOT,
     contract,
     eventually,
-    need,
     output_of,
     proxy,
     python_of,
     server,
     stage,
+    take_time,
 )
 
 EXAMPLES = ROOT / "examples" / "bridges"
@@ -101,7 +100,7 @@ async def test_envharness():
 @pytest.mark.outside
 @pytest.mark.timeout(300)
 async def test_an_mcp_server():
-    need(os.environ.get("ENVRIG_TEST_ALL"), "it starts a process for each episode; make test-all")
+    take_time()
     turn = {"tool": "turn", "args": {"by": 4}}
     _, step, verdict = await played_under_a_harness(f"{EXAMPLES}/lamp.py:Lamp", {}, turn, turn, "3")
     assert (step.observation.text, verdict.success) == ("Turned.", True)

@@ -10,13 +10,14 @@ import venv
 import pytest
 from ruamel.yaml import YAML
 
-from support import ROOT, need, output_of
+from support import ROOT, need, output_of, take_time
 
 pytestmark = [pytest.mark.outside, pytest.mark.timeout(900)]
 TOKENS = {name: f"{name}-secret" for name in ("agent", "admin", "backend")}
 
 
 def program(name):
+    take_time()
     return need(shutil.which(name), f"put {name} on the PATH")
 
 
@@ -122,7 +123,7 @@ async def test_the_compose_file_is_valid_and_its_commands_train(tmp_path):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 async def test_a_newcomer_installs_it_and_runs_the_demo(source, tmp_path):
-    need(os.environ.get("ENVRIG_TEST_ALL"), "it installs from a package index; make test-all")
+    take_time()
     wanted = f"envrig @ git+{ROOT.as_uri()}"
     if source == "wheel":
         await output_of(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", ROOT, cwd=tmp_path)

@@ -13,7 +13,7 @@ import pytest
 from envrig._address import ANY_PORT
 from envrig._credentials import Credentials
 from relay import relay
-from support import ROOT, need, output_of, proxy, python_of, server
+from support import ROOT, need, output_of, proxy, python_of, server, take_time
 
 pytestmark = [pytest.mark.outside, pytest.mark.timeout(600)]
 EXAMPLES = ROOT / "examples" / "doors"
@@ -46,6 +46,7 @@ async def front():
 @pytest.fixture(scope="module")
 async def node(tmp_path_factory):
     """A project that has the built package, with our programs type-checked and compiled."""
+    take_time()
     package = ROOT / "clients" / "typescript"
     need((package / "dist").exists(), "make typescript")
     project = tmp_path_factory.mktemp("node")

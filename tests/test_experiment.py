@@ -13,7 +13,7 @@ from envrig_rigger.experiment.config import Config, load_config
 from envrig_rigger.experiment.records import Point, Run
 from envrig_rigger.experiment.results import summarize
 from scripted_model import calling
-from support import ENVRIG, ROOT, command, fake, need
+from support import ENVRIG, ROOT, command, fake, need, take_time
 
 SMALL = {
     "env": fake("Shrunk"),
@@ -61,7 +61,9 @@ async def test_the_gradient_learner_learns(tmp_path):
     assert arms["static"].success.mean > arms["untrained"].success.mean + 0.3
 
 
+@pytest.mark.outside
 def test_a_killed_experiment_resumes_to_the_same_result(tmp_path):
+    take_time()
     flags = ["experiment", written(tmp_path, arms=["static"], rollouts=640), "--json", "--out"]
     saved = tmp_path / "killed" / "runs" / "static-0.json"
     with subprocess.Popen([*ENVRIG, *flags, tmp_path / "killed"]) as process:

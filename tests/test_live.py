@@ -36,6 +36,7 @@ from support import (
     server,
     serving,
     site,
+    take_time,
     vault,
 )
 from vault import Dawdler, Robot
@@ -235,7 +236,9 @@ async def harnessed(running, policy):
     return any(draw.harness for draw, _ in await train(running, policy))
 
 
+@pytest.mark.outside
 async def test_the_service_outlives_its_proxy_and_another_writer(backend, tmp_path):
+    take_time()
     async with mortal_proxy(tmp_path, backend) as front:
         await front.admin.put_curriculum(admin.Curriculum(skipped_tasks=ONLY_FAR.skipped_tasks))
         warnings = []

@@ -7,7 +7,18 @@ import signal
 
 import pytest
 
-from support import FREE_PORTS, alive, command, described, eventually, fake, need, serving, site
+from support import (
+    FREE_PORTS,
+    alive,
+    command,
+    described,
+    eventually,
+    fake,
+    need,
+    serving,
+    site,
+    take_time,
+)
 
 pytestmark = [pytest.mark.outside, pytest.mark.timeout(400)]
 NODE = {"num_cpus": 2, "memory": 2 << 30, "object_store_memory": 100 << 20}
@@ -16,7 +27,7 @@ NODE = {"num_cpus": 2, "memory": 2 << 30, "object_store_memory": 100 << 20}
 @pytest.fixture(scope="module")
 def cluster():
     need(importlib.util.find_spec("ray"), "pip install '.[ray]'")
-    need(os.environ.get("ENVRIG_TEST_ALL"), "it takes a minute; make test-all")
+    take_time()
     from ray.cluster_utils import Cluster
 
     cluster = Cluster(initialize_head=True, head_node_args=NODE | {"include_dashboard": False})

@@ -3,7 +3,6 @@
 import asyncio
 import html.parser
 import json
-import os
 import signal
 import subprocess
 import time
@@ -16,7 +15,16 @@ from envrig.v1 import admin_pb2
 from envrig_rigger.cases import Candidate
 from envrig_rigger.folder import harness_text
 from envrig_rigger.rigging import Aims
-from support import ENVRIG, FREE_PORTS, command, contract, need, rig_vault, serving, vault
+from support import (
+    ENVRIG,
+    FREE_PORTS,
+    command,
+    contract,
+    rig_vault,
+    serving,
+    take_time,
+    vault,
+)
 from vault import HOSTILE
 
 FAR = [str(n) for n in range(10, 14)]
@@ -235,7 +243,7 @@ def test_a_harness_file_holds_any_text_exactly(text):
 @pytest.mark.outside
 @pytest.mark.timeout(600)
 def test_the_demo_ends_with_the_weaknesses_the_harnesses_and_the_report(tmp_path):
-    need(os.environ.get("ENVRIG_TEST_ALL"), "it takes most of a minute; run make test-all")
+    take_time()
     shown = command("demo", "--out", tmp_path, timeout=None).stdout
     assert shown.startswith("Weaknesses\n  assumes-success")
     assert all(harness.name in shown for harness in load_paths([tmp_path / "harnesses"]))

@@ -23,12 +23,12 @@ from support import (
     contract,
     eventually,
     fake,
-    need,
     proxy,
     server,
     serving,
     site,
     stage,
+    take_time,
 )
 
 
@@ -197,7 +197,7 @@ async def test_a_draining_replica_gets_no_new_episode_and_its_last_move_on_after
 
 @pytest.mark.outside
 def test_chaos_changes_no_verdict_and_leaves_nothing_behind():
-    need(os.environ.get("ENVRIG_TEST_ALL"), "it takes half a minute; run `make test-all`")
+    take_time()
     chaos = [sys.executable, ROOT / "benchmarks/chaos.py", "--episodes=400", "--kills=6"]
     report = json.loads(subprocess.check_output(chaos))
     assert 0 < report["successes"] < report["episodes"]

@@ -3,20 +3,19 @@
 import contextlib
 import http.server
 import importlib.util
-import os
 import re
 import threading
 from urllib.parse import parse_qs, urlsplit
 
 from envrig_adapters.browser.chromium import find_chromium
-from support import need
+from support import need, take_time
 
 
 def need_browser(extra):
     found = all(map(importlib.util.find_spec, (extra, "playwright")))
     need(found, f"needs the extra: pip install '.[{extra}]'")
     need(find_chromium(None), "needs Chromium: apt-get install chromium")
-    need(os.environ.get("ENVRIG_TEST_ALL"), "it takes minutes; run `make test-all`")
+    take_time()
 
 
 def refs(seen, pattern):

@@ -169,13 +169,15 @@ class AsyncEpisode:
 
     async def observe(self) -> Observation:
         """Asks the server for the latest observation, and catches up with steps taken over MCP."""
-        async with self._turn:
-            latest = await self._remote.observe()
-            self._remote.steps, self.done = latest.steps, self.done or latest.done
-        self.observation = _wire.decode_observation(latest.observation)
-        if latest.HasField("tools"):
-            self.tools = _wire.decode_tools(latest.tools.tools)
-        return self.observation
+        latest = await self._remote.observe()
+        seen = _wire.decode_observation(latest.observation)
+        # A step of ours may have been answered meanwhile.
+        if latest.steps >= self.steps:
+            self._remote.steps, self.observation = latest.steps, seen
+            self.done = self.done or latest.done
+            if latest.HasField("tools"):
+                self.tools = _wire.decode_tools(latest.tools.tools)
+        return seen
 
     async def verify(self) -> Verdict:
         """Ends the episode, and returns the benchmark's verdict. The first verdict is final."""
