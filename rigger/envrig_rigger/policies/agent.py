@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import importlib.util
 import os
 import shlex
 import shutil
@@ -39,10 +38,8 @@ class AgentPolicy(Policy):
 
     async def start(self, episode: AsyncEpisode, info: EnvironmentInfo, seed: int) -> Player:
         if not (url := episode.mcp_url):
-            raise SetupError("--agent needs a proxy that serves HTTP, and this one does not")
-        # Else the agent would find no tools, and its failure would pass for a result.
-        if not importlib.util.find_spec("mcp"):
-            raise SetupError("--agent needs the extra mcp: pip install '.[mcp]'")
+            fix = "pip install '.[mcp]'"
+            raise SetupError(f"--agent needs a proxy with --http and the extra mcp: {fix}")
         played = False
 
         async def play() -> Move | None:

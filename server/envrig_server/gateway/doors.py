@@ -15,12 +15,10 @@ from envrig_server.gateway.core import Core
 from envrig_server.service.listener import ENVIRONMENT
 from envrig_server.service.mcp_urls import McpUrls
 
-NEEDS_MCP = "MCP needs the extra mcp: pip install '.[mcp]'"
-
 
 class Doors:
     def __init__(
-        self, core: Core, mcp_urls: McpUrls, token: str | None, message_bytes: int
+        self, core: Core, mcp_urls: McpUrls | None, token: str | None, message_bytes: int
     ) -> None:
         self._core = core
         self._mcp_urls = mcp_urls
@@ -45,15 +43,13 @@ class Doors:
     async def _mcp(self, request: Request) -> Any:
         """The URL is all that it asks for: the trainer's token would open every other door."""
         gate.refuse_other_origins(request.headers)
-        if (episode_id := self._mcp_urls.episode_id(request.path_params["token"])) is None:
+        token = request.path_params["token"]
+        if (episode_id := self._mcp_urls and self._mcp_urls.episode_id(token)) is None:
             raise RequestError("NOT_FOUND", "no episode has this URL; its lease may have run out")
-        try:
-            # On a thread, since the SDK takes a second to load.
-            self._mcp_http = self._mcp_http or await asyncio.to_thread(
-                importlib.import_module, f"{__package__}.mcp_http"
-            )
-        except ImportError:
-            raise RequestError("UNIMPLEMENTED", NEEDS_MCP) from None
+        # On a thread, since the SDK takes a second to load.
+        self._mcp_http = self._mcp_http or await asyncio.to_thread(
+            importlib.import_module, f"{__package__}.mcp_http"
+        )
         return await self._mcp_http.serve(self._core, episode_id, self._message_bytes)
 
     async def _openenv(self, socket: WebSocket) -> None:

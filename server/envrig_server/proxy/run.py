@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from envrig import SetupError
@@ -91,7 +92,11 @@ async def run_proxy(
         curricula = Curricula(backends, harnesses, store.curricula, limits)
         await curricula.start(rigged)
         proxy = Proxy(backends, harnesses, curricula, store)
-        mcp_urls = McpUrls(web.url, store.mcp_key) if web else None
+        # Without the SDK an agent would find no tools, and its failure would pass for a result.
+        mcp_urls = McpUrls(web.url, store.mcp_key) if web and find_spec("mcp") else None
+        if mcp_urls:
+            for episode_id in proxy.predecessor.open_ids:
+                mcp_urls.issue(episode_id)
         episodes = Episodes(proxy, config.lease, limits, mcp_urls)
         for_agents: listener.Services = {listener.ENVIRONMENT: episodes}
         # With EnvironmentService too, so that another proxy can have this one as a full backend.
@@ -107,9 +112,7 @@ async def run_proxy(
             sites.append((listener.Site(ANY_PORT, Credentials(token)), for_admins))
         listening = listener.listening(episodes, sites, limits, config.grace)
         (listen, admins, *for_rigger), drain = await resources.enter_async_context(listening)
-        if web and mcp_urls:
-            for episode_id in proxy.predecessor.open_ids:
-                mcp_urls.issue(episode_id)
+        if web:
             core = Core(episodes)
             resources.push_async_callback(core.running.cancel_all)
             token, admin_token = config.credentials.token, config.admin_token
