@@ -2,6 +2,8 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 SOURCES := pyproject.toml constraints.txt
+# The tests start hundreds of interpreters, which would each compile what they import.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all test-outside test-trainers peers typescript lint stubs bench sizing chaos
 

@@ -5,7 +5,7 @@ options: {max_steps: 30}
 max_episodes: 1
 train: valid_train
 test: valid_unseen
-seeds: 2
+seeds: 1
 rollouts: 768
 evaluations: 1
 learner:
