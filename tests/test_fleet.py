@@ -119,6 +119,20 @@ async def test_one_rigger_learns_from_all_and_a_proxy_that_was_away_catches_up(t
             assert here.draw == there.draw
 
 
+async def test_a_lone_proxy_that_loses_its_store_gets_the_curriculum_back(tmp_path):
+    async with (
+        server(vault("Sound")) as backend,
+        mortal_proxy(tmp_path, backend) as front,
+        rigging(front.config.admin),
+    ):
+        await train(front, pupil(0), groups=1, task="12")
+        await eventually(lambda: has_scaffold(front, "12"))
+        await front.kill()
+        await front.start(store=f"{tmp_path}/new.db")
+        await eventually(front.admin.is_serving)
+        await eventually(lambda: has_scaffold(front, "12"))
+
+
 async def test_an_update_in_the_middle_of_a_group_splits_it_only_if_it_is_not_pinned(tally):
     def only(task, version):
         entry = admin.CurriculumEntry(task=task, weight=1)

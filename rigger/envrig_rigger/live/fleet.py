@@ -77,8 +77,9 @@ class Fleet:
             raise Fault("transport", self._latest_loss, retryable=True)
         member, newest = max(found, key=lambda pair: pair[1].version)
         if self._history and self._history[-1].version > newest.version:
-            # The only proxies that had it are away, and its number must not mean anything else.
-            newest.version = self._history[-1].version
+            # The proxies that had the latest are away, or have lost their stores.
+            await self._send_what_it_lacks(member)
+            return member.admin, self._history[-1], True
         return member.admin, newest, all(other == newest for _, other in found)
 
     async def offer(self, curriculum: admin.Curriculum, source: Admin) -> None:
