@@ -16,7 +16,8 @@ async function play({ reset, actions }: { reset: object; actions: Action[] }) {
 }
 
 async function endure() {
-  assert.equal((await client.describe())[0]?.name, "unruly");
+  const [info] = await client.describe();
+  assert.deepEqual([info?.name, info?.replay, info?.hasExpert], ["unruly", "exact", true]);
   assert.equal((await client.tasks({ split: "train" })).length, 9);
   await assert.rejects(client.reset({ task: "99" }), (e) => (e as RequestError).code === "NOT_FOUND");
   const episode = await client.reset({ task: "9" });

@@ -124,8 +124,15 @@ async def test_the_compose_file_is_valid_and_its_commands_train(tmp_path):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 async def test_a_newcomer_installs_it_and_runs_the_demo(source, tmp_path):
     take_time()
-    wanted = f"envrig @ git+{ROOT.as_uri()}"
-    if source == "wheel":
+    if source == "git":
+        # A repository of its own, so that the test sees the tree as it is now.
+        git = "git", "--git-dir", tmp_path / "origin.git"
+        await output_of(*git, "init", "-q", "--bare")
+        git += ("--work-tree", ROOT, "-c", "user.name=test", "-c", "user.email=test@localhost")
+        await output_of(*git, "add", "--all", cwd=ROOT)
+        await output_of(*git, "commit", "-qm", "The tree", cwd=ROOT)
+        wanted = f"git+{(tmp_path / 'origin.git').as_uri()}"
+    else:
         await output_of(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", ROOT, cwd=tmp_path)
         (wanted,) = tmp_path.glob("*.whl")
     venv.create(tmp_path / "venv", symlinks=True)

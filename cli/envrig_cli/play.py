@@ -1,16 +1,11 @@
 """`play`: a person plays an episode in the terminal."""
 
-import asyncio
-import contextlib
 import dataclasses
 import json
-import os
 import sys
-import threading
-from collections.abc import Callable
 from typing import Annotated
 
-from envrig import Action, AsyncEpisode, Error, _wire
+from envrig import Action, AsyncEpisode, Error, _stdin, _wire
 from envrig._typed import parse_action, spell_action
 from envrig_cli import flags, output, transcript
 from envrig_cli.access import Calling
@@ -53,16 +48,16 @@ class _Table:
         self._episode = episode
         self._as_json = as_json
         self._console = output.err if as_json else output.out
-        self._lines = _lines_typed()
 
     async def play(self) -> None:
         episode = self._episode
         self._say(f"{episode.env} {episode.task.id}, seed {episode.seed}", "bold")
         self._say(f"{self._target.info.instructions}\n\n{_HELP}".strip(), "dim")
         self._show()
+        lines = (line.strip() async for line in _stdin.lines())
         while not episode.done:
             self._console.print("> ", end="")
-            line = await self._lines.get()
+            line = await anext(lines, None)
             if line is None or not sys.stdin.isatty():
                 self._say(line or "")
             if line in (None, "/verify"):
@@ -126,19 +121,3 @@ class _Table:
 
     def _say(self, text: str, style: str | None = None) -> None:
         self._console.print(output.printable(text), style=style)
-
-
-def _lines_typed() -> asyncio.Queue[str | None]:
-    """Standard input's lines, and then None. The loop stays free meanwhile, to renew the lease."""
-    lines: asyncio.Queue[str | None] = asyncio.Queue()
-    deliver: Callable[..., object] = asyncio.get_running_loop().call_soon_threadsafe
-
-    def read() -> None:
-        # Not sys.stdin itself: Python aborts at exit if a daemon thread holds that one's lock.
-        with open(os.dup(0), errors="replace") as stream, contextlib.suppress(RuntimeError):
-            for line in stream:
-                deliver(lines.put_nowait, line.strip())
-            deliver(lines.put_nowait, None)
-
-    threading.Thread(target=read, daemon=True).start()
-    return lines

@@ -1,4 +1,4 @@
-"""Where `play`, `run` and `demo` find their episodes: a running proxy, or one that they start."""
+"""Where the commands that play find their episodes: a running proxy, or one that they start."""
 
 import contextlib
 import tempfile
@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import envrig
-from envrig import SetupError, _address
+from envrig import SetupError, _address, _served
 from envrig._admin import Admin
 from envrig._config import ProxyConfig, ServerConfig
 from envrig._credentials import NONE, Credentials
-from envrig._errors import suggest
 from envrig._launch import Child, launch_stack
 from envrig_cli import flags
 from envrig_cli.access import Calling
@@ -103,7 +102,7 @@ async def reach(wanted: TargetFlags) -> AsyncIterator[Target]:
             address, token=as_agent.token, tls=as_agent.tls, connect_timeout=_CONNECT_SECONDS
         )
         await resources.enter_async_context(client)
-        yield Target(client, _choose(await client.describe(), env), admin, harness)
+        yield Target(client, _served.choose(await client.describe(), env, "--env"), admin, harness)
 
 
 @contextlib.asynccontextmanager
@@ -136,12 +135,3 @@ async def _upload(admin: Admin, text: str, file: str) -> None:
         if error.code != "UNIMPLEMENTED":
             raise
         raise SetupError("a harness file needs the proxy's admin address; pass --admin") from None
-
-
-def _choose(infos: list[envrig.EnvironmentInfo], env: str | None) -> envrig.EnvironmentInfo:
-    served = {info.name: info for info in infos}
-    if env is None and len(infos) > 1:
-        raise SetupError(f"several environments are served; pass --env, and {suggest('', served)}")
-    if env is not None and env not in served:
-        raise SetupError(f"no environment {env!r} is served; {suggest(env, served)}")
-    return served[env] if env else infos[0]

@@ -77,10 +77,18 @@ export interface EnvironmentInfo {
   splits: { name: string; heldOut: boolean; taskCount: number }[];
   maxSteps: number | undefined;
   maxEpisodes: number | undefined;
+  replay: "exact" | "outcome" | "never";
   canFork: boolean;
+  hasExpert: boolean;
+  stateSchema: Json | undefined;
   answerTool: string | undefined;
   curriculumVersion: number;
 }
+
+const REPLAYS = new Map<rpc.Replay, EnvironmentInfo["replay"]>([
+  [rpc.Replay.EXACT, "exact"],
+  [rpc.Replay.OUTCOME, "outcome"],
+]);
 
 const json = (text: string): Json => (text ? JSON.parse(text) : {});
 
@@ -138,7 +146,10 @@ export function infoOf(info: rpc.EnvironmentInfo): EnvironmentInfo {
     splits: info.splits.map(({ name, heldOut, taskCount }) => ({ name, heldOut, taskCount })),
     maxSteps: info.maxSteps || undefined,
     maxEpisodes: info.maxEpisodes || undefined,
+    replay: REPLAYS.get(info.replay) ?? "never",
     canFork: info.canFork,
+    hasExpert: info.hasExpert,
+    stateSchema: info.stateSchemaJson ? json(info.stateSchemaJson) : undefined,
     answerTool: info.answerTool || undefined,
     curriculumVersion: Number(info.curriculumVersion),
   };

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envrig import AsyncClient, EnvironmentInfo, Error, Fault, SetupError
+from envrig import AsyncClient, EnvironmentInfo, Error, Fault, SetupError, _served
 from envrig._admin import Admin
 from envrig._credentials import NONE, Credentials
 from envrig._errors import suggest
@@ -122,10 +122,8 @@ async def _rounds(
 
 
 async def _chosen(client: AsyncClient, env: str | None) -> list[EnvironmentInfo]:
-    served = {info.name: info for info in await client.describe()}
-    if env and env not in served:
-        raise SetupError(f"no environment {env!r} is served; {suggest(env, served)}")
-    infos = [served[env]] if env else list(served.values())
+    served = await client.describe()
+    infos = [_served.choose(served, env, "--env")] if env else served
     if not (usable := [i for i in infos if not all(split.held_out for split in i.splits)]):
         raise SetupError(f"every task of {infos[0].name} is held out, so there is nothing to rig")
     return usable

@@ -16,7 +16,7 @@ from envrig.v1 import admin_pb2 as admin
 from envrig_server.dashboard.episode import episode
 from envrig_server.dashboard.overview import overview
 from envrig_server.dashboard.parts import episode_table, link, navigation
-from envrig_server.gateway import gate
+from envrig_server.gateway import guard
 from envrig_server.store.reader import Reader, open_reader
 from envrig_server.store.tallies import OUTCOMES, Filter, Tallies
 
@@ -51,10 +51,10 @@ class Dashboard:
     def routes(self, admin_token: str | None, on_loopback: bool) -> list[Route]:
         def endpoint(page: Page) -> Callable[[Request], Awaitable[Response]]:
             async def respond(request: Request) -> Response:
-                if not (admin_token or (on_loopback and gate.is_direct(request.headers))):
+                if not (admin_token or (on_loopback and guard.is_direct(request.headers))):
                     message = "the dashboard is for 127.0.0.1 alone, unless there is an admin token"
                     raise RequestError("PERMISSION_DENIED", message)
-                gate.require_token(request.headers, admin_token)
+                guard.require_token(request.headers, admin_token)
                 async with self._turn:
                     return await asyncio.to_thread(self._render, page, request.query_params)
 

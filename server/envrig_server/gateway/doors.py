@@ -10,7 +10,7 @@ from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
 from envrig import RequestError
-from envrig_server.gateway import connect, gate, openenv
+from envrig_server.gateway import connect, guard, openenv
 from envrig_server.gateway.core import Core
 from envrig_server.service.listener import ENVIRONMENT
 from envrig_server.service.mcp_urls import McpUrls
@@ -36,13 +36,13 @@ class Doors:
         ]
 
     async def _connect(self, request: Request) -> Response:
-        gate.refuse_other_origins(request.headers)
-        gate.require_token(request.headers, self._token)
+        guard.refuse_other_origins(request.headers)
+        guard.require_token(request.headers, self._token)
         return await connect.serve(self._core, self._message_bytes, request)
 
     async def _mcp(self, request: Request) -> Any:
         """The URL is all that it asks for: the trainer's token would open every other door."""
-        gate.refuse_other_origins(request.headers)
+        guard.refuse_other_origins(request.headers)
         token = request.path_params["token"]
         if (episode_id := self._mcp_urls and self._mcp_urls.episode_id(token)) is None:
             raise RequestError("NOT_FOUND", "no episode has this URL; its lease may have run out")
@@ -54,8 +54,8 @@ class Doors:
 
     async def _openenv(self, socket: WebSocket) -> None:
         try:
-            gate.refuse_other_origins(socket.headers)
-            gate.require_token(socket.headers, self._token)
+            guard.refuse_other_origins(socket.headers)
+            guard.require_token(socket.headers, self._token)
         except RequestError as refusal:
             await socket.send_denial_response(connect.error_response(refusal))
         else:

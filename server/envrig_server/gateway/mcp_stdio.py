@@ -2,17 +2,14 @@
 
 import asyncio
 import contextlib
-import os
-import sys
-import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import Any
 
 import mcp
 from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.stdio import stdio_server
 
-from envrig import AsyncEpisode, Fault, SetupError, Verdict
+from envrig import AsyncEpisode, Fault, SetupError, Verdict, _stdin
 from envrig._errors import summarize
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
@@ -81,21 +78,6 @@ async def relay(url: str) -> None:
 
 async def _serve(server: Server[Any]) -> None:
     options = server.create_initialization_options(NotificationOptions(tools_changed=True))
-    async with stdio_server(stdin=_lines()) as (incoming, outgoing):  # type: ignore[arg-type]
+    # The SDK's own reader cannot be cancelled, and so would ignore a signal.
+    async with stdio_server(stdin=_stdin.lines()) as (incoming, outgoing):  # type: ignore[arg-type]
         await server.run(incoming, outgoing, options)
-
-
-async def _lines() -> AsyncIterator[str]:
-    """The SDK's own reader cannot be cancelled, and so would ignore a signal."""
-    loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
-
-    def read() -> None:
-        with open(os.dup(sys.stdin.fileno()), encoding="utf-8", errors="replace") as stream:
-            for line in stream:
-                loop.call_soon_threadsafe(lines.put_nowait, line)
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(lines.put_nowait, "")
-
-    threading.Thread(target=read, name="envrig-stdin", daemon=True).start()
-    while line := await lines.get():
-        yield line

@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from envrig_server.gateway import gate
+from envrig_server.gateway import guard
 from envrig_server.proxy.backends import Backend, Backends
 from envrig_server.proxy.meter import BOUNDS, Latencies
 from envrig_server.store.commits import Commits
@@ -30,7 +30,7 @@ def route(backends: Backends, commits: Commits, *tokens: str | None) -> Route:
     prometheus_client.ProcessCollector(registry=registry)
 
     async def metrics(request: Request) -> Response:
-        gate.require_token(request.headers, *tokens)
+        guard.require_token(request.headers, *tokens)
         text = prometheus_client.generate_latest(registry)
         return Response(text, media_type="text/plain; version=0.0.4")
 

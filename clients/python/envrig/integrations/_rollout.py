@@ -5,7 +5,7 @@ import functools
 import os
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from envrig import (
     TLS,
@@ -16,12 +16,12 @@ from envrig import (
     EnvironmentInfo,
     Fault,
     RequestError,
-    SetupError,
     _address,
+    _served,
     connect,
 )
 from envrig import _plain_text as words
-from envrig._errors import suggest
+from envrig.integrations import _pins
 
 Row = Mapping[str, Any]
 """A dataset's row: a `task`, with `seed` and `harness`; or else a `group` to draw for."""
@@ -46,11 +46,7 @@ def shared_client(address: str | None) -> Client:
 
 
 async def describe(client: AsyncClient, env: str | None) -> EnvironmentInfo:
-    served = {info.name: info for info in await client.describe()}
-    if env in served or (env is None and len(served) == 1):
-        return served[env or next(iter(served))]
-    problem = f"no environment {env!r} is served" if env else "several environments are served"
-    raise SetupError(f"{problem}; for `env`, {suggest(env or '', served)}")
+    return _served.choose(await client.describe(), env, "`env`")
 
 
 async def open_episode(
@@ -93,6 +89,13 @@ class Dialogue:
     def __init__(self, episode: AsyncEpisode, instructions: str) -> None:
         self.episode = episode
         self.system = f"{instructions}\n\n{words.how_to_answer(episode.tools)}".strip()
+
+    @classmethod
+    async def open(cls, client: AsyncClient, env: str | None, row: Row) -> Self:
+        info, version = await describe(client, row.get("env") or env), None
+        if not row.get("task"):
+            version = await _pins.pin(row["group"], info.curriculum_version)
+        return cls(await open_episode(client, info.name, row, version), info.instructions)
 
     def opening(self, prompt: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """The first messages. Whatever the dataset's prompt says comes first in each."""

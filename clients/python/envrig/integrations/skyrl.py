@@ -7,7 +7,7 @@ import skyrl_gym
 from skyrl_gym.envs.base_text_env import BaseTextEnv, BaseTextEnvStepOutput
 
 from envrig import SetupError
-from envrig.integrations import _pins, _rollout
+from envrig.integrations import _rollout
 
 __all__ = ["SkyRLEnv", "rows"]
 Messages = list[dict[str, Any]]
@@ -33,7 +33,7 @@ class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
         if not (row.get("task") or row.get("group")):
             raise SetupError("a row needs a `task`, or a `group`, as envrig's `rows` gives it")
         self.max_turns = row.get("max_turns")
-        self._env = row.get("env") or _setting(env_config, "env")
+        self._env = _setting(env_config, "env")
         self._client = _rollout.shared_client(row.get("address") or _setting(env_config, "address"))
         self._dialogue: _rollout.Dialogue | None = None
         self._metrics: dict[str, Any] = {}
@@ -41,7 +41,8 @@ class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
     def init(self, prompt: Messages) -> tuple[Messages, dict[str, Any]]:
         self.close()
         self.turns = 0
-        self._dialogue = dialogue = self._client._run(self._open())
+        opening = _rollout.Dialogue.open(self._client._client, self._env, self._row)
+        self._dialogue = dialogue = self._client._run(opening)
         return dialogue.opening(list(prompt)), {"task": dialogue.episode.task.id}
 
     def step(self, action: str) -> BaseTextEnvStepOutput:
@@ -57,15 +58,6 @@ class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
 
     def get_metrics(self) -> dict[str, Any]:
         return self._metrics
-
-    async def _open(self) -> _rollout.Dialogue:
-        client, row = self._client._client, self._row
-        info = await _rollout.describe(client, self._env)
-        version = (
-            None if row.get("task") else await _pins.pin(row["group"], info.curriculum_version)
-        )
-        episode = await _rollout.open_episode(client, info.name, row, version)
-        return _rollout.Dialogue(episode, info.instructions)
 
     async def _step(self, answer: str) -> BaseTextEnvStepOutput:
         assert self._dialogue is not None, "init() comes before step()"

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopOutput
 
 from envrig import Fault
-from envrig.integrations import _pins, _rollout
+from envrig.integrations import _rollout
 
 __all__ = ["AgentLoop"]
 T = TypeVar("T")
@@ -31,8 +31,10 @@ class AgentLoop(AgentLoopBase):  # type: ignore[misc]
         self._env = env
 
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> Any:
+        wanted = {**(row.get("extra_info") or {}), "group": str(row["uid"])}
         try:
-            dialogue = await self._open({**(row.get("extra_info") or {}), "group": str(row["uid"])})
+            opening = _rollout.Dialogue.open(self._client._client, self._env, wanted)
+            dialogue = await self._call(opening)
             try:
                 return await self._play(dialogue, list(row.get("raw_prompt", ())), sampling_params)
             finally:
@@ -42,15 +44,6 @@ class AgentLoop(AgentLoopBase):  # type: ignore[misc]
                 raise
             log.warning("a rollout is dropped: %s", fault)
             return []
-
-    async def _open(self, row: _rollout.Row) -> _rollout.Dialogue:
-        client = self._client._client
-        info = await self._call(_rollout.describe(client, row.get("env") or self._env))
-        version = (
-            None if row.get("task") else await _pins.pin(row["group"], info.curriculum_version)
-        )
-        episode = await self._call(_rollout.open_episode(client, info.name, row, version))
-        return _rollout.Dialogue(episode, info.instructions)
 
     async def _play(
         self, dialogue: _rollout.Dialogue, prompt: list[dict[str, Any]], sampling: dict[str, Any]
