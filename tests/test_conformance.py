@@ -7,6 +7,7 @@ import pytest
 
 from envrig import Fault, RequestError
 from envrig._conformance import suite
+from envrig._replay import CHECK_GROUP
 from envrig.v1 import environment_pb2 as rpc
 from envrig_server.host.session import HostedSession
 from envrig_server.service import exchange
@@ -23,6 +24,9 @@ async def test_babyai_a_proxy_and_a_proxy_behind_a_proxy_pass():
     async with server("babyai") as backend, proxy(backend) as inner, proxy(inner) as outer:
         for site in (backend, inner, outer):
             assert len(await findings(site.listen, "passed")) == len(suite.RULES)
+        # Or the live rigger would take the suite's play for the agent's.
+        ended = (await outer.admin.follow("", "0", 0)).trajectories
+        assert {head.group for head in ended if not head.forked_from} == {CHECK_GROUP}
 
 
 @pytest.mark.parametrize(

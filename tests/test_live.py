@@ -16,6 +16,7 @@ import envrig
 from envrig import Action
 from envrig._notes import EntryNotes
 from envrig._replay import CHECK_GROUP
+from envrig._rigged import read_rigged
 from envrig.v1 import admin_pb2 as admin
 from envrig_rigger.designers.naming import make_designer
 from envrig_rigger.live.rigger import LiveRigger, Scope
@@ -33,6 +34,7 @@ from support import (
     eventually,
     mortal_proxy,
     proxy,
+    rig_vault,
     server,
     serving,
     site,
@@ -217,6 +219,19 @@ async def test_a_new_rigger_takes_over_and_retires_a_harness_that_faults(front):
         await front.client.reset(task="14", seed=1, harness=broken, group="g")
     await rigger.round()
     assert broken not in [entry.harness for entry in (await front.admin.curriculum()).entries]
+
+
+async def test_a_scaffold_from_an_offline_run_fades_too(front, tmp_path):
+    await rig_vault(front, "Stubborn", tmp_path, env="sound", task_ids=["14"])
+    rigged = read_rigged(tmp_path)
+    for loaded in rigged.harnesses:
+        await front.admin.put_harness(loaded.document.text, unlisted=True)
+    await front.admin.put_curriculum(rigged.curriculum)
+    (notes,) = await notes_of(front)
+    assert (notes.state, notes.scaffold, bool(notes.description)) == ("promoted", True, True)
+    rigger = await rigger_of(front)
+    await rounds(front, rigger, Robot, 2)
+    assert rigger.tutor.events["faded"] == 1
 
 
 async def test_a_model_designs_live_and_a_gift_is_never_drawn(front, model):

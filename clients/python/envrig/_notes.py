@@ -1,4 +1,4 @@
-"""What the live rigger keeps in a curriculum's entries, and how that is shown."""
+"""What the rigger keeps in a curriculum's entries, and how that is shown."""
 
 from typing import Literal
 
@@ -43,5 +43,5 @@ def cells(entry: admin.CurriculumEntry, share: float) -> list[str]:
     """An entry's row, under `HEADINGS`."""
     notes = EntryNotes.of(entry)
     lately = f"{notes.successes} of {notes.trials}" if notes.trials else "-"
-    harness = notes.description or entry.harness[:19] or "none"
+    harness = notes.description or notes.harness or entry.harness[:19] or "none"
     return [entry.task, f"{share:.1%}", notes.state if entry.notes_json else "-", lately, harness]

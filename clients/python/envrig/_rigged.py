@@ -11,6 +11,7 @@ from envrig._errors import SetupError
 from envrig._harness.legs import spell
 from envrig._harness.load import LoadedHarness, load_paths
 from envrig._limits import DEFAULT_LIMITS, Limits
+from envrig._notes import EntryNotes
 from envrig.v1 import admin_pb2 as admin
 
 SUMMARY_VERSION = 1
@@ -20,6 +21,18 @@ class _Accepted(BaseModel):
     task: str
     seed: Annotated[int, Field(ge=-(2**63), lt=2**63)]
     harness: Annotated[str, Field(pattern=r"^[^/\x00]+$")] | None
+    weakness: str = ""
+    successes: int = 0
+    trials: int = 0
+
+
+class _Result(BaseModel):
+    finding: str
+
+
+class _Task(BaseModel):
+    task: str
+    bare: _Result
 
 
 class _Versioned(BaseModel):
@@ -31,6 +44,7 @@ class _Summary(_Versioned):
     accepted: list[_Accepted]
     split: str | None = None
     flagged: list[str] = []
+    tasks: list[_Task] = []
 
 
 @dataclass(frozen=True)
@@ -68,7 +82,21 @@ def read_rigged(folder: Path, limits: Limits = DEFAULT_LIMITS) -> Rigged:
         entries=entries,
     )
     digest = hashlib.sha256(curriculum.SerializeToString(deterministic=True)).hexdigest()
+    # After the digest, so that a release with other notes does not take it for a new output.
+    too_hard = {task.task for task in summary.tasks if task.bare.finding == "too-hard"}
+    for entry, kept in zip(curriculum.entries, summary.accepted, strict=True):
+        notes = _notes(kept, harnesses.get(kept.harness or ""), kept.task in too_hard)
+        entry.notes_json = notes.model_dump_json()
     return Rigged(folder, curriculum, list(harnesses.values()), digest)
+
+
+def _notes(kept: _Accepted, harness: LoadedHarness | None, too_hard: bool) -> EntryNotes:
+    """As the live rigger would have left them, so that it knows which harnesses must fade."""
+    notes = EntryNotes(state="promoted", successes=kept.successes, trials=kept.trials)
+    if harness:
+        notes.harness, notes.description = harness.name, harness.spec.description or ""
+        notes.weakness, notes.scaffold = kept.weakness, too_hard
+    return notes
 
 
 def _read_summary(file: Path) -> _Summary:

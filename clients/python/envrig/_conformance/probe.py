@@ -11,6 +11,7 @@ from envrig import _status, _wire
 from envrig._credentials import Credentials
 from envrig._errors import Fault, RequestError
 from envrig._remote import new_episode_id
+from envrig._replay import CHECK_GROUP
 from envrig._sampling import random_action
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import environment_pb2_grpc
@@ -86,6 +87,7 @@ class Probe:
         usual: dict[str, Any] = {
             "env": self.info.name,
             "task": task,
+            "group": CHECK_GROUP,
             "episode_id": new_episode_id(),
         }
         request = rpc.ResetRequest(**(usual | changes))
