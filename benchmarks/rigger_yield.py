@@ -18,6 +18,7 @@ from pathlib import Path
 from envrig_cli.running import run_async
 from envrig_rigger.band import GROUP, Band
 from envrig_rigger.cases import Case, Trial
+from envrig_rigger.concurrency import together
 from envrig_rigger.designers.base import Brief
 from envrig_rigger.designers.search import SearchDesigner
 from envrig_rigger.evaluation import choose_tasks
@@ -25,7 +26,7 @@ from envrig_rigger.journal import Journal
 from envrig_rigger.policies.builtin import ExpertPolicy
 from envrig_rigger.policies.custom import CustomPolicy
 from envrig_rigger.rigging import Aims, Rigger
-from envrig_rigger.spending import Purse, together
+from envrig_rigger.spending import Purse
 from envrig_rigger.validation.screening import Screener
 from envrig_rigger.validation.validator import Context
 from stand import CONCURRENCY, Stand, policy_spec, stand

@@ -10,8 +10,8 @@ from envrig._process import GRPC_SETTINGS
 from envrig_cli.target import Target, TargetFlags, reach
 from envrig_rigger.band import GROUP, Tally
 from envrig_rigger.cases import Candidate, Case
+from envrig_rigger.concurrency import together
 from envrig_rigger.policies.custom import CustomPolicy
-from envrig_rigger.spending import together
 from envrig_rigger.workbench import Workbench
 
 CONCURRENCY = 512

@@ -284,7 +284,8 @@ async def test_up_rigs_beside_a_guarded_proxy_and_training_outlives_the_rigger(t
             await eventually(lambda: harnessed(front, pupil(0)))
             (first,) = riggers_of(up)
             os.kill(first, signal.SIGKILL)
-            assert await harnessed(front, pupil(0)) or await harnessed(front, pupil(0))
+            # Many groups, since two draws in three are bare while there is one entry.
+            assert any(draw.harness for draw, _ in await train(front, pupil(0), groups=40, size=1))
         await eventually(lambda: riggers_of(up) not in ([], [first]))
         (second,) = riggers_of(up)
     await eventually(lambda: not alive(second))

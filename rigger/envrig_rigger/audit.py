@@ -23,6 +23,7 @@ from envrig._admin import Admin
 from envrig._replay import CHECK_GROUP, replay
 from envrig._sampling import random_action
 from envrig_rigger.audit_file import Audit, AuditedTask, Finding
+from envrig_rigger.concurrency import together
 
 _RANDOM_STEPS = 8
 _BLANKS: dict[str, Any] = {"array": [], "boolean": False, "integer": 0, "number": 0, "object": {}}
@@ -54,12 +55,7 @@ async def audit(
             on_task(audited := await auditor.examine(task))
         return audited
 
-    try:
-        async with asyncio.TaskGroup() as group:
-            examining = [group.create_task(examine(task)) for task in tasks]
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-    results = [task.result() for task in examining]
+    results = await together(map(examine, tasks))
     return Audit(env=info.name, has_reference=auditor.has_reference, tasks=results)
 
 

@@ -1,6 +1,5 @@
 """Plays many rollouts at once, and sums them up with the faults apart."""
 
-import asyncio
 import random
 import statistics
 from collections import Counter
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 
 from envrig import AsyncClient, EnvironmentInfo, SetupError, Task
 from envrig._errors import suggest
+from envrig_rigger.concurrency import together
 from envrig_rigger.intervals import wilson_interval
 from envrig_rigger.policies.base import Policy
 from envrig_rigger.rollouts import Assignment, Rollout, roll_out
@@ -89,13 +89,8 @@ async def evaluate(
             finished[index] = Result.of(await roll_out(client, info, policy, assignment, max_steps))
             on_result(finished[index])
 
-    try:
-        async with asyncio.TaskGroup() as workers:
-            # Rollouts beyond the cap would only wait, and in the end get capacity faults.
-            for _ in range(min(concurrency, info.max_episodes or concurrency)):
-                workers.create_task(work())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+    # Rollouts beyond the cap would only wait, and in the end get capacity faults.
+    await together(work() for _ in range(min(concurrency, info.max_episodes or concurrency)))
     results = [finished[index] for index in sorted(finished)]
     scored = [result for result in results if result.fault is None]
     successes = sum(bool(result.success) for result in scored)

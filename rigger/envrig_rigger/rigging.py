@@ -10,10 +10,11 @@ from envrig import Action, EnvironmentInfo
 from envrig_rigger import pricing
 from envrig_rigger.band import Band
 from envrig_rigger.cases import LAYER_KINDS, Case, Trial
+from envrig_rigger.concurrency import together
 from envrig_rigger.designers.base import Brief, Designer, NoProposal
 from envrig_rigger.diagnosis.weaknesses import diagnose
 from envrig_rigger.journal import Journal
-from envrig_rigger.spending import OutOfBudget, Purse, together
+from envrig_rigger.spending import OutOfBudget, Purse
 from envrig_rigger.validation import beliefs
 from envrig_rigger.validation.screening import Screener
 from envrig_rigger.validation.sequential import shortest_test

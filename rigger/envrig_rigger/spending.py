@@ -2,17 +2,16 @@
 
 import asyncio
 import zlib
-from collections.abc import Callable, Coroutine, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable
 
 from envrig import Fault
 from envrig_rigger.cases import Candidate, Case
+from envrig_rigger.concurrency import together
 from envrig_rigger.journal import Journal
 from envrig_rigger.policies.base import Policy
 from envrig_rigger.traces import Trace
 from envrig_rigger.workbench import Workbench
 
-T = TypeVar("T")
 _TRIES_IN_AN_OUTAGE = 2
 
 
@@ -97,13 +96,3 @@ class Purse:
         scored = int(trace is not None and trace.success is not None)
         self._journal.put(key, trace and trace.to_json(), rollouts=1, policy=tokens, scored=scored)
         self._on_spend()
-
-
-async def together(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """As `asyncio.gather`, but an error cancels the other jobs."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(job) for job in jobs]
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-    return [task.result() for task in tasks]

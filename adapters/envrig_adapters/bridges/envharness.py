@@ -9,7 +9,8 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
 from envrig import Action, Observation, Outcome, SetupError, Task, Tool, Verdict
 from envrig._plugins import load_class
-from envrig_adapters.bridges.seeded import Replay, seed_tasks
+from envrig._values import Replay
+from envrig_adapters.bridges.seeded import seed_tasks
 from envrig_adapters.bridges.spaces import to_json
 from envrig_server import Environment
 

@@ -8,8 +8,9 @@ import gymnasium
 from pydantic import NonNegativeInt, PositiveInt
 
 from envrig import Action, Observation, Outcome, Part, SetupError, Task, Tool, Verdict
+from envrig._values import Replay
 from envrig_adapters.bridges import spaces
-from envrig_adapters.bridges.seeded import Replay, Scorecard, seed_tasks
+from envrig_adapters.bridges.seeded import Scorecard, seed_tasks
 from envrig_server import Environment
 
 _MOST_CHOICES = 256

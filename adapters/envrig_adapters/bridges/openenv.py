@@ -13,7 +13,8 @@ from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection, connect
 
 from envrig import Action, Observation, Outcome, SetupError, Task, Tool, Verdict
-from envrig_adapters.bridges.seeded import Replay, Scorecard, seed_tasks
+from envrig._values import Replay
+from envrig_adapters.bridges.seeded import Scorecard, seed_tasks
 from envrig_server import Environment
 
 Json = dict[str, Any]

@@ -4,11 +4,10 @@ import math
 import operator
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from envrig import SetupError, Task, Verdict
 
-Replay = Literal["exact", "outcome", "never"]
 # Far from the training seeds, so that no choice of `train` reaches a held-out task.
 FIRST_TEST_SEED = 1_000_000
 _COMPARISON = re.compile(r"(return|reward)\s*(>=|>)\s*(-?[0-9]+\.?[0-9]*)")

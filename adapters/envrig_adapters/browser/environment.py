@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 
 from envrig import Observation, Outcome, Part
 from envrig_adapters.browser.chromium import Chromium
-from envrig_adapters.browser.mistake import Mistake
+from envrig_adapters.mistake import Mistake
 from envrig_server import Environment, tool
 
 if TYPE_CHECKING:

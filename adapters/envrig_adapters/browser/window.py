@@ -6,7 +6,7 @@ import time
 
 from playwright.sync_api import BrowserContext, Dialog, Error, Locator, Page, Request
 
-from envrig_adapters.browser.mistake import Mistake
+from envrig_adapters.mistake import Mistake
 
 _REF = re.compile(r"\[ref=((?:f\d+)?e\d+)\]")
 _READY_MS = 5_000

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from envrig._errors import suggest
+from envrig_adapters.mistake import Mistake
 
 _MOST_MATCHES = 40
 _MOST_IN_A_DOCUMENT = 5
@@ -14,10 +15,6 @@ _MATCH_CHARS = 400
 _PAGE_CHARS = 16_000
 _SEARCH_SECONDS = 30
 _DOCUMENTS_IN_A_SEARCH = 500
-
-
-class Mistake(Exception):
-    """The agent's."""
 
 
 class Corpus:

@@ -8,9 +8,10 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from envrig import Outcome, SetupError, Task, Verdict
 from envrig_adapters.graders import Grader, load_grader
+from envrig_adapters.mistake import Mistake
 from envrig_adapters.needs import Need, program, require
 from envrig_adapters.officeqa import questions, rule
-from envrig_adapters.officeqa.corpus import Corpus, Mistake
+from envrig_adapters.officeqa.corpus import Corpus
 from envrig_adapters.officeqa.questions import Question
 from envrig_adapters.sandbox import Limits, PythonSandboxes, Runtime, Sandbox, runtime_need
 from envrig_adapters.splits import Percent, split_of

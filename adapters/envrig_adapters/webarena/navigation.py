@@ -8,8 +8,8 @@ from pydantic import Field
 
 from envrig import Outcome
 from envrig_adapters.browser.environment import BrowserEnvironment
-from envrig_adapters.browser.mistake import Mistake
 from envrig_adapters.browser.sites import Address, address_of
+from envrig_adapters.mistake import Mistake
 from envrig_server import tool
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from envrig.v1 import admin_pb2 as admin
 from envrig_rigger.band import Tally
+from envrig_rigger.concurrency import together
 from envrig_rigger.designers.naming import make_designer
 from envrig_rigger.experiment.config import Config
 from envrig_rigger.experiment.learners.base import Learner
@@ -17,7 +18,6 @@ from envrig_rigger.live.tutor import Tutor
 from envrig_rigger.rigging import Aims
 from envrig_rigger.rollouts import Rollout
 from envrig_rigger.settings import ChatSettings
-from envrig_rigger.spending import together
 from envrig_rigger.workbench import Workbench
 
 

@@ -11,6 +11,7 @@ from envrig._admin import Admin
 from envrig._credentials import NONE, Credentials
 from envrig._errors import suggest
 from envrig_rigger.audit_file import flagged_tasks
+from envrig_rigger.concurrency import together
 from envrig_rigger.designers.base import Designer
 from envrig_rigger.designers.naming import make_designer
 from envrig_rigger.live.fleet import Fleet
@@ -20,7 +21,6 @@ from envrig_rigger.live.status import Status
 from envrig_rigger.live.tutor import Tutor
 from envrig_rigger.rigging import Aims
 from envrig_rigger.settings import ChatSettings
-from envrig_rigger.spending import together
 from envrig_rigger.workbench import Workbench, without_expert
 
 _ROUND_SECONDS = 0.25

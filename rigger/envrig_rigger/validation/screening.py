@@ -9,10 +9,10 @@ from envrig._replay import CHECK_GROUP
 from envrig._sampling import random_action
 from envrig_rigger.band import Band, Tally
 from envrig_rigger.cases import Candidate, Case, Finding
+from envrig_rigger.concurrency import together
 from envrig_rigger.policies.base import Policy
 from envrig_rigger.policies.builtin import RandomPolicy
 from envrig_rigger.rollouts import Rollout
-from envrig_rigger.spending import together
 from envrig_rigger.traces import Trace
 from envrig_rigger.validation.provocation import draws_luck
 from envrig_rigger.workbench import Script, Workbench

@@ -12,6 +12,7 @@ import numpy as np
 
 from envrig import AsyncEpisode, EnvironmentInfo, Fault, _wire
 from envrig._words import clip
+from envrig_rigger.concurrency import together
 from envrig_rigger.experiment.config import SkillsConfig
 from envrig_rigger.experiment.learners.base import Group, Learner
 from envrig_rigger.experiment.learners.embedders import Embed, Vectors, local_embedder, unit
@@ -21,7 +22,6 @@ from envrig_rigger.policies.base import Player
 from envrig_rigger.policies.chat import ChatPolicy
 from envrig_rigger.rollouts import Rollout
 from envrig_rigger.settings import ChatSettings, ModelSettings
-from envrig_rigger.spending import together
 
 _LONGEST_LESSON = 400
 _LONGEST_KEY = 1000
