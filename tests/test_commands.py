@@ -138,6 +138,23 @@ def test_a_mistake_gets_one_clear_line(args, advice):
     assert advice in line
 
 
+def test_a_server_that_could_not_start_is_silent_when_its_parent_lets_go_late():
+    """The parent closes the pipe on hearing the error, which may be after the loop has closed."""
+    program = """
+import runpy, sys, threading
+runpy.run_module("envrig_server", run_name="__main__")
+(watch,) = [t for t in threading.enumerate() if t.name == "envrig-parent-watch"]
+print("the loop has closed", file=sys.stderr, flush=True)
+watch.join()
+"""
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", program, "server"], text=True, **pipes) as child:
+        print(json.dumps({"env": "missing.py:Env"}), file=child.stdin, flush=True)
+        assert "there is no file missing.py" in child.stdout.readline()
+        assert child.stderr.readline() == "the loop has closed\n"
+        assert child.communicate()[1] == ""
+
+
 def test_a_missing_extra_gets_one_line_that_says_how_to_install_it(tmp_path):
     (tmp_path / "json_2.1.1").mkdir()
     (tmp_path / "textworld.py").write_text(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from envrig import Error
 from envrig._credentials import Credentials
-from envrig._process import Process, when_stdin_closes
+from envrig._process import Process, cancel_when_stdin_closes
 from envrig_cli import output
 from envrig_cli.running import run_async
 
@@ -70,9 +70,9 @@ async def _run_for_parent() -> None:
     from envrig_rigger.live.service import LiveJob
 
     admin, token = json.loads(sys.stdin.readline())
-    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    task = asyncio.current_task()
     assert task is not None
-    when_stdin_closes(lambda: loop.call_soon_threadsafe(task.cancel))
+    cancel_when_stdin_closes(task)
     with contextlib.suppress(asyncio.CancelledError):
         await follow(LiveJob(admins=[admin], credentials=Credentials(token)))
 

@@ -13,14 +13,14 @@ from pydantic import TypeAdapter
 
 from envrig import Error
 from envrig._config import ProxyConfig, ServerConfig
-from envrig._process import when_stdin_closes
+from envrig._process import cancel_when_stdin_closes
 from envrig_server.service import lifetime, logs, spans
 
 
 async def _run(role: str, config: str) -> None:
     report = lifetime.claim_stdout()
     stop = lifetime.stop_signal()
-    when_stdin_closes(lambda: stop.get_loop().call_soon_threadsafe(stop.cancel))
+    cancel_when_stdin_closes(stop)
 
     def tell(**news: Any) -> None:
         print(json.dumps(news), file=report, flush=True)

@@ -8,6 +8,9 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from typing import Any
+
+from envrig._threads import calling_on_this_loop
 
 # For envrig's own processes, never a user's. gRPC's log lines would only repeat ours, and its fork
 # handlers can crash a child that an environment starts.
@@ -39,8 +42,8 @@ class Process:
         self.stdin = self._popen.stdin
         self.stdout = self._popen.stdout
         self._exited = asyncio.Event()
-        loop = asyncio.get_running_loop()
-        threading.Thread(target=self._reap, args=(loop,), name="envrig-reaper", daemon=True).start()
+        self._on_loop = calling_on_this_loop()
+        threading.Thread(target=self._reap, name="envrig-reaper", daemon=True).start()
 
     @property
     def returncode(self) -> int | None:
@@ -57,15 +60,19 @@ class Process:
         await self.wait()
         self.stdin.close()
 
-    def _reap(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _reap(self) -> None:
         self._popen.wait()
         self._kill_group()
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(self._exited.set)
+        self._on_loop(self._exited.set)
 
     def _kill_group(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
+
+
+def cancel_when_stdin_closes(future: asyncio.Future[Any]) -> None:
+    on_loop = calling_on_this_loop()
+    when_stdin_closes(lambda: on_loop(future.cancel))
 
 
 def when_stdin_closes(then: Callable[[], object]) -> None:

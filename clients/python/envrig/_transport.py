@@ -12,6 +12,7 @@ import grpc
 from envrig._channel import Dialer
 from envrig._credentials import NONE, Credentials
 from envrig._outbox import Outbox
+from envrig._threads import calling_on_this_loop
 
 _EXCHANGE = "/envrig.v1.EnvironmentService/Exchange"
 _HEALTH = "/grpc.health.v1.Health/Check"
@@ -100,14 +101,10 @@ class ThreadTransport:
     async def exchange(
         self, outbox: Outbox, receive: Callable[[bytes], None], opened: Callable[[], None]
     ) -> None:
-        loop = asyncio.get_running_loop()
+        on_loop = calling_on_this_loop()
         batches: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         written = asyncio.Event()
         ended: asyncio.Queue[grpc.RpcError | None] = asyncio.Queue()
-
-        def on_loop(function: Callable[..., None], *args: object) -> None:
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(function, *args)
 
         def requests() -> Iterator[bytes]:
             while (batch := batches.get()) is not None:
