@@ -141,6 +141,17 @@ async def test_scaffolds_bring_mixed_groups_and_fade_as_the_agent_improves(front
     assert leaves() == []
 
 
+async def test_tasks_that_nobody_has_played_get_head_starts_and_most_draws():
+    async with server(vault("Vault")) as backend, proxy(backend) as front:
+        rigger = await rigger_of(front, Scope(skipped_tasks=["1", "2", "3", "4"]))
+        played = {draw.task for draw, _ in await rounds(front, rigger, pupil(0), 1)}
+        entries = (await front.admin.curriculum()).entries
+    scouts = [entry for entry in entries if entry.task not in played]
+    assert {entry.task for entry in scouts} == set(map(str, range(5, 15))) - played
+    assert all(EntryNotes.of(entry).scaffold for entry in scouts if int(entry.task) > 9)
+    assert sum(entry.weight for entry in scouts) > sum(entry.weight for entry in entries) / 2
+
+
 async def test_mastered_tasks_get_harder(front):
     rigger = await rigger_of(front, Scope(skipped_tasks=[*FAR, "broken", "1", "2", "8", "9"]))
     played = await rounds(front, rigger, Dawdler, 12)

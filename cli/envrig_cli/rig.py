@@ -30,9 +30,9 @@ def rig(
         bool, flag("live", "Follow the trainers at each --admin, and keep their curriculum fresh.")
     ] = False,
     bare_share: Annotated[
-        float,
+        float | None,
         flag("bare-share", "With --live, the least share of bare draws.", "P", min=0.01, max=1),
-    ] = 0.2,
+    ] = None,
     no_expert: Annotated[
         bool, flag("no-expert", "Write no harness that needs the expert.")
     ] = False,

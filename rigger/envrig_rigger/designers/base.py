@@ -31,6 +31,9 @@ class NoProposal(Exception):
 
 
 class Designer(ABC):
+    needs_rollouts = True
+    """In training, if false, it is also asked to ease tasks that the agent has not played."""
+
     @abstractmethod
     async def propose(self, brief: Brief) -> Candidate | None:
         """The next candidate to try, or None if it has no further idea."""

@@ -25,13 +25,16 @@ _REFUSAL = "You have tried that here already. Try something else."
 
 
 def ladders(brief: Brief) -> Iterator[Ladder]:
-    weakness = symptoms.commonest_failure(brief.case.bare.scored)
+    if played := brief.case.bare.scored:
+        weakness = symptoms.commonest_failure(played)
+    else:
+        weakness = brief.weaknesses[0].name if brief.weaknesses else "runs-out-of-steps"
     if brief.info.replay != "never":
         yield _head_start(brief, weakness, limited=False)
         # A step limit defeats random play, which a short way to the goal otherwise rewards.
         if any(trial.only_random_play_objects for trial in brief.case.trials):
             yield _head_start(brief, weakness, limited=True)
-    if weakness in symptoms.WASTE:
+    if played and weakness in symptoms.WASTE:
         yield _break_the_loop(weakness)
 
 

@@ -7,6 +7,7 @@ retunes the others, before any of their own groups is wasted.
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from envrig_rigger.band import Band
@@ -18,21 +19,28 @@ from envrig_rigger.designers.ladders import Ladder
 # How far a group moves the logarithm of the dose, for each unit by which its success is off target.
 _LEVEL_GAIN = 0.2
 _OFFSET_GAIN = 0.5
+# A ladder's first level is a guess, so its nth group moves it by this over n, if that is more.
+_FIRST_GAIN = 2
 # Doses within this factor of each other count as alike.
 _ALIKE = 1.2
 # A task that the agent fails starts no nearer than this to its scaffold's last rung.
 _HIGHEST_START = 0.7
 # How many groups a ladder's own `chance` weighs as much as.
 _GUESS_WEIGHT = 4
+# A remedy's older groups were a weaker agent's, and say nothing against it now.
+_LATEST_GROUPS = 16
 # Below this chance of a mixed group, a remedy rests until its results have been forgotten.
 _LEAST_PROMISE = 0.12
 _OFFSETS_KEPT = 8192
 
 
 class PacingDesigner(Designer):
+    needs_rollouts = False
+
     def __init__(self, target: str | None = None) -> None:
         self._target = search.recognised(target)
         self._levels: dict[str, float] = {}
+        self._groups: Counter[str] = Counter()
         self._offsets: dict[tuple[str, str], float] = {}
 
     def take_note(self, case: Case, band: Band) -> None:
@@ -47,9 +55,9 @@ class PacingDesigner(Designer):
         self._offsets[case.task, name] = offset
         # At a ladder's end the dose stands still, and the level must not run away from it.
         tried = math.log(dose) - offset
-        self._levels[name] = min(
-            max(self._levels[name] + _LEVEL_GAIN * error, tried - 1), tried + 1
-        )
+        self._groups[name] += 1
+        gain = max(_LEVEL_GAIN, _FIRST_GAIN / (self._groups[name] + 1))
+        self._levels[name] = min(max(self._levels[name] + gain * error, tried - 1), tried + 1)
 
     def drift(self, case: Case) -> float:
         current = case.trials[-1].candidate if case.trials else None
@@ -71,9 +79,8 @@ class PacingDesigner(Designer):
                 return self._settled(case, offers[0]) if offers else None  # or it has faded
         used = {trial.candidate.ladder for trial in case.trials if trial.candidate}
         for name in [name for name in ladders if name not in used]:
-            offers.append(
-                _with_promise(self._first_rung(case, ladders[name]), ladders[name], latest)
-            )
+            if rung := self._first_rung(case, ladders[name]):
+                offers.append(_with_promise(rung, ladders[name], latest))
         costly = {weakness.name for weakness in brief.weaknesses if weakness.cost}
         best = max(
             (offer for offer in offers if offer.promise >= _LEAST_PROMISE),
@@ -85,8 +92,10 @@ class PacingDesigner(Designer):
     def _wanted(self, task: str, ladder: str) -> float:
         return math.exp(self._levels[ladder] + self._offsets.get((task, ladder), 0))
 
-    def _first_rung(self, case: Case, ladder: Ladder) -> Candidate:
+    def _first_rung(self, case: Case, ladder: Ladder) -> Candidate | None:
         level = self._levels.setdefault(ladder.rungs[0].ladder, math.log(ladder.start))
+        if not case.bare.scored:  # it may need no help at all
+            return self._next_rung(case, ladder, 0, "unfinished")
         highest = _HIGHEST_START * ladder.rungs[-1].dose if _eases(case) else math.inf
         return _nearest(ladder.rungs, min(math.exp(level), highest))
 
@@ -127,11 +136,11 @@ def _eases(case: Case) -> bool:
 
 def _with_promise(rung: Candidate, ladder: Ladder, latest: Sequence[Trial]) -> Candidate:
     """The chance of a mixed group, by the remedy's latest groups on any task."""
+    own = [trial for trial in latest if trial.candidate and trial.candidate.remedy == rung.remedy]
     mixed = [
         trial.tally.mixed
-        for trial in latest
+        for trial in own[-_LATEST_GROUPS:]
         if (tried := trial.candidate)
-        and tried.remedy == rung.remedy
         # Of another dose, a group tells only if it all passed a higher one or all failed a lower.
         and (
             _ratio(tried.dose, rung.dose) < _ALIKE

@@ -56,7 +56,7 @@ class RiggerConfig(Model):
     expert: Switch = True
     allow: list[Kind] = Field(default=["stage", "contract", "chain"], min_length=1)
     designer: Name = "search"
-    bare_share: Annotated[Number, Field(ge=0.01, le=1)] = 0.2
+    bare_share: Annotated[Number, Field(ge=0.01, le=1)] | None = None
 
 
 class Config(Model):

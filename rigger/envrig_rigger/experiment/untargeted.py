@@ -14,6 +14,8 @@ from envrig_rigger.traces import Trace
 class RandomDesigner(Designer):
     """Picks evenly among all the harnesses that the rigger could write for the task."""
 
+    needs_rollouts = False
+
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._asked: dict[str, int] = {}
@@ -43,6 +45,8 @@ class BlindTutor(Tutor):
         else:
             finding: Finding = "too-easy" if look.tally.wins > look.tally.losses else "too-hard"
             case = Case(look.task, look.seed, Trial(None, traces, finding))
-            if traces:
-                self.observe(case)
-        return await self.rig(case) if case.bare.scored else None
+            if not traces:
+                return None
+            self.observe(case)
+        # An adopted track's task is not known to be hard or easy.
+        return None if case.bare.finding == "unfinished" else await self.rig(case)

@@ -1,14 +1,17 @@
 """The live loop: follow the rollouts, review the tracks that they bear on, and publish."""
 
 import asyncio
+import dataclasses
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from envrig._admin import Admin
 from envrig.v1 import admin_pb2 as admin
+from envrig_rigger.cases import Case
 from envrig_rigger.live.feed import Feed, Look
 from envrig_rigger.live.fleet import Fleet
+from envrig_rigger.live.scouts import Scouts
 from envrig_rigger.live.tracks import Track, adopt
 from envrig_rigger.live.tutor import Tutor
 from envrig_rigger.workbench import Workbench
@@ -22,6 +25,9 @@ _REFRESHES_FOR_A_LOOK = 2
 _MOST_TASKS = 512
 # Bare draws count as this many entries at least, so that the first few do not take all the draws.
 _BARE_ENTRIES = 2
+_BARE_SHARE = 0.2
+# Fewer will do while scouts bring the new tasks.
+_BARE_SHARE_WITH_SCOUTS = 0.05
 _LATEST_GROUPS = 200
 
 
@@ -31,7 +37,7 @@ class Scope:
 
     splits: Collection[str] = ()
     skipped_tasks: Collection[str] = ()
-    bare_share: float = 0.2
+    bare_share: float | None = None
 
 
 class LiveRigger:
@@ -50,6 +56,7 @@ class LiveRigger:
         self._skipped = sorted({*scope.skipped_tasks, *found.skipped_tasks})
         self.feed = Feed(fleet, bench.info.name, self._splits, set(self._skipped))
         self._group_size = 8
+        self._scouts = Scouts(())
         # By task, and the task that was reviewed longest ago first.
         self._tracks: dict[str, list[Track]] = {}
         self._reviews: dict[str, asyncio.Task[list[Track]]] = {}
@@ -63,6 +70,7 @@ class LiveRigger:
         source, found, agreed = await fleet.newest()
         rigger = cls(bench, tutor, scope, fleet, found)
         allowed = await rigger._allowed_tasks()
+        rigger._scouts = Scouts(allowed)
         for track in await adopt(source, found):
             if track.case.task in allowed:
                 rigger._tracks.setdefault(track.case.task, []).append(track)
@@ -77,9 +85,11 @@ class LiveRigger:
     async def round(self, patience: float | None = None) -> None:
         """Reviews that take longer than `patience` go on, and count in a later round."""
         looks = await self.feed.news()
+        self._scouts.note(looks, self.curriculum.version)
         self._begin_reviews(looks)
         await self._collect(patience)
         self.tutor.take_stock()
+        self._begin_scouting()
         self._begin_refreshing(_REFRESHES_FOR_A_LOOK * len(looks))
         await self._collect(patience)
         await self._publish(self._next_version(), self._bench.admin)
@@ -109,6 +119,12 @@ class LiveRigger:
             if self._is_free(task):
                 self._reviews[task] = asyncio.create_task(self._review(task, by_task[task]))
 
+    def _begin_scouting(self) -> None:
+        if any(track.scaffold and track.trial.starts_elsewhere for track in self.tracks):
+            room = _MOST_REVIEWS - len(self._reviews)
+            for case in self._scouts.send(room, {*self._tracks, *self._reviews}):
+                self._reviews[case.task] = asyncio.create_task(self._scout(case))
+
     def _begin_refreshing(self, most: int) -> None:
         idle = (track for track in self.tracks if track.case.task not in self._reviews)
         stale = filter(self.tutor.drift, idle)
@@ -124,6 +140,9 @@ class LiveRigger:
             await asyncio.wait(self._reviews.values(), timeout=patience)
         for task in [task for task, review in self._reviews.items() if review.done()]:
             self._replace(task, self._reviews.pop(task).result())
+
+    async def _scout(self, case: Case) -> list[Track]:
+        return [track] if (track := await self.tutor.scout(case)) else []
 
     async def _refresh(self, track: Track) -> list[Track]:
         return _swapped(self._tracks[track.case.task], track, await self.tutor.refresh(track))
@@ -164,15 +183,24 @@ class LiveRigger:
         return None if same == self.curriculum else draft
 
     def _draft(self) -> admin.Curriculum:
-        entries = [track.entry(self.tutor.weight(track, self._group_size)) for track in self.tracks]
-        scarcity = _BARE_ENTRIES / (_BARE_ENTRIES + len(entries))
+        scouts, tracks = self._scouts, self.tracks
+        played = sum(track.case.task not in scouts for track in tracks)
+
+        def weight(track: Track) -> float:
+            if track.case.task not in scouts:
+                return self.tutor.weight(track, self._group_size)
+            scout = dataclasses.replace(track, promise=scouts.promise)
+            return scouts.favour(played) * self.tutor.weight(scout, self._group_size)
+
+        usual = _BARE_SHARE_WITH_SCOUTS if played < len(tracks) else _BARE_SHARE
+        scarcity = _BARE_ENTRIES / (_BARE_ENTRIES + len(tracks))
         return admin.Curriculum(
             env=self._bench.info.name,
             version=self.curriculum.version + 1,
-            bare_share=max(self._least_bare_share, round(scarcity, 3)),
+            bare_share=max(self._least_bare_share or usual, round(scarcity, 3)),
             splits=self._splits,
             skipped_tasks=self._skipped,
-            entries=entries,
+            entries=[track.entry(weight(track)) for track in tracks],
         )
 
 

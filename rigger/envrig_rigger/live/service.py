@@ -43,7 +43,7 @@ class LiveJob:
     aims: Aims = field(default_factory=Aims)
     split: str | None = None
     audit: Path | None = None
-    bare_share: float = Scope.bare_share
+    bare_share: float | None = None
     expert: bool = True
     concurrency: int = 16
 

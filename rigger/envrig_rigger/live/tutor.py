@@ -69,6 +69,14 @@ class Tutor:
     def drift(self, track: Track) -> float:
         return self._designer.drift(track.case)
 
+    async def scout(self, case: Case) -> Track | None:
+        """A track for a task with no rollouts, which is presumed to be too hard like others."""
+        if self._designer.needs_rollouts or not await self._solution(case):
+            return None
+        case.bare.finding = "too-hard"
+        self.events["scouted"] += 1
+        return await self.rig(case) or Track.of_bare(case)
+
     async def refresh(self, track: Track) -> Track | None:
         """Retunes a scaffold that the agent has outgrown, or fallen behind, on other tasks."""
         if successor := await self.rig(track.case, in_place_of=track):
@@ -117,8 +125,8 @@ class Tutor:
             self._news.append(result)
         if trial.finding == "in-band":
             return track
-        # A track that was adopted has no bare rollouts to design from.
-        if case.bare.scored and (successor := await self.rig(case)):
+        # Nothing is known of an adopted track's task to design from.
+        if case.bare.finding != "unfinished" and (successor := await self.rig(case)):
             return successor
         faded = track.scaffold and trial.finding == "too-easy"
         self.events["faded" if faded else "retired"] += 1
