@@ -3,6 +3,8 @@
 It bisects nothing. Each ladder has a level, the dose that suits the agent now, and each task an
 offset from that. Every group moves both a little. So what one task shows of the agent's progress
 retunes the others, before any of their own groups is wasted.
+
+Only `take_note` moves a level. Proposals run side by side, and so must not bear on each other.
 """
 
 import dataclasses
@@ -19,7 +21,7 @@ from envrig_rigger.designers.ladders import Ladder
 # How far a group moves the logarithm of the dose, for each unit by which its success is off target.
 _LEVEL_GAIN = 0.2
 _OFFSET_GAIN = 0.5
-# A ladder's first level is a guess, so its nth group moves it by this over n, if that is more.
+# A ladder's first level is a guess, so its nth group's gain is at least this over n + 1.
 _FIRST_GAIN = 2
 # Doses within this factor of each other count as alike.
 _ALIKE = 1.2
@@ -45,25 +47,29 @@ class PacingDesigner(Designer):
 
     def take_note(self, case: Case, band: Band) -> None:
         (trial,) = case.trials
-        if not (trial.candidate and trial.candidate.ladder in self._levels and trial.scored):
+        if not (trial.candidate and trial.candidate.dose and trial.scored):
             return
         name, dose = trial.candidate.ladder, trial.candidate.dose
         # Scaffolds aim low, since the agent is learning while they are drawn.
         target = (band.low + band.centre) / 2 if _eases(case) else band.centre
         error = trial.tally.rate - target
-        offset = self._offsets.get((case.task, name), 0) + _OFFSET_GAIN * error
+        offset = self._offsets.get((case.task, name), 0)
+        level = self._levels.setdefault(name, math.log(dose) - offset)
+        offset += _OFFSET_GAIN * error
         self._offsets[case.task, name] = offset
         # At a ladder's end the dose stands still, and the level must not run away from it.
         tried = math.log(dose) - offset
         self._groups[name] += 1
         gain = max(_LEVEL_GAIN, _FIRST_GAIN / (self._groups[name] + 1))
-        self._levels[name] = min(max(self._levels[name] + gain * error, tried - 1), tried + 1)
+        self._levels[name] = min(max(level + gain * error, tried - 1), tried + 1)
 
     def drift(self, case: Case) -> float:
         current = case.trials[-1].candidate if case.trials else None
-        if not (current and _eases(case) and (case.task, current.ladder) in self._offsets):
+        if not (current and _eases(case) and current.ladder in self._levels):
             return 0
-        ratio = _ratio(self._wanted(case.task, current.ladder), current.dose)
+        if (offset := self._offsets.get((case.task, current.ladder))) is None:
+            return 0
+        ratio = _ratio(math.exp(self._levels[current.ladder] + offset), current.dose)
         return ratio if ratio >= _ALIKE else 0
 
     async def propose(self, brief: Brief) -> Candidate | None:
@@ -76,7 +82,8 @@ class PacingDesigner(Designer):
             if rung := self._next_rung(case, ladders[last.ladder], last.dose, finding):
                 offers.append(_with_promise(rung, ladders[last.ladder], latest))
             if _eases(case) and (offers or finding in ("too-easy", "unfinished", "in-band")):
-                return self._settled(case, offers[0]) if offers else None  # or it has faded
+                # With no offer, it has faded.
+                return self._settled(case, ladders[last.ladder], offers[0]) if offers else None
         used = {trial.candidate.ladder for trial in case.trials if trial.candidate}
         for name in [name for name in ladders if name not in used]:
             if rung := self._first_rung(case, ladders[name]):
@@ -87,21 +94,24 @@ class PacingDesigner(Designer):
             key=lambda offer: offer.promise * (search.AIM if offer.weakness in costly else 1),
             default=None,
         )
-        return best and self._settled(case, best)
+        return best and self._settled(case, ladders[best.ladder], best)
 
-    def _wanted(self, task: str, ladder: str) -> float:
-        return math.exp(self._levels[ladder] + self._offsets.get((task, ladder), 0))
+    def _level(self, ladder: Ladder) -> float:
+        """Until the ladder's first group, each task goes by its own start."""
+        return self._levels.get(ladder.rungs[0].ladder, math.log(ladder.start))
+
+    def _wanted(self, task: str, ladder: Ladder) -> float:
+        return math.exp(self._level(ladder) + self._offsets.get((task, ladder.rungs[0].ladder), 0))
 
     def _first_rung(self, case: Case, ladder: Ladder) -> Candidate | None:
-        level = self._levels.setdefault(ladder.rungs[0].ladder, math.log(ladder.start))
         if not case.bare.scored:  # it may need no help at all
             return self._next_rung(case, ladder, 0, "unfinished")
         highest = _HIGHEST_START * ladder.rungs[-1].dose if _eases(case) else math.inf
-        return _nearest(ladder.rungs, min(math.exp(level), highest))
+        return _nearest(ladder.rungs, min(math.exp(self._level(ladder)), highest))
 
     def _next_rung(self, case: Case, ladder: Ladder, dose: float, finding: str) -> Candidate | None:
         """None past either end of the ladder, and after a finding that no dose would mend."""
-        wanted = self._wanted(case.task, ladder.rungs[0].ladder)
+        wanted = self._wanted(case.task, ladder)
         if finding in ("unfinished", "in-band"):
             fading = wanted > _ALIKE * ladder.rungs[-1].dose
             return None if fading else _nearest(ladder.rungs, wanted)
@@ -109,12 +119,12 @@ class PacingDesigner(Designer):
         beyond = [rung for rung in ladder.rungs if (rung.dose - dose) * direction > 0]
         return _nearest(beyond, wanted) if beyond else None
 
-    def _settled(self, case: Case, rung: Candidate) -> Candidate:
+    def _settled(self, case: Case, ladder: Ladder, rung: Candidate) -> Candidate:
         """Makes the rung the task's place on its ladder, unless it is as near to that as can be."""
         key = case.task, rung.ladder
-        if key not in self._offsets or _ratio(self._wanted(*key), rung.dose) >= _ALIKE:
+        if key not in self._offsets or _ratio(self._wanted(case.task, ladder), rung.dose) >= _ALIKE:
             self._offsets.pop(key, None)
-            self._offsets[key] = math.log(rung.dose) - self._levels[rung.ladder]
+            self._offsets[key] = math.log(rung.dose) - self._level(ladder)
         if len(self._offsets) > _OFFSETS_KEPT:
             del self._offsets[next(iter(self._offsets))]
         return rung

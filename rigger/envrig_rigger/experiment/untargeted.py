@@ -42,11 +42,10 @@ class BlindTutor(Tutor):
         if look.harness_digest:
             assert track is not None
             case = Case(track.case.task, track.case.seed, track.case.bare)
-        else:
-            finding: Finding = "too-easy" if look.tally.wins > look.tally.losses else "too-hard"
-            case = Case(look.task, look.seed, Trial(None, traces, finding))
-            if not traces:
-                return None
-            self.observe(case)
-        # An adopted track's task is not known to be hard or easy.
-        return None if case.bare.finding == "unfinished" else await self.rig(case)
+            return await self.rig(case) if track.can_be_redesigned else None
+        if not traces:
+            return None
+        finding: Finding = "too-easy" if look.tally.wins > look.tally.losses else "too-hard"
+        case = Case(look.task, look.seed, Trial(None, traces, finding))
+        self.observe(case)
+        return await self.rig(case)

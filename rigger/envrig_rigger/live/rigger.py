@@ -39,24 +39,40 @@ class Scope:
     skipped_tasks: Collection[str] = ()
     bare_share: float | None = None
 
+    def within(self, curriculum: admin.Curriculum) -> "Scope":
+        return Scope(
+            splits=sorted(self.splits or curriculum.splits),
+            skipped_tasks=sorted({*self.skipped_tasks, *curriculum.skipped_tasks}),
+            bare_share=self.bare_share,
+        )
+
+    async def tasks(self, bench: Workbench) -> set[str]:
+        splits = self.splits or [split.name for split in bench.info.splits if not split.held_out]
+        tasks = await bench.client.tasks(bench.info.name)
+        return {task.id for task in tasks if task.split in splits} - set(self.skipped_tasks)
+
 
 class LiveRigger:
     """All that it must not lose is in the curriculum, so a new one takes over from there."""
 
     def __init__(
-        self, bench: Workbench, tutor: Tutor, scope: Scope, fleet: Fleet, found: admin.Curriculum
+        self,
+        bench: Workbench,
+        tutor: Tutor,
+        scope: Scope,
+        fleet: Fleet,
+        found: admin.Curriculum,
+        tasks: Collection[str],
     ) -> None:
         self.tutor = tutor
         self.curriculum = found
         self.mixed: deque[bool] = deque(maxlen=_LATEST_GROUPS)
         self.fleet = fleet
         self._bench = bench
-        self._least_bare_share = scope.bare_share
-        self._splits = sorted(scope.splits or found.splits)
-        self._skipped = sorted({*scope.skipped_tasks, *found.skipped_tasks})
-        self.feed = Feed(fleet, bench.info.name, self._splits, set(self._skipped))
+        self._scope = scope
+        self.feed = Feed(fleet, bench.info.name, scope.splits, set(scope.skipped_tasks))
         self._group_size = 8
-        self._scouts = Scouts(())
+        self._scouts = Scouts(tasks)
         # By task, and the task that was reviewed longest ago first.
         self._tracks: dict[str, list[Track]] = {}
         self._reviews: dict[str, asyncio.Task[list[Track]]] = {}
@@ -68,9 +84,9 @@ class LiveRigger:
         """The free checks run on the bench's proxy, which by default is the whole fleet."""
         fleet = fleet or Fleet.of_one(bench.info.name, bench.admin)
         source, found, agreed = await fleet.newest()
-        rigger = cls(bench, tutor, scope, fleet, found)
-        allowed = await rigger._allowed_tasks()
-        rigger._scouts = Scouts(allowed)
+        scope = scope.within(found)
+        allowed = await scope.tasks(bench)
+        rigger = cls(bench, tutor, scope, fleet, found, allowed)
         for track in await adopt(source, found):
             if track.case.task in allowed:
                 rigger._tracks.setdefault(track.case.task, []).append(track)
@@ -100,12 +116,6 @@ class LiveRigger:
             review.cancel()
         await asyncio.gather(*self._reviews.values(), return_exceptions=True)
 
-    async def _allowed_tasks(self) -> set[str]:
-        info = self._bench.info
-        splits = self._splits or [split.name for split in info.splits if not split.held_out]
-        tasks = await self._bench.client.tasks(info.name)
-        return {task.id for task in tasks if task.split in splits} - set(self._skipped)
-
     def _begin_reviews(self, looks: list[Look]) -> None:
         by_task: dict[str, list[Look]] = {}
         for look in looks:
@@ -117,7 +127,14 @@ class LiveRigger:
         latest_first = list(reversed(by_task))
         for task in sorted(latest_first, key=lambda task: task not in self._tracks):
             if self._is_free(task):
+                # All is heard before any review runs, so the order in which they end is no matter.
+                self._hear(self._tracks.get(task, []), by_task[task])
                 self._reviews[task] = asyncio.create_task(self._review(task, by_task[task]))
+
+    def _hear(self, tracks: list[Track], looks: list[Look]) -> None:
+        for track in tracks:
+            if track.harness_digest and (own := [x for x in looks if _is_drawn(track, x)]):
+                self.tutor.hear(track, own[-_MOST_LOOKS_IN_A_REVIEW:])
 
     def _begin_scouting(self) -> None:
         if any(track.scaffold and track.trial.starts_elsewhere for track in self.tracks):
@@ -156,10 +173,9 @@ class LiveRigger:
             # Such a harness is the user's own, or has been replaced since.
             if look.harness_digest and not old:
                 continue
-            candidate = old.trial.candidate if old and look.harness_digest else None
-            # Where no rule can fire, the steps serve only as examples for a designer.
-            only_stages = candidate and all("stage" in layer for layer in candidate.layers)
-            traces = await self.feed.traces(look, 2 if only_stages else _MOST_TRACES)
+            # A head start is retuned by its outcomes, and its steps are only examples for a model.
+            head_start = old and look.harness_digest and old.is_only_a_head_start
+            traces = await self.feed.traces(look, 2 if head_start else _MOST_TRACES)
             tracks = _swapped(tracks, old, await self.tutor.review(old, look, traces))
         return tracks
 
@@ -197,9 +213,9 @@ class LiveRigger:
         return admin.Curriculum(
             env=self._bench.info.name,
             version=self.curriculum.version + 1,
-            bare_share=max(self._least_bare_share or usual, round(scarcity, 3)),
-            splits=self._splits,
-            skipped_tasks=self._skipped,
+            bare_share=max(self._scope.bare_share or usual, round(scarcity, 3)),
+            splits=self._scope.splits,
+            skipped_tasks=self._scope.skipped_tasks,
             entries=[track.entry(weight(track)) for track in tracks],
         )
 
@@ -208,9 +224,11 @@ def _swapped(tracks: list[Track], old: Track | None, new: Track | None) -> list[
     return [track for track in tracks if track is not old] + ([new] if new else [])
 
 
+def _is_drawn(track: Track, look: Look) -> bool:
+    return (track.harness_digest, track.case.seed) == (look.harness_digest, look.seed)
+
+
 def _track_of(look: Look, tracks: list[Track]) -> Track | None:
     """The track that was drawn; or for a bare draw, the task's first."""
-    drawn = (
-        t for t in tracks if (t.harness_digest, t.case.seed) == (look.harness_digest, look.seed)
-    )
+    drawn = (track for track in tracks if _is_drawn(track, look))
     return next(drawn, None) or (tracks[0] if tracks and not look.harness_digest else None)

@@ -36,6 +36,16 @@ class Track:
         return cls(fresh, fresh.bare)
 
     @property
+    def can_be_redesigned(self) -> bool:
+        """An adopted track's task is not known to be hard or easy."""
+        return self.case.bare.finding != "unfinished"
+
+    @property
+    def is_only_a_head_start(self) -> bool:
+        layers = self.trial.candidate.layers if self.trial.candidate else []
+        return self.scaffold and all("stage" in layer for layer in layers)
+
+    @property
     def tally(self) -> Tally:
         return Tally.of(self.outcomes)
 

@@ -63,6 +63,13 @@ class Tutor:
         """Adds a task's bare rollouts to the diagnosis."""
         self._news.append(Case(case.task, case.seed, case.bare))
 
+    def hear(self, track: Track, looks: Sequence[Look]) -> None:
+        """Tells the designer how the track's harness has done, ahead of its review."""
+        trial = Trial(track.trial.candidate, [trace for look in looks for trace in look.endings])
+        if not damning_fault(trial.traces, self._usual_faults):
+            case = Case(track.case.task, track.case.seed, track.case.bare, [trial])
+            self._designer.take_note(case, self._aims.band)
+
     def weight(self, track: Track, group_size: int) -> float:
         return track.weight(group_size)
 
@@ -121,12 +128,10 @@ class Tutor:
                 trial.conclude("never-fires", "it changed nothing in the agent's rollouts")
             result = Case(case.task, case.seed, case.bare, [dataclasses.replace(trial)])
             result.trials[0].traces = look.endings
-            self._designer.take_note(result, self._aims.band)
             self._news.append(result)
         if trial.finding == "in-band":
             return track
-        # Nothing is known of an adopted track's task to design from.
-        if case.bare.finding != "unfinished" and (successor := await self.rig(case)):
+        if track.can_be_redesigned and (successor := await self.rig(case)):
             return successor
         faded = track.scaffold and trial.finding == "too-easy"
         self.events["faded" if faded else "retired"] += 1
