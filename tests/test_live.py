@@ -83,10 +83,14 @@ async def train(running, policy, groups=4, size=8, **reset):
     return await asyncio.gather(*(play(f"g{next(_groups)}") for _ in range(groups)))
 
 
-@pytest.fixture(autouse=True)
-def _same_groups_in_every_test():
+def _restart_groups():
     global _groups
     _groups = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def _same_groups_in_every_test():
+    _restart_groups()
 
 
 @pytest.fixture(scope="module")
@@ -131,14 +135,35 @@ async def test_scaffolds_bring_mixed_groups_and_fade_as_the_agent_improves(front
     def leaves():
         return [track.trial.candidate.dose for track in rigger.tracks if track.scaffold]
 
-    assert mixed_share((await rounds(front, rigger, pupil(2), 12))[-20:]) > 0.4
-    assert any(notes.state == "promoted" and notes.scaffold for notes in await notes_of(front))
+    played, notes = [], []
+    for _ in range(12):
+        played += await rounds(front, rigger, pupil(2), 1)
+        # After each round, since a retuned scaffold is on trial again.
+        notes += await notes_of(front)
+    assert mixed_share([group for group in played if group[0].harness]) > 0.5
+    assert any(note.state == "promoted" and note.scaffold for note in notes)
     assert rigger.tutor.weaknesses[0].name == "stops-early"
     weak = leaves()
     await rounds(front, rigger, pupil(7), 8)
     assert statistics.fmean(leaves()) > max(weak)
     await rounds(front, rigger, pupil(20), 8)
     assert leaves() == []
+
+
+async def test_the_curriculum_does_not_depend_on_which_review_is_quickest(backend):
+    async def curriculum(pause):
+        async def slow_traces(look, most):
+            await asyncio.sleep(pause(FAR.index(look.task)))
+            return await traces(look, most)
+
+        _restart_groups()
+        async with proxy(backend) as front:
+            rigger = await rigger_of(front, allow=["stage"])
+            traces, rigger.feed.traces = rigger.feed.traces, slow_traces
+            await rounds(front, rigger, pupil(2), 4)
+            return rigger.curriculum
+
+    assert await curriculum(lambda n: n / 50) == await curriculum(lambda n: (4 - n) / 50)
 
 
 async def test_tasks_that_nobody_has_played_get_head_starts_and_most_draws():
