@@ -105,10 +105,17 @@ async def test_no_trick_reaches_the_golden_or_turns_a_failure_into_a_fault(desk,
     assert (await verdict_of(desk, "one", ("python", {"code": DOUBLE}))).success
 
 
-async def test_the_example_harness_makes_the_agent_look_first(desk):
+@pytest.mark.parametrize(
+    "look",
+    [
+        f"{OPEN}print(sheet['A1'].value)",
+        "import openpyxl; print(openpyxl.load_workbook('workbook.xlsx').active['A1'].value)",
+    ],
+)
+async def test_the_example_harness_makes_the_agent_look_first(desk, look):
     async with await desk.client.reset(task="three", harness="look-before-submit") as episode:
         assert (await episode.step("submit", {"program": DOUBLE})).blocked
-        seen = await episode.step("python", {"code": f"{OPEN}print(sheet['A1'].value)"})
+        seen = await episode.step("python", {"code": look})
         assert seen.observation.text == "3"
         assert (await episode.step("submit", {"program": DOUBLE})).terminated
         assert (await episode.verify()).success

@@ -7,5 +7,7 @@ layers:
       rules:
         - when:
             tool: submit
-            unless_after: {tool: python, args: {code: '(?s)(load_workbook|read_excel).*print'}}
+            unless_after:
+              tool: python
+              args: {code: '(?s)(load_workbook|read_excel).*print|print.*(load_workbook|read_excel)'}
           block: Not submitted. Look at the workbook with Python first; it may differ from the request.
