@@ -7,10 +7,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from test_trl import small_tokenizer, tiny_model
+from torch.nn.utils import parameters_to_vector
 from trainer_support import learned, load_tokenizer
+from trl import GRPOTrainer
 
 from envrig import Action, SetupError, Tool
 from envrig_rigger.experiment.config import ExperimentConfig
+from envrig_rigger.experiment.learners.language_model import updates
 from envrig_rigger.experiment.learners.language_model.calls import read_call, write_call
 from envrig_rigger.experiment.learners.language_model.sampling import Sampler
 from envrig_rigger.experiment.learners.language_model.transcript import ChatFormat, Transcript
@@ -76,6 +79,44 @@ async def test_sampling_together_gives_what_the_model_gives_each_chat_alone():
     together = await asyncio.gather(*(sampler.answer(c, random.Random(0)) for c in contexts))
     assert together == [own[: own.index(end) + 1] if end in own else own for own in alone]
     assert len(set(map(len, together))) > 1
+    # The second time, it has read these chats and their answers already.
+    assert [await sampler.answer(c, random.Random(0)) for c in contexts] == together
+    longer = [*contexts[1], *alone[1][:2], 12]
+    assert (await sampler.answer(longer, random.Random(0)))[0] == greedy(longer)[len(longer)]
+
+
+@pytest.mark.parametrize("tokens_in_a_pass", [4096, 30])
+def test_a_step_is_the_one_that_trls_own_trainer_takes(monkeypatch, tokens_in_a_pass):
+    chat = ChatFormat(small_tokenizer())
+
+    def playing(task, *answers):
+        transcript = Transcript(chat)
+        transcript.open("Rules.", task)
+        for answer in answers:
+            transcript.add_answer([*chat.encode(answer), chat.end], learned=True)
+            transcript.add_result("ok")
+        return transcript
+
+    def step():
+        torch.manual_seed(0)
+        model = tiny_model()
+        groups = [
+            [
+                (playing("A", "ab", "c"), 1.0),
+                (playing("A", "ab", "d"), 0.0),
+                (playing("A", "e"), 0.0),
+            ],
+            [(playing("A long one", "ab"), 0.0), (playing("A long one", "ac", "d"), 1.0)],
+        ]
+        before = parameters_to_vector(model.parameters())
+        grpo_step(model, torch.optim.SGD(model.parameters(), 1), groups, 0.7)
+        return parameters_to_vector(model.parameters()) - before
+
+    monkeypatch.setattr(updates, "_TOKENS_IN_A_PASS", tokens_in_a_pass)
+    ours = step()
+    monkeypatch.setattr(updates, "_SharingTrainer", GRPOTrainer)
+    assert ours.norm() > 0.01
+    assert torch.allclose(ours, step(), atol=1e-5)
 
 
 def test_a_step_favours_the_better_answer_also_in_a_group_that_a_fault_left_short():

@@ -36,6 +36,8 @@ class TrlLearner(RolloutLearner):
             model, self._chat = load(config.model, dtype=torch.float32), ChatFormat(tokenizer)
         except (OSError, ValueError) as error:
             raise SetupError(f"cannot load the model {config.model}: {summarize(error)}") from None
+        if set(getattr(model.config, "layer_types", None) or ()) - {"full_attention"}:
+            raise SetupError(f"{config.model} has layers other than full attention; use another")
         self._config = config
         self._instructions = instructions
         self._model = model.to("cuda" if torch.cuda.is_available() else "cpu")
@@ -72,12 +74,14 @@ class TrlLearner(RolloutLearner):
         if mixed := [group for group in scored if differ([score for _, score in group])]:
             step = self._model, self._optimizer, mixed, self._config.temperature
             await asyncio.to_thread(updates.grpo_step, *step)
+            self._sampler.forget()
 
     async def imitate(self, examples: Sequence[Rollout]) -> None:
         for first in range(0, len(examples), _EXAMPLES_IN_A_STEP):
             chats = list(map(self._example, examples[first : first + _EXAMPLES_IN_A_STEP]))
             step = self._model, self._imitation_optimizer, chats
             await asyncio.to_thread(updates.imitation_step, *step)
+        self._sampler.forget()
 
     async def save(self, folder: Path) -> None:
         make_empty_folder(folder)

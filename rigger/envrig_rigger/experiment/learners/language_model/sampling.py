@@ -1,16 +1,20 @@
 """Samples the answers of many rollouts at once, and reads what their chats share only once."""
 
 import asyncio
-import os
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from transformers import DynamicCache
+
+from envrig_rigger.experiment.learners.language_model.token_tree import TokenTree
 
 # The rollouts of a batch ask within this time of each other.
 _GATHER_SECONDS = 0.05
+# What was read is kept until it is this many times what the chats at hand need.
+_MOST_SURPLUS = 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,11 @@ class Sampler:
         self._max_tokens = max_tokens
         self._waiting: list[_Request] = []
         self._busy = asyncio.Lock()
+        self.forget()
+
+    def forget(self) -> None:
+        """Drops what the model has read. That is due whenever its weights change."""
+        self._tree, self._cache = TokenTree(), DynamicCache()
 
     async def answer(self, context: Sequence[int], chance: random.Random) -> list[int]:
         """Whichever rollout gets the model next samples for all that wait."""
@@ -47,55 +56,32 @@ class Sampler:
         return request.answer.result()
 
     def _sample(self, batch: Sequence[_Request]) -> list[list[int]]:
+        needed = TokenTree()
+        for request in batch:
+            needed.add(request.context)
+        if len(self._tree) > _MOST_SURPLUS * len(needed):
+            self.forget()
         answers: list[list[int]] = [[] for _ in batch]
-        contexts = list(dict.fromkeys(request.context for request in batch))
-        # Each answer that is still going has its number in `going`, and the output's row in `rows`.
-        rows = [contexts.index(request.context) for request in batch]
-        going = list(range(len(batch)))
+        # Each answer that is still going has its latest token, and the node before that.
+        going = {
+            n: (self._tree.add(r.context[:-1])[-1], r.context[-1]) for n, r in enumerate(batch)
+        }
         self._model.eval()
         with torch.inference_mode():
-            output, mask = self._read(contexts)
-            for left in reversed(range(self._max_tokens)):
-                draws = [batch[n].chance.random() for n in going]
-                tokens = self._draw(output.logits[rows, -1], draws)
-                for n, token in zip(going, tokens, strict=True):
+            while going:
+                # Logits are not kept, so a node that was read before is read again.
+                unread = self._cache.get_seq_length()
+                nodes = {n: self._tree.child(*latest, least=unread) for n, latest in going.items()}
+                logits = self._tree.logits(self._model, list(nodes.values()), self._cache)
+                tokens = self._draw(logits, [batch[n].chance.random() for n in nodes])
+                going = {}
+                for (n, node), token in zip(nodes.items(), tokens, strict=True):
                     answers[n].append(token)
-                kept = [place for place, token in enumerate(tokens) if token != self._end]
-                if not (kept and left):
-                    break
-                rows, cache = [rows[place] for place in kept], output.past_key_values
-                if rows != list(range(len(mask))):
-                    cache.batch_select_indices(self._tensor(rows))
-                output, mask = self._extend([[tokens[n]] for n in kept], mask[rows], cache)
-                rows, going = list(range(len(kept))), [going[place] for place in kept]
+                    if token != self._end and len(answers[n]) < self._max_tokens:
+                        going[n] = node, token
         return answers
-
-    def _read(self, contexts: Sequence[tuple[int, ...]]) -> tuple[Any, Any]:
-        shared = os.path.commonprefix([context[:-1] for context in contexts])  # noqa: RUF071
-        output, mask = self._extend([shared], self._tensor([[]]), None)
-        output.past_key_values.batch_repeat_interleave(len(contexts))
-        rests = [context[len(shared) :] for context in contexts]
-        return self._extend(rests, mask.expand(len(contexts), -1), output.past_key_values)
-
-    def _extend(self, rows: Sequence[Sequence[int]], mask: Any, cache: Any) -> tuple[Any, Any]:
-        """The model's output after these further tokens, and the mask of all that it has read."""
-        width = max(map(len, rows))
-        new = self._tensor([[0] * (width - len(row)) + [1] * len(row) for row in rows])
-        mask = torch.cat([mask, new], dim=1)
-        output = self._model(
-            self._tensor([[self._end] * (width - len(row)) + list(row) for row in rows]),
-            attention_mask=mask,
-            position_ids=(mask.cumsum(1) - 1)[:, -width:],
-            past_key_values=cache,
-            use_cache=True,
-            logits_to_keep=1,
-        )
-        return output, mask
 
     def _draw(self, logits: Any, draws: Sequence[float]) -> list[int]:
         totals = torch.softmax(logits.cpu().double() / self._temperature, dim=-1).cumsum(-1)
         wanted = torch.tensor(draws, dtype=torch.float64)[:, None] * totals[:, -1:]
         return list(torch.searchsorted(totals, wanted)[:, 0].tolist())
-
-    def _tensor(self, values: Any) -> Any:
-        return torch.tensor(values, dtype=torch.long, device=self._model.device)
