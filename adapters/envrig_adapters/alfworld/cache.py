@@ -3,17 +3,13 @@
 import contextlib
 import copy
 import functools
-import hashlib
 import importlib
-import os
-import pickle
-import zlib
 from collections.abc import Callable, Iterator
-from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import cachetools
+
+from envrig_adapters.alfworld.disk import DiskEntry
 
 _GRAMMARS = 512
 _OPENINGS = 64
@@ -75,21 +71,12 @@ def _copy(value: Any) -> Any:
 
 
 def _memoise_translation(pddl2sas: Callable[..., Any]) -> Callable[..., Any]:
-    """Keeps translations on disk, for every worker and run. Each compresses to a tenth."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-    folder = home / "envrig/alfworld" / metadata.version("fast-downward-textworld")
-
     # A game's two translations, for playing and for planning, are each asked for twice.
     @functools.lru_cache(2)
     def translate(*args: Any, **options: Any) -> Any:
-        file = folder / hashlib.sha256(repr((args, options)).encode()).hexdigest()
-        # zlib's checksum shows a file that another worker is still writing, or that is damaged.
-        with contextlib.suppress(OSError, zlib.error):
-            return pickle.loads(zlib.decompress(file.read_bytes()))
-        translation = pddl2sas(*args, **options)
-        with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(zlib.compress(pickle.dumps(translation), level=1))
+        entry = DiskEntry((args, options))
+        if (translation := entry.read()) is None:
+            entry.write(translation := pddl2sas(*args, **options))
         return translation
 
     return translate

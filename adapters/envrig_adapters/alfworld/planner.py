@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from envrig_adapters.alfworld.disk import DiskEntry
 from envrig_adapters.alfworld.engine import Engines
 
 _AT_ONCE = asyncio.Semaphore(os.cpu_count() or 1)
@@ -15,6 +16,15 @@ _AT_ONCE = asyncio.Semaphore(os.cpu_count() or 1)
 
 async def plan(game_file: str, commands: list[str], cache: bool) -> list[str]:
     """The commands that win the game, after these."""
+    if not cache:
+        return await _run_planner(game_file, commands, cache)
+    entry = DiskEntry(("plan", await asyncio.to_thread(Path(game_file).read_bytes), commands))
+    if (found := entry.read()) is None:
+        entry.write(found := await _run_planner(game_file, commands, cache))
+    return list(found)
+
+
+async def _run_planner(game_file: str, commands: list[str], cache: bool) -> list[str]:
     async with _AT_ONCE:
         # The native library prints, so the question and the answer go through a file.
         with tempfile.NamedTemporaryFile("w+") as file:
