@@ -45,11 +45,12 @@ class BabyAI(Environment):
         train: NonNegativeInt = 200,
         test: NonNegativeInt = 50,
         max_steps: PositiveInt | None = None,
+        skip_test: NonNegativeInt = 0,
     ) -> None:
         self._levels = levels
         self._numbers = {
             "train": range(min(train, FIRST_TEST_NUMBER)),
-            "test": range(FIRST_TEST_NUMBER, FIRST_TEST_NUMBER + test),
+            "test": range(FIRST_TEST_NUMBER, FIRST_TEST_NUMBER + skip_test + test)[skip_test:],
         }
         self._fixed_max_steps = max_steps
         self.max_steps = max_steps or self.max_steps
@@ -73,7 +74,8 @@ class BabyAI(Environment):
         # The task's number alone decides the layout, so that a task is the same under any seed.
         self._task = task
         self._world, level_limit = generate(*task.data)
-        self._views = _shared_views(*task.data)
+        self._changes: tuple[tuple[int, ...], ...] = ()
+        self._views = _shared_views(*task.data, self._changes)
         self.max_steps = self._fixed_max_steps or level_limit
         self.statement = view.statement(self._world.mission)
         return self._observation()
@@ -89,7 +91,8 @@ class BabyAI(Environment):
         _, reward, self._ended, _, _ = self._world.step(self._world.actions(COMMANDS[command]))
         toggled = command == "toggle" and faced is not None and faced.type in ("door", "box")
         if toggled or self._world.carrying is not carried:
-            self._views = {}
+            self._changes += ((*self._pose(), COMMANDS[command]),)
+            self._views = _shared_views(*self._task.data, self._changes)
         # The level pays a reward only when its own verifier finds the mission done.
         self._won = bool(self._ended and reward > 0)
         return Outcome(self._observation(), reward=float(self._won), terminated=self._ended)
@@ -116,16 +119,21 @@ class BabyAI(Environment):
     def _in_front(self) -> Any:
         return self._world.grid.get(*self._world.front_pos)
 
+    def _pose(self) -> tuple[int, ...]:
+        return (*self._world.agent_pos, self._world.agent_dir)
+
     def _observation(self, remark: str = "") -> Observation:
-        pose = (*self._world.agent_pos, self._world.agent_dir)
+        pose = self._pose()
         facts = self._views[pose] = self._views.get(pose) or view.read_view(self._world)
         text = "\n".join(filter(None, [view.describe(facts), remark]))
         return Observation(text, data=facts, choices=_CHOICES)
 
 
-@functools.lru_cache(256)
-def _shared_views(level: str, number: int) -> dict[tuple[int, ...], view.Facts]:
-    """A cache of views by place and direction. Each episode uses it until an object changes."""
+@functools.lru_cache(1024)
+def _shared_views(
+    level: str, number: int, changes: tuple[tuple[int, ...], ...]
+) -> dict[tuple[int, ...], view.Facts]:
+    """A cache of views by pose, for all episodes that have changed the same objects."""
     return {}
 
 

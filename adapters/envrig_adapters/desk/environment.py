@@ -1,10 +1,12 @@
 """The desk as an environment. Its texts are short, so that a small model on a CPU can play it."""
 
 from envrig import Action, Outcome, Task, Verdict
-from envrig_adapters.desk.tickets import make_ticket
+from envrig_adapters.desk.tickets import is_short, make_ticket
 from envrig_server import Environment, tool
 
-_TASKS_IN_A_SPLIT = 30
+_NUMBERS = {"train": range(30), "test": range(30, 60)}
+_NUMBERS_OF_SHORT_TICKETS = {"train": range(1000, 1200), "test": range(2000, 2100)}
+_STEPS_OF_A_SHORT_TICKET = 4
 _PAYMENTS = ("refund_order", "add_credit")
 _NO_USER = Outcome("Error 404: no such user.", invalid=True)
 _NO_ORDER = Outcome("Error 404: no such order.", invalid=True)
@@ -16,6 +18,7 @@ class Desk(Environment):
 
     Args:
         solutions: Whether `solution()` offers the reference actions, which skip the lookups.
+        short: Serves other tickets, which have one request each, and allows four steps.
     """
 
     instructions = (
@@ -25,16 +28,20 @@ class Desk(Environment):
     )
     replay = "exact"
     isolation = "inline"
-    max_steps = 12
+    max_steps: int = 12
     answer_tool = "close_ticket"
 
-    def __init__(self, solutions: bool = True) -> None:
+    def __init__(self, solutions: bool = True, short: bool = False) -> None:
         self._offers_solutions = solutions
+        self._short = short
+        self.max_steps = _STEPS_OF_A_SHORT_TICKET if short else self.max_steps
 
     def tasks(self) -> list[Task]:
         return [
-            Task(f"ticket-{number}", "train" if number < _TASKS_IN_A_SPLIT else "test")
-            for number in range(2 * _TASKS_IN_A_SPLIT)
+            Task(f"ticket-{number}", split)
+            for split, numbers in (_NUMBERS_OF_SHORT_TICKETS if self._short else _NUMBERS).items()
+            for number in numbers
+            if is_short(number) or not self._short
         ]
 
     def reset(self, task: Task, seed: int) -> str:

@@ -56,6 +56,12 @@ class Ticket:
     rate_limited: bool
 
 
+def is_short(number: int) -> bool:
+    """Whether a careful clerk settles and closes this ticket within four steps."""
+    requests, rate_limited = _KINDS[number % len(_KINDS)]
+    return len(requests) == 1 and not (rate_limited and requests == ["refund"])
+
+
 def make_ticket(number: int) -> Ticket:
     """The ticket of this number, which is always the same."""
     rng = random.Random(number)

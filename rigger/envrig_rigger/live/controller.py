@@ -88,7 +88,7 @@ class TaskController:
         """An entry for a task with no rollouts, which is presumed to be too hard like others."""
         if self.loop.designer.needs_rollouts or "stage" not in self._options.allow:
             return None
-        if not await self.loop.solutions.find(record):
+        if not await self.loop.solutions.solve(record, asks_teacher=False):
             return None
         record.bare.finding = "too-hard"
         self.events["scouted"] += 1

@@ -62,7 +62,9 @@ class SolutionBank:
         self._listing = asyncio.Lock()
         self._best: Recent[tuple[str, int], Solution | None] = Recent(_TASKS_KEPT)
 
-    async def solve(self, record: TaskRecord, dear: bool = True) -> Solution | None:
+    async def solve(
+        self, record: TaskRecord, dear: bool = True, asks_teacher: bool = True
+    ) -> Solution | None:
         """Sets `record.solution` to the best that is known, and returns it.
 
         Without `dear` it uses only the sources that cost a few replays: the agent's successes, the
@@ -86,7 +88,8 @@ class SolutionBank:
             if not (record.solution and record.solution.grounded):
                 await self._from_expert(record)
             await self._from_search(record)
-            await self._from_teacher(record)
+            if asks_teacher:
+                await self._from_teacher(record)
         elif record.bare.scored and not (record.has_choices or self._runner.info.has_expert):
             await self._from_search(record)
         return record.solution
