@@ -10,6 +10,7 @@ from pathlib import Path
 
 from envrig_adapters.alfworld.disk import DiskEntry
 from envrig_adapters.alfworld.engine import Engines
+from envrig_adapters.alfworld.pruning import pruned
 
 _AT_ONCE = asyncio.Semaphore(os.cpu_count() or 1)
 
@@ -49,8 +50,10 @@ def _start(file: str) -> "subprocess.Popen[bytes]":
 def main() -> None:
     file = Path(sys.argv[1])
     game_file, commands, cache = json.loads(file.read_text())
+    game = json.loads(Path(game_file).read_bytes())
+    file.write_text(json.dumps(game | {"pddl_problem": pruned(game["pddl_problem"], commands)}))
     engine = Engines(cache).take()
-    engine.start(game_file)
+    engine.start(str(file))
     for command in commands:
         engine.play(command)
     file.write_text(json.dumps(engine.plan()))
