@@ -6,6 +6,7 @@ import pytest
 
 from envrig.v1 import admin_pb2 as admin
 from envrig_server.store.chats import chats
+from envrig_server.store.export import Selection
 from envrig_server.store.reader import open_reader
 from support import add, chain, contract, proxy, say, stage
 
@@ -25,7 +26,9 @@ async def taught(tally, tmp_path_factory):
                 await episode.step("add", {"n": n})
             assert (await episode.verify()).success
             with open_reader(store) as reader:
-                found = list(chats(reader, admin.ListTrajectoriesRequest(harness=harness)))
+                found = list(
+                    chats(reader, Selection(admin.ListTrajectoriesRequest(harness=harness)))
+                )
             return [
                 (json.loads(call["function"]["arguments"])["n"], message.get("weight", 1))
                 for chat in found

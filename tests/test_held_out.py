@@ -14,6 +14,7 @@ from envrig.v1 import admin_pb2 as admin
 from envrig_rigger.options import SolutionOptions
 from envrig_rigger.solutions.job import SolveJob, solve
 from envrig_server.store.chats import chats
+from envrig_server.store.export import Selection
 from envrig_server.store.reader import open_reader
 from support import chain, described, eventually, proxy, server
 
@@ -169,7 +170,7 @@ async def evaluate(front, dice, barred):
 def exported_goals(store):
     """For each example, the tasks that it shows."""
     with open_reader(store) as reader:
-        examples = list(chats(reader, admin.ListTrajectoriesRequest()))
+        examples = list(chats(reader, Selection(admin.ListTrajectoriesRequest())))
     return [set(re.findall(r"Reach (\d)", json.dumps(chat["messages"]))) for chat in examples]
 
 

@@ -222,7 +222,7 @@ async def test_a_scaffold_from_an_offline_run_fades_too(front, tmp_path):
     assert (notes.state, notes.scaffold, bool(notes.description)) == ("promoted", True, True)
     rigger = await rigger_of(front)
     await rounds(front, rigger, Robot, 2)
-    assert rigger.controller.events["faded"] == 1
+    assert rigger.controller.decisions.counts["faded"] == 1
 
 
 async def test_a_model_designs_live_and_a_gift_is_never_drawn(front, model):

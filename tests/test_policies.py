@@ -9,12 +9,12 @@ import pytest
 
 import envrig
 from envrig.text.actions import parse_action, spell_action
+from envrig_common.intervals import wilson_interval
 from envrig_rigger import Policy
 from envrig_rigger.models.settings import ChatSettings, ModelSettings
 from envrig_rigger.observe.evaluation import RolloutResult, _as_independent, evaluate
 from envrig_rigger.observe.rollouts import Assignment
 from envrig_rigger.policies.naming import make_policy
-from envrig_rigger.support.intervals import wilson_interval
 from scripted_model import calling
 from support import add, chain, contract
 

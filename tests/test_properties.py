@@ -17,6 +17,7 @@ from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_server.store.chats import chats
+from envrig_server.store.export import Selection
 from envrig_server.store.reader import open_reader
 from support import chain, contract, mortal_proxy, proxy, server
 
@@ -254,7 +255,9 @@ async def test_what_a_chat_teaches_wins_without_any_contract(bench, plays):
     taught = 0
     for seed, (dice, *_) in enumerate(plays):
         with open_reader(bench.store) as reader:
-            found = list(chats(reader, admin.ListTrajectoriesRequest(group=f"verdict-{seed}")))
+            found = list(
+                chats(reader, Selection(admin.ListTrajectoriesRequest(group=f"verdict-{seed}")))
+            )
         record = found and await bench.site.admin.trajectory(f"verdict-{seed}")
         if not record or record.verdict.legs:
             continue

@@ -14,7 +14,7 @@ from envrig.v1 import admin_pb2_grpc
 from envrig.v1 import values_pb2 as pb
 from envrig_common.conformance.probe import unary
 from envrig_server.host.session import HostedSession
-from envrig_server.store.export import exported
+from envrig_server.store.export import Selection, exported
 from envrig_server.store.reader import open_reader
 from support import add, chain, contract, eventually, proxy, server, stage
 
@@ -27,7 +27,7 @@ async def call(address, service, method, **fields):
 
 def records(path, **filters):
     with open_reader(path) as reader:
-        return list(exported(reader, admin.ListTrajectoriesRequest(**filters)))
+        return list(exported(reader, Selection(admin.ListTrajectoriesRequest(**filters))))
 
 
 async def test_backends_are_named_and_env_is_needed_only_among_several(tally):

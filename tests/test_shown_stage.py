@@ -10,7 +10,7 @@ from envrig import Action, Task
 from envrig.text.history import as_plain_text, as_tool_calls
 from envrig.v1 import admin_pb2 as admin
 from envrig_server.store.chats import chats
-from envrig_server.store.export import exported
+from envrig_server.store.export import Selection, exported
 from envrig_server.store.reader import open_reader
 from fakes import Tally
 from support import add, chain, contract, proxy, say, server, stage
@@ -136,7 +136,10 @@ async def test_the_record_keeps_the_history_and_a_chat_learns_nothing_from_it(ta
             page = await http.get(f"{front.http}/episode", params={"number": 1})
     assert page.text.count("Shown as its own turn") == 2
     with open_reader(store) as reader:
-        (line,), (chat,) = list(exported(reader, everything)), list(chats(reader, everything))
+        (line,), (chat,) = (
+            list(exported(reader, Selection(everything))),
+            list(chats(reader, Selection(everything))),
+        )
     assert [(t["action"], t["observation"]["text"]) for t in line["reset"]["history"]] == TURNS
     messages = [(m["role"], m["content"], m.get("weight")) for m in chat["messages"][1:]]
     assert messages == [

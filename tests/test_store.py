@@ -18,7 +18,7 @@ from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.records import Candidate
 from envrig_server.store import commits
-from envrig_server.store.export import exported
+from envrig_server.store.export import Selection, exported
 from envrig_server.store.reader import open_reader
 from envrig_server.store.writer import open_writer
 from support import contract, described, eventually, need, output_of, proxy
@@ -80,7 +80,7 @@ async def play(site, size=0, **where):
 
 def stored_ids(path):
     with open_reader(path) as reader:
-        return [line["episode_id"] for line in exported(reader, ALL)]
+        return [line["episode_id"] for line in exported(reader, Selection(ALL))]
 
 
 def run_sql(path, query):
@@ -137,7 +137,7 @@ async def test_a_paused_export_lets_the_log_rewind_and_skips_what_is_dropped(tal
     async with proxy(tally, store=str(path), limits=Limits(store_bytes=MIB)) as site:
         first, _, still_open = await play(site), await play(site), await site.client.reset(task="1")
         with open_reader(path) as reader:
-            lines = exported(reader, ALL)
+            lines = exported(reader, Selection(ALL))
             assert next(lines)["episode_id"] == first
             for _ in range(30):
                 await play(site, 400_000)

@@ -44,6 +44,9 @@ def check(
     limit: flags.LimitFlags = None,
     access: Calling,
     schema: Annotated[bool, flag("schema", "Print the JSON Schema of harness files.")] = False,
+    steering_schema: Annotated[
+        bool, flag("steering-schema", "Print the JSON Schema of steering files.")
+    ] = False,
     as_json: flags.Json = False,
 ) -> None:
     """Test a server against the protocol, or validate harness files.
@@ -51,10 +54,12 @@ def check(
     Given both, it checks that the harnesses fit the server's tools and tasks. The exit status is 1
     if anything fails.
     """
-    if schema:
+    if schema or steering_schema:
         from envrig.harness.schema import json_schema
+        from envrig_common.steering.schema import SteeringSpec
 
-        print(json.dumps(json_schema(), indent=2))
+        published = json_schema() if schema else json_schema(SteeringSpec, "envrig steering")
+        print(json.dumps(published, indent=2))
         return
     if not targets:
         raise SetupError("name what to check: an address, an ENV, or a harness file")

@@ -34,7 +34,8 @@ def curriculum(
     async def work() -> admin.Curriculum:
         async with AdminConnection(address, access.credentials()[1]) as proxy:
             try:
-                return await proxy.curriculum(await _load(proxy, folder) if folder else env or "")
+                name = await _load(proxy, folder, env) if folder else env or ""
+                return await proxy.curriculum(name)
             except RequestError as error:
                 if error.code == "UNIMPLEMENTED":
                     raise SetupError(
@@ -49,10 +50,11 @@ def curriculum(
         _show(found)
 
 
-async def _load(proxy: AdminConnection, folder: Path) -> str:
+async def _load(proxy: AdminConnection, folder: Path, env: str | None) -> str:
     from envrig_common.rigger_output import read_rigger_output
 
     rigged = read_rigger_output(folder)
+    rigged.curriculum.env = env or rigged.curriculum.env
     for loaded in rigged.harnesses:
         await proxy.put_harness(loaded.document.text, loaded.document.source, unlisted=True)
     await proxy.put_curriculum(rigged.curriculum)

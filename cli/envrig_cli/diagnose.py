@@ -36,12 +36,13 @@ class Selecting(Group):
     task: Annotated[str, flag("task", "Only this task's.", "ID")] = ""
     harness: Annotated[str, flag("harness", "Only this harness's, by name or digest.", "NAME")] = ""
     group: Annotated[str, flag("group", "Only this group's.", "NAME")] = ""
+    label: Annotated[str, flag("label", "Only those of this labelled run.", "NAME")] = ""
     latest: Annotated[int, flag("latest", "At most this many, the newest.", "N", min=1)] = 2000
     allow_held_out: Annotated[bool, flag("allow-held-out", "Read held-out ones too.")] = False
 
     def request(self) -> admin.ListTrajectoriesRequest:
-        filters = {name: getattr(self, name) for name in ("env", "task", "harness", "group")}
-        return admin.ListTrajectoriesRequest(**filters)
+        names = "env", "task", "harness", "group", "label"
+        return admin.ListTrajectoriesRequest(**{name: getattr(self, name) for name in names})
 
 
 class _Selection:
@@ -149,9 +150,9 @@ def diagnose(
 
 
 def _from_folder(folder: Path, wanted: Selecting) -> _Evidence:
-    if wanted.harness or wanted.group:
+    if wanted.harness or wanted.group or wanted.label:
         raise SetupError(
-            "--harness and --group choose among a store's episodes, and not a folder's"
+            "--harness, --group and --label choose among a store's episodes, and not a folder's"
         )
     env, records = saved.saved_rollouts(folder)
     records = [record for record in records if wanted.task in ("", record.task)]
@@ -173,15 +174,11 @@ def _from_store(path: Path, wanted: Selecting) -> _Evidence:
 
 
 async def _from_proxy(address: str, access: Calling, wanted: Selecting) -> _Evidence:
-    selection, request = _Selection(wanted), wanted.request()
+    selection = _Selection(wanted)
     async with AdminConnection(address, access.credentials()[1]) as proxy:
         await require_proxy(proxy)
-        while True:
-            page = await proxy.call(request, admin.ListTrajectoriesResponse)
-            selection.add(page.trajectories)
-            if not page.next_page_token:
-                break
-            request.page_token = page.next_page_token
+        async for head in proxy.trajectories(wanted.request()):
+            selection.add([head])
         selection.check()
         episodes = [await proxy.trajectory(head.episode_id) for head in selection.heads]
         harnesses = {digest: await proxy.harness(digest) for digest in selection.digests}

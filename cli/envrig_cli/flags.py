@@ -61,6 +61,9 @@ LimitFlags = Annotated[
     list[str] | None, flag("limit", f"Change one of: {', '.join(vars(DEFAULT_LIMITS))}.", "NAME=N")
 ]
 Store = Annotated[str, flag("store", "The SQLite file that holds the episodes.", "FILE")]
+Steer = Annotated[
+    str | None, flag("steer", "Pins, bans and weights; read again when it changes.", "FILE")
+]
 
 # For the commands that play.
 Envs = Annotated[

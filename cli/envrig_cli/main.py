@@ -21,6 +21,7 @@ _COMMANDS = {
     "play": "play",
     "mcp": "mcp",
     "run": "run",
+    "compare": "compare",
     "diagnose": "diagnose",
     "rig": "rig",
     "solve": "solve",

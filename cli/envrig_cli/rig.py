@@ -73,6 +73,7 @@ def rig(
     audit: Annotated[
         Path | None, flag("audit", "Skip the tasks that this `audit --json` flagged.", "FILE")
     ] = None,
+    steer: flags.Steer = None,
     seed: flags.Seed = 0,
     concurrency: model_flags.Concurrency = 16,
     max_steps: model_flags.MaxSteps = None,
@@ -101,6 +102,7 @@ def rig(
         expert=not no_expert,
         split=split,
         audit=audit,
+        steering=Path(steer) if steer else None,
         solutions=solving.options(model.retries),
     )
     policy = playing.spec(max_steps)

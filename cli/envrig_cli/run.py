@@ -8,19 +8,23 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from envrig import SetupError
+from envrig import Fault, RequestError, SetupError
+from envrig.v1 import admin_pb2 as admin
 from envrig_cli import flags, model_flags, output
 from envrig_cli.access import Calling
 from envrig_cli.flags import flag
 from envrig_cli.progress import show_progress
 from envrig_cli.running import run_async
-from envrig_cli.target import Reaching, reach
+from envrig_cli.target import Reaching, Target, reach
+from envrig_common.config import STORE
 from envrig_common.wording import count
 
 if TYPE_CHECKING:
+    from envrig_rigger.observe.breakdown import Breakdown
     from envrig_rigger.observe.evaluation import Evaluation, RolloutResult
 
 _FAULTS_SHOWN = 3
+_TAGS_SHOWN = 20
 
 
 def run(
@@ -32,8 +36,15 @@ def run(
         int | None, flag("tasks", "Draw this many tasks, by --seed. [default: all]", "N", min=1)
     ] = None,
     task: Annotated[list[str] | None, flag("task", "Play this task; repeatable.", "ID")] = None,
-    rollouts: Annotated[int, flag("rollouts", "Rollouts of each task.", "N", min=1)] = 1,
+    rollouts: Annotated[int, flag("rollouts", "Rollouts of each task and seed.", "N", min=1)] = 1,
     seed: flags.Seed = 0,
+    seeds: Annotated[
+        int, flag("seeds", "Play each task with this many seeds, from --seed on.", "N", min=1)
+    ] = 1,
+    label: Annotated[
+        str | None,
+        flag("label", f"Name this run for `compare`. With ENV it is kept in {STORE}.", "NAME"),
+    ] = None,
     harness: flags.HarnessChoice = None,
     concurrency: model_flags.Concurrency = 16,
     max_steps: model_flags.MaxSteps = None,
@@ -47,43 +58,59 @@ def run(
 
     Faults are counted apart, never as failures. The exit status is 1 if no rollout got a verdict.
     """
+    from envrig_rigger.observe.breakdown import break_down
     from envrig_rigger.observe.evaluation import choose_tasks, evaluate
     from envrig_rigger.observe.rollouts import Assignment
     from envrig_rigger.policies.naming import make_policy
 
     if not (policy := playing.spec(max_steps)):
         raise SetupError("pass --policy POLICY, or --agent COMMAND")
+    if label == "":
+        raise SetupError("--label is empty; give a name, such as that of a checkpoint")
+    store = store or (STORE if label else None)
     wanted = reaching.target(envs, access, harness=harness, store=store, mcp=bool(playing.agent))
     chat = model.settings()
 
-    async def work() -> "Evaluation":
+    async def work() -> tuple["Evaluation", "Breakdown"]:
         async with reach(wanted) as target:
             info = target.info
-            chosen = choose_tasks(await target.client.tasks(info.name, split), task, tasks, seed)
+            listed = await target.client.tasks(info.name, split)
+            chosen = choose_tasks(listed, task, tasks, seed)
             assignments = [
-                Assignment(id_, seed, target.harness, n) for n in range(rollouts) for id_ in chosen
+                Assignment(id_, seed + offset, target.harness, attempt, label=label)
+                for attempt in range(rollouts)
+                for offset in range(seeds)
+                for id_ in chosen
             ]
+            if label and await _is_taken(label, target):
+                output.warn(f"the label {label!r} has episodes already, and this run joins them")
             player = make_policy(policy, target.admin, concurrency, chat, playing.agent_timeout)
             async with contextlib.aclosing(player):
                 with show_progress("rollouts") as update:
                     advance = _tallying(len(assignments), update)
-                    return await evaluate(
-                        target.client,
-                        info,
-                        player,
-                        assignments,
-                        concurrency,
-                        max_steps,
-                        advance,
+                    done = await evaluate(
+                        target.client, info, player, assignments, concurrency, max_steps, advance
                     )
+            return done, await break_down(done, listed, info, target.admin)
 
-    evaluation = run_async(work())
+    evaluation, breakdown = run_async(work())
     if as_json:
-        output.print_json({"policy": policy, "harness": harness} | dataclasses.asdict(evaluation))
+        about = {"policy": policy, "harness": harness, "label": label}
+        output.print_json(about | dataclasses.asdict(evaluation) | breakdown.to_json())
     else:
         _report(evaluation, f"{policy} on {evaluation.env}{f', under {harness}' * bool(harness)}")
+        _report_breakdown(breakdown)
     if not evaluation.scored:
         raise typer.Exit(1)
+
+
+async def _is_taken(label: str, target: Target) -> bool:
+    wanted = admin.ListTrajectoriesRequest(env=target.info.name, label=label, page_size=1)
+    try:
+        page = await target.admin.call(wanted, admin.ListTrajectoriesResponse)
+    except (Fault, RequestError):  # Without the admin address there is no telling.
+        return False
+    return any(head.label == label for head in page.trajectories)
 
 
 def _tallying(
@@ -121,3 +148,30 @@ def _report(run: "Evaluation", title: str) -> None:
     messages = dict.fromkeys(result.fault["message"] for result in run.results if result.fault)
     for message in list(messages)[:_FAULTS_SHOWN]:
         output.say(f"    {message}", "red")
+
+
+def _report_breakdown(breakdown: "Breakdown") -> None:
+    if rows := [[str(r.k), f"{r.at_least_one:.1%}", f"{r.all:.1%}"] for r in breakdown.pass_rates]:
+        output.say()
+        output.table([["k", "pass@k: any of k pass", "pass^k: all k pass"], *rows])
+    if len(breakdown.tags) > 1:
+        rows = [
+            [
+                tag,
+                str(rate.clusters),
+                f"{rate.rate:.1%}",
+                "{:.1%} to {:.1%}".format(*rate.interval()),
+            ]
+            for tag, rate in breakdown.tags.items()
+        ]
+        output.say()
+        output.table([["Tag", "Tasks", "Success", "95% interval"], *rows[:_TAGS_SHOWN]])
+        if hidden := len(rows[_TAGS_SHOWN:]):
+            output.say(f"--json lists {count(hidden, 'more tag')}, which do no worse.", "dim")
+    if breakdown.weaknesses:
+        output.say("\nTop weaknesses", "bold")
+    for weakness in breakdown.weaknesses:
+        output.say(f"  {weakness.name}: {weakness.extent}")
+        output.say(f"    {weakness.description}", "dim")
+    if breakdown.undiagnosed:
+        output.remark(f"No weaknesses are listed, since {breakdown.undiagnosed}.")

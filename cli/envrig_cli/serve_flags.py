@@ -143,6 +143,7 @@ class ProxyFlags(Group):
     curriculum: Annotated[
         list[str] | None, flag("curriculum", "Draw from this output of `envrig rig`.", "DIR")
     ] = None
+    steer: flags.Steer = None
     rig: Annotated[bool, flag("rig", "Also run `envrig rig --live` on this proxy.")] = False
     listen: Listen = addresses.PROXY
     admin: Annotated[str, flag("admin", "The address of the privileged services.", "ADDR")] = (
@@ -174,6 +175,7 @@ class ProxyFlags(Group):
             backends=self.backend or [],
             harnesses=self.harness or [],
             curricula=self.curriculum or [],
+            steering=self.steer,
             rigger_token=Credentials.random().token if self.rig else None,
             listen=self.listen,
             admin=self.admin,

@@ -83,13 +83,13 @@ class Target:
 
 @contextlib.asynccontextmanager
 async def reach(wanted: TargetFlags) -> AsyncIterator[Target]:
-    harness, env = wanted.harness, wanted.env
+    harness, env, meant_for = wanted.harness, wanted.env, None
     file = harness if harness and is_harness_file(harness) else None
     if file:
         from envrig.harness.load import load_paths
 
         (loaded,) = load_paths([file])
-        harness, env = loaded.digest, env or loaded.spec.env
+        harness, meant_for = loaded.digest, loaded.spec.env
     as_agent, as_admin = wanted.access.credentials()
     async with contextlib.AsyncExitStack() as resources:
         if wanted.envs and not wanted.proxy:
@@ -97,10 +97,10 @@ async def reach(wanted: TargetFlags) -> AsyncIterator[Target]:
             as_agent, as_admin = Credentials.random(), Credentials.random()
             starting = _own_proxy(wanted, [file] if file else [], as_agent, as_admin)
             proxy = await resources.enter_async_context(starting)
-            address, env = proxy.listen, env or proxy.envs[0]
+            address, first = proxy.listen, proxy.envs[0]
             admin = await resources.enter_async_context(AdminConnection(proxy.admin, as_admin))
         else:
-            address, env = wanted.proxy or addresses.PROXY, env or next(iter(wanted.envs), None)
+            address, first = wanted.proxy or addresses.PROXY, next(iter(wanted.envs), "")
             # An environment server has one address for all.
             where = wanted.admin or (addresses.ADMIN if address == addresses.PROXY else address)
             admin = await resources.enter_async_context(AdminConnection(where, as_admin))
@@ -110,7 +110,10 @@ async def reach(wanted: TargetFlags) -> AsyncIterator[Target]:
             address, token=as_agent.token, tls=as_agent.tls, connect_timeout=_CONNECT_SECONDS
         )
         await resources.enter_async_context(client)
-        yield Target(client, served.choose(await client.describe(), env, "--env"), admin, harness)
+        infos = await client.describe()
+        # The proxy may serve the harness's environment under another name.
+        env = env or next((info.name for info in infos if info.name == meant_for), first)
+        yield Target(client, served.choose(infos, env or None, "--env"), admin, harness)
 
 
 @contextlib.asynccontextmanager

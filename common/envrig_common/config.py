@@ -42,6 +42,8 @@ class ProxyConfig:
     harnesses: list[str] = field(default_factory=list)
     curricula: list[str] = field(default_factory=list)
     """Output folders of `envrig rig`."""
+    steering: str | None = None
+    """The steering file."""
     listen: str = addresses.PROXY
     admin: str = addresses.ADMIN
     http: str | None = None

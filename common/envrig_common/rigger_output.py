@@ -1,6 +1,7 @@
 """Reads the output folder of `envrig rig` as a curriculum."""
 
 import hashlib
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +18,7 @@ from envrig_common.curriculum_notes import EntryNotes
 SUMMARY_VERSION = 1
 RARE_TASK_WEIGHT = 2
 """A task that is solved only rarely is drawn this many times as often."""
+log = logging.getLogger(__name__)
 
 
 class _Accepted(BaseModel):
@@ -28,6 +30,8 @@ class _Accepted(BaseModel):
     weakness: str = ""
     successes: int = 0
     trials: int = 0
+    weight: object = None
+    """The rigger never writes this, and it has no effect."""
 
 
 class _BareResult(BaseModel):
@@ -74,6 +78,8 @@ def read_rigger_output(folder: Path, limits: Limits = DEFAULT_LIMITS) -> RiggerO
     """Each task that the rigger kept is an entry, and so is each rarely solved one, bare."""
     file = folder if folder.is_file() else folder / "summary.json"
     summary = _read_summary(file)
+    if any(kept.weight is not None for kept in summary.accepted + summary.rare):
+        log.warning("%s: `weight` has no effect; pin the task in a file for --steer", file)
     harnesses = {
         name: load_paths([file.parent / "harnesses" / f"{name}.yaml"], limits)[0]
         for name in dict.fromkeys(kept.harness for kept in summary.accepted)

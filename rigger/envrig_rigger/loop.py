@@ -9,6 +9,7 @@ from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import RigOptions
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
 from envrig_rigger.solutions.bank import SolutionBank
+from envrig_rigger.steering import BANNED, LoopSteering
 from envrig_rigger.support.journal import Journal
 from envrig_rigger.validate.screening import Screener
 from envrig_rigger.write.base import CandidateDesigner, Evidence, FullBrief
@@ -56,6 +57,7 @@ class TaskLoop:
         self.solutions = solutions or SolutionBank(runner, journal)
         self.runner = runner
         self.designer = designer
+        self.steering = LoopSteering()
         designer.prepare(runner.info)
         self._screener = Screener(runner, options.band, journal)
 
@@ -75,19 +77,26 @@ class TaskLoop:
 
         Raises DesignerFailure.
         """
-        brief = FullBrief(self.runner.info, self.options, record, evidence)
+        brief = FullBrief(self.runner.info, self.options, record, evidence, self.steering)
         while len(record.variants) < self.options.candidates + bool(current):
             # A success under the last candidate may be the task's first solution.
             if with_solution or not record.has_choices or record.bare.finding == "too-hard":
                 await self.solutions.solve(record, dear=with_solution)
             if route := self.solutions.report.weak_verifiers.get(record.task):
                 return f"{WEAK_VERIFIER}: {route}"
-            candidate = await self.designer.propose(brief)
+            weakness = self.options.weakness or brief.likeliest_weakness
+            own = None if current else brief.steering.untried_candidate(record, weakness)
+            candidate = own or await self.designer.propose(brief)
             if candidate is None or not judge.is_worth_trying(record, candidate):
                 further = "further " * bool(record.variants)
                 return f"the designer has no {further}promising candidate"
             if current and current.candidate and current.candidate.key == candidate.key:
                 return current
+            if brief.steering.forbids(candidate):
+                record.variants.append(
+                    HarnessedVariant(candidate, finding="invalid", reason=BANNED)
+                )
+                continue
             variant = await self._screener.screen(record, candidate, judge.checks_random_play)
             record.variants.append(variant)
             if variant.finding == "unfinished" and await judge.accepts(record, variant):

@@ -41,4 +41,5 @@ class RigOptions:
     expert: bool = True
     split: str | None = None
     audit: Path | None = None
+    steering: Path | None = None
     solutions: SolutionOptions = field(default_factory=SolutionOptions)

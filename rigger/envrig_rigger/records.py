@@ -32,6 +32,7 @@ Finding = Literal[
 """What the rigger concluded about a variant. `docs/rigger.md` explains each."""
 # A call that is only tried again after an error does not recur this often.
 _USES_OF_A_MOVE = 4
+_LONGEST_REMEDY = 60
 Layers = list[dict[str, Any]]
 
 
@@ -181,6 +182,11 @@ class TaskRecord:
         variants = [v for v in self.variants if not v.candidate.has("stage", "chain")]
         variants = [v for v in variants if not v.candidate.plays_for_the_agent]
         return [trace for variant in [self.bare, *variants] for trace in variant.scored]
+
+
+def as_remedy(name: str) -> str:
+    """The name of someone else's harness, made fit to be a part of a file's name."""
+    return re.sub(r"[^\w-]", "-", name, flags=re.ASCII)[:_LONGEST_REMEDY]
 
 
 def miss(finding: Finding, successes: Tally) -> Finding:

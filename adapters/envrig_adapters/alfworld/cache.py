@@ -12,7 +12,7 @@ import cachetools
 from envrig_adapters.alfworld.disk import DiskEntry
 
 _GRAMMARS = 512
-_OPENINGS = 64
+KEPT_GAMES = 64
 # A game's grammar has about 100 phrases and conditions. Games share all but the task's sentence.
 _PHRASES = 1024
 
@@ -20,11 +20,11 @@ _PHRASES = 1024
 class EngineCache:
     """Caching replacements for TextWorld's functions, in effect only inside `applied()`."""
 
-    def __init__(self) -> None:
+    def __init__(self, kept_games: int) -> None:
         import textworld.logic
         from textworld.envs.pddl import logic, textgen
 
-        self.openings: cachetools.LRUCache[str, Any] = cachetools.LRUCache(_OPENINGS)
+        self.openings: cachetools.LRUCache[str, Any] = cachetools.LRUCache(kept_games)
         """Each recent game as it begins, by its file."""
         downward = importlib.import_module("fast_downward")
         # A parsed grammar or query is only read, so it is shared. Symbols are copied before use.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from importlib import metadata
 
 from envrig import SetupError
-from envrig_adapters.alfworld.cache import EngineCache
+from envrig_adapters.alfworld.cache import KEPT_GAMES, EngineCache
 from envrig_adapters.alfworld.library import shortened_library
 
 # TextWorld's parsers and the translator keep state in their modules, so even two games clash.
@@ -64,7 +64,7 @@ class Engine:
             self._pddl.step(command)
 
     def plan(self) -> list[str]:
-        """The planner's commands from the current state. It takes seconds, or at worst a minute."""
+        """The planner's commands from the current state. A whole game can take minutes."""
         state = self._pddl._pddl_state
         with self._working():
             self._pddl.downward_lib.load_sas_replan(state.sas_replan.encode())
@@ -94,9 +94,9 @@ class Engine:
 class Engines:
     """A process's engines. Each open episode has one to itself."""
 
-    def __init__(self, cache: bool) -> None:
+    def __init__(self, cache: bool, kept_games: int = KEPT_GAMES) -> None:
         try:
-            self._cache = EngineCache() if cache else None
+            self._cache = EngineCache(kept_games) if cache else None
             self._idle = [Engine(self._cache)]
         except ImportError as error:
             fix = "in envrig's folder, run: pip install '.[alfworld]'"

@@ -7,6 +7,7 @@ from pydantic import PositiveInt
 
 from envrig import Action, Observation, Outcome, SetupError, Task, Verdict
 from envrig_adapters.alfworld import planner
+from envrig_adapters.alfworld.cache import KEPT_GAMES
 from envrig_adapters.alfworld.engine import Engine, Engines
 from envrig_adapters.alfworld.games import find_games, games_folder
 from envrig_adapters.shared.needs import Need, extra
@@ -57,9 +58,11 @@ class ALFWorld(Environment):
         return [extra("alfworld", "alfworld", "textworld"), Need("its games", has_games, fix)]
 
     @classmethod
-    def setup(cls, data: Path | None = None, cache: bool = True) -> None:
+    def setup(
+        cls, data: Path | None = None, cache: bool = True, kept_games: PositiveInt = KEPT_GAMES
+    ) -> None:
         cls._folder = games_folder(data)
-        cls._cache, cls._engines = cache, Engines(cache)
+        cls._cache, cls._engines = cache, Engines(cache, kept_games)
 
     def tasks(self) -> list[Task]:
         return find_games(self._folder)

@@ -24,7 +24,8 @@ def find_games(folder: Path) -> list[Task]:
     for game in sorted(folder.glob(f"*/*/*/{_GAME}")):
         place = game.parent.relative_to(folder)
         if "movable" not in str(place) and "Sliced" not in str(place) and _solvable(game):
-            tasks.append(Task(place.as_posix(), split=place.parts[0], data=str(game)))
+            split, kind = place.parts[0], place.parts[1].partition("-")[0]
+            tasks.append(Task(place.as_posix(), split, data=str(game), tags=(kind,)))
     if not tasks:
         raise SetupError(f"there is no game in {folder}; {_FIX}")
     return tasks

@@ -64,7 +64,7 @@ class BabyAI(Environment):
             if level not in known:
                 raise SetupError(f"there is no level {level!r}; {suggest(level, known)}")
         return [
-            Task(f"{level}/{number}", split, data=(level, number))
+            Task(f"{level}/{number}", split, data=(level, number), tags=(level,))
             for split, numbers in self._numbers.items()
             for level in dict.fromkeys(self._levels or known)
             for number in numbers

@@ -1,7 +1,7 @@
 """The desk as an environment. Its texts are short, so that a small model on a CPU can play it."""
 
 from envrig import Action, Outcome, Task, Verdict
-from envrig_adapters.desk.tickets import is_short, make_ticket
+from envrig_adapters.desk.tickets import is_short, make_ticket, topics
 from envrig_server import Environment, tool
 
 _NUMBERS = {"train": range(30), "test": range(30, 60)}
@@ -38,7 +38,7 @@ class Desk(Environment):
 
     def tasks(self) -> list[Task]:
         return [
-            Task(f"ticket-{number}", split)
+            Task(f"ticket-{number}", split, tags=topics(number))
             for split, numbers in (_NUMBERS_OF_SHORT_TICKETS if self._short else _NUMBERS).items()
             for number in numbers
             if is_short(number) or not self._short

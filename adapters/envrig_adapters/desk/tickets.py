@@ -56,6 +56,12 @@ class Ticket:
     rate_limited: bool
 
 
+def topics(number: int) -> tuple[str, ...]:
+    """What the customer asks for, which leaves open whether the rules allow it."""
+    requests, _ = _KINDS[number % len(_KINDS)]
+    return tuple(request.removeprefix("late ") for request in requests)
+
+
 def is_short(number: int) -> bool:
     """Whether a careful clerk settles and closes this ticket within four steps."""
     requests, rate_limited = _KINDS[number % len(_KINDS)]

@@ -63,7 +63,8 @@ def read_tasks(sets: list[Path], test_percent: int) -> list[Task]:
             problem = SpreadsheetProblem(
                 record.instruction, record.instruction_type, record.answer_position, cases
             )
-            tasks.append(Task(prefix + record.id, split_of(record.id, test_percent), problem))
+            split = split_of(record.id, test_percent)
+            tasks.append(Task(prefix + record.id, split, problem, tags=(problem.kind,)))
     return tasks
 
 

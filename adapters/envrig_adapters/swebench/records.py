@@ -37,7 +37,7 @@ def load_tasks(data: Path | None, train: Path | None) -> list[Task]:
     trained = load_records(train) if train else {}
     records = (load_records(data) if data else {}) | trained
     return [
-        Task(id=name, split="train" if name in trained else "test", data=record)
+        Task(name, "train" if name in trained else "test", data=record, tags=(record.repo,))
         for name, record in records.items()
     ]
 

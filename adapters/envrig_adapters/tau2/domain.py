@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import pickle
+import re
 from typing import Any, Literal
 
 from envrig import Task, Tool
@@ -60,7 +61,13 @@ class Domain:
         splits = registry.get_task_splits_loader(self.name)()
         held_out = set(splits["test"])
         return [
-            Task(self._public_id(task.id), "test" if task.id in held_out else "train", task)
+            Task(
+                self._public_id(task.id),
+                "test" if task.id in held_out else "train",
+                task,
+                # A telecom id begins with the customer's complaint, as in "[mms_issue]".
+                tags=re.findall(r"^\[(\w+)\]", task.id),
+            )
             for task in registry.get_tasks_loader(self.name)(None if full else "base")
         ]
 

@@ -90,6 +90,7 @@ class WebArena(NavigationTools):
                 id=str(config.raw["task_id"]),
                 split=split_of(str(config.raw["intent_template_id"]), self._test_percent),
                 data=config,
+                tags=tuple(config.raw["sites"]),
             )
             for config in read_configs(self._urls)
         ]

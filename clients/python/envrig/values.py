@@ -19,11 +19,13 @@ class Task:
         id: Unique within the environment.
         split: The set of tasks that holds it.
         data: Whatever the environment's author wants back in `reset`. It never leaves the server.
+        tags: What kind of task it is, for reports. Any client can list them, so hide answers.
     """
 
     id: str
     split: str = "train"
     data: Any = None
+    tags: Sequence[str] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)

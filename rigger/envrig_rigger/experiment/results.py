@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from envrig_common.intervals import t_interval
 from envrig_rigger.experiment.arms.names import (
     ARMS,
     IMITATED,
@@ -17,7 +18,6 @@ from envrig_rigger.experiment.arms.names import (
 )
 from envrig_rigger.experiment.config import ExperimentConfig
 from envrig_rigger.experiment.folder import EvaluationPoint, Run
-from envrig_rigger.support.intervals import t_interval
 
 
 class Estimate(BaseModel):

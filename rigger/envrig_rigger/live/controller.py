@@ -1,12 +1,13 @@
 """Decides, after each group, whether a task's entry is promoted, retuned or retired."""
 
 import dataclasses
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from envrig_common.rigger_output import RARE_TASK_WEIGHT
 from envrig_rigger.diagnose.verbs import ActionKinds
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
+from envrig_rigger.live.decisions import DecisionLog
 from envrig_rigger.live.entries import LiveEntry
 from envrig_rigger.live.feed import FEWEST_ROLLOUTS, GroupResult
 from envrig_rigger.loop import CandidateJudge, TaskLoop
@@ -30,13 +31,16 @@ _GROUPS_TO_PROMOTE = 2
 _DIAGNOSED_TASKS = 24
 _DIAGNOSE_EVERY = 8
 _RESULTS_KEPT = 192
+_OUTDATED = "groups on other tasks show that the agent now needs another amount of help"
+_OUTGROWN = "groups on other tasks show that the agent no longer needs this help"
+_MEANINGS = {"too-easy": "too easy", "too-hard": "too hard", "in-band": "within the band"}
 
 
 class TaskController:
     """Judges entries by the trainer's groups, and runs the loop for a task that needs a harness."""
 
     def __init__(self, loop: TaskLoop, warn: Callable[[str], None]) -> None:
-        self.events: Counter[str] = Counter()
+        self.decisions = DecisionLog()
         self.weaknesses: list[Weakness] = []
         self.loop = loop
         self._options = loop.options
@@ -91,14 +95,14 @@ class TaskController:
         if not await self.loop.solutions.solve(record, asks_teacher=False):
             return None
         record.bare.finding = "too-hard"
-        self.events["scouted"] += 1
+        self.decisions.counts["scouted"] += 1
         return await self.rig(record) or LiveEntry.of_bare(record)
 
     async def refresh(self, entry: LiveEntry) -> LiveEntry | None:
         """Retunes a scaffold that other tasks' groups show to be too easy or too hard by now."""
         if successor := await self.rig(entry.record, in_place_of=entry):
             return successor
-        self.events["faded"] += 1
+        self.decide("faded", entry, _OUTGROWN)
         return LiveEntry.of_bare(entry.record)
 
     async def review_bare(
@@ -119,7 +123,8 @@ class TaskController:
         if entry and entry.harness_digest:
             if record.bare.finding == ("too-hard" if entry.scaffold else "too-easy"):
                 return entry
-            self.events["faded" if entry.scaffold else "retired"] += 1
+            reason = f"with no harness, {record.bare.reason}"
+            self.decide("faded" if entry.scaffold else "retired", entry, reason)
         if record.bare.finding == "in-band":
             return fresh
         # A bare task that is out of the band still teaches, as long as its groups are mixed.
@@ -150,7 +155,7 @@ class TaskController:
         if entry.can_be_redesigned and (successor := await self.rig(record)):
             return successor
         faded = entry.scaffold and variant.finding == "too-easy"
-        self.events["faded" if faded else "retired"] += 1
+        self.decide("faded" if faded else "retired", entry, _why(variant))
         exhausted = len(record.variants) >= self._options.candidates
         return LiveEntry.of_bare(record) if faded or exhausted or not record.bare.scored else None
 
@@ -162,11 +167,13 @@ class TaskController:
         others = {other.task: other for other in self._observed if other.task != record.task}
         evidence = Evidence(self.weaknesses, (*others.values(), record), tuple(self._results))
         current = in_place_of.variant if in_place_of else None
+        reason = _OUTDATED if current else _why_it_needs_a_harness(record)
         try:
             result = await self.loop.run(record, evidence, CandidateJudge(), scaffold, current)
         except DesignerFailure as failure:
             self._warn(result := f"the designer failed: {failure}")
-        self.events.update("rejected" for new in record.variants[tried:] if new is not result)
+        for rejected in (new for new in record.variants[tried:] if new is not result):
+            self.decisions.add("rejected", record.task, rejected, rejected.reason)
         if result is current:
             return in_place_of
         if not isinstance(result, HarnessedVariant):
@@ -174,9 +181,13 @@ class TaskController:
         digest = await self.loop.runner.install(result.candidate)
         # The variant that it replaces did not fail, and so does not count against the task.
         record.variants = [variant for variant in record.variants if variant is not current]
-        self.events["retuned" if tried else "written"] += 1
         prospect = result.candidate.prospect
-        return LiveEntry(record, result, digest, scaffold=scaffold, prospect=prospect)
+        entry = LiveEntry(record, result, digest, scaffold=scaffold, prospect=prospect)
+        self.decide("retuned" if tried else "written", entry, reason)
+        return entry
+
+    def decide(self, kind: str, entry: LiveEntry, reason: str) -> None:
+        self.decisions.add(kind, entry.record.task, entry.variant, reason, entry.harness_digest)
 
     def _show_to_diagnosis(self, record: TaskRecord, hinted: HarnessedVariant) -> None:
         """Rollouts under a hint get further than bare ones, and may show the next flaw."""
@@ -190,7 +201,7 @@ class TaskController:
         objection = soundness.objection(entry.record, latest, self._good_behaviours, kinds)
         if objection := objection or soundness.objection_to_limit(entry.record, candidate, latest):
             entry.variant.conclude("unsound", objection)
-            self.events["unsound"] += 1
+            self.decisions.counts["unsound"] += 1
         entry.variant.lesson = soundness.lesson(latest, kinds) or entry.variant.lesson
 
     def _add_outcomes(self, entry: LiveEntry, group: GroupResult) -> None:
@@ -199,7 +210,7 @@ class TaskController:
         entry.variant.conclude(finding, f"the agent {describe(entry.tally, entry.tally_by_score)}")
         if finding == "in-band" and entry.groups >= _GROUPS_TO_PROMOTE and entry.state == "trial":
             entry.state = "promoted"
-            self.events["promoted"] += 1
+            self.decide("promoted", entry, _why(entry.variant))
 
     def _finding(self, entry: LiveEntry) -> Finding:
         """A scaffold, unless it is a hint, counts as too easy in the band's upper half."""
@@ -210,3 +221,16 @@ class TaskController:
         if (rate := entry.tally_by_score.rate) in band:
             return "in-band"
         return miss("too-hard" if rate < band.low else "too-easy", entry.tally)
+
+
+def _why(variant: Variant) -> str:
+    meaning = _MEANINGS.get(variant.finding)
+    return f"{variant.reason}, which is {meaning}" if meaning else variant.reason
+
+
+def _why_it_needs_a_harness(record: TaskRecord) -> str:
+    if record.variants:
+        return f"under the harness before, {_why(record.variants[-1])}"
+    if record.bare.scored:
+        return f"with no harness, {_why(record.bare)}"
+    return "the agent has not played this task, and has needed such help on others"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from envrig.transport.admin import AdminConnection
 from envrig.v1 import admin_pb2 as admin
+from envrig_rigger.live.bare_share import BareShare
 from envrig_rigger.live.controller import TaskController
 from envrig_rigger.live.entries import LiveEntry, adopt
 from envrig_rigger.live.feed import GroupFeed, GroupResult
@@ -16,6 +17,7 @@ from envrig_rigger.live.scouts import Scouts
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.observe.winners import tally_by_score
 from envrig_rigger.records import TaskRecord
+from envrig_rigger.steering import BANNED
 
 # Work beyond these limits is skipped, so that the rigger never falls behind a fast trainer.
 _MOST_REVIEWS = 64
@@ -24,11 +26,6 @@ _MOST_TRACES = 8
 # This keeps the free checks in proportion to the training.
 _REFRESHES_FOR_A_GROUP = 2
 _MOST_TASKS = 512
-# While tasks lack an entry, bare draws have this weight, so that a few entries cannot take all.
-_BARE_WEIGHT = 2
-_BARE_SHARE = 0.2
-# A smaller share is enough while scouts bring in the new tasks.
-_BARE_SHARE_WITH_SCOUTS = 0.05
 _LATEST_GROUPS = 200
 
 
@@ -67,12 +64,12 @@ class LiveRigger:
         self.controller = controller
         self.curriculum = found
         self.mixed: deque[bool] = deque(maxlen=_LATEST_GROUPS)
+        self._bare_share = BareShare(bounds.bare_share, len(tasks))
         self.pool = pool
         self._bounds = bounds
         self.feed = GroupFeed(pool, bounds.splits, set(bounds.skipped_tasks))
         self._group_size = 8
         self._scouts = Scouts(tasks)
-        self._task_count = len(tasks)
         # These are by task, in the order of their latest reviews.
         self._entries: dict[str, list[LiveEntry]] = {}
         self._reviews: dict[str, asyncio.Task[list[LiveEntry]]] = {}
@@ -105,7 +102,8 @@ class LiveRigger:
 
     async def round(self, patience: float | None = None) -> None:
         """Does one round. A review that takes over `patience` seconds counts in a later one."""
-        groups = await self.feed.read()
+        banned = self.controller.loop.steering.bans.tasks
+        groups = [group for group in await self.feed.read() if group.task not in banned]
         self._scouts.record_groups(groups, self.curriculum.version)
         self._begin_reviews(groups)
         await self._collect(patience)
@@ -113,6 +111,7 @@ class LiveRigger:
         self._begin_scouting()
         self._begin_refreshing(_REFRESHES_FOR_A_GROUP * len(groups))
         await self._collect(patience)
+        self._retire_banned()
         await self._publish(self._next_version(), self.controller.loop.runner.admin)
 
     async def aclose(self) -> None:
@@ -128,6 +127,9 @@ class LiveRigger:
             if group.tally.total > 1:
                 self.mixed.append(tally_by_score(group.endings).mixed)
                 self._group_size = group.tally.total
+                own = self._entries.get(group.task, [])
+                is_entry = group.harness_digest or any(_is_drawn(entry, group) for entry in own)
+                self._bare_share.record_group(self.mixed[-1], was_uniform=not is_entry)
         # A task that has an entry comes first, since a stale harness costs more than a missing one.
         latest_first = list(reversed(by_task))
         for task in sorted(latest_first, key=lambda task: task not in self._entries):
@@ -144,7 +146,8 @@ class LiveRigger:
     def _begin_scouting(self) -> None:
         if any(entry.scaffold and entry.variant.starts_elsewhere for entry in self.entries):
             room = _MOST_REVIEWS - len(self._reviews)
-            for record in self._scouts.choose(room, {*self._entries, *self._reviews}):
+            taken = {*self._entries, *self._reviews, *self.controller.loop.steering.bans.tasks}
+            for record in self._scouts.choose(room, taken):
                 self._reviews[record.task] = asyncio.create_task(self._scout(record))
 
     def _begin_refreshing(self, most: int) -> None:
@@ -153,6 +156,19 @@ class LiveRigger:
         for entry in sorted(stale, key=self.controller.staleness, reverse=True)[:most]:
             if self._is_free(task := entry.record.task):
                 self._reviews[task] = asyncio.create_task(self._refresh(entry))
+
+    def _retire_banned(self) -> None:
+        steering = self.controller.loop.steering
+        for entry in self.entries:
+            task, candidate = entry.record.task, entry.variant.candidate
+            is_banned = (
+                task in steering.bans.tasks or entry.harness_digest in steering.bans.harnesses
+            )
+            if task not in self._reviews and (
+                is_banned or (candidate and steering.forbids(candidate))
+            ):
+                self.controller.decide("retired", entry, BANNED)
+                self._replace(task, _swapped(self._entries[task], entry, None))
 
     def _is_free(self, task: str) -> bool:
         return task not in self._reviews and len(self._reviews) < _MOST_REVIEWS
@@ -219,14 +235,12 @@ class LiveRigger:
             scout = dataclasses.replace(entry, prospect=scouts.prospect)
             return scouts.weight_factor(played) * self.controller.weight(scout, self._group_size)
 
-        usual = _BARE_SHARE_WITH_SCOUTS if played < len(entries) else _BARE_SHARE
         weights = list(map(weight, entries))
-        bare = min(_BARE_WEIGHT, max(1, self._task_count - len(self._entries)))
-        scarcity = bare / (bare + sum(weights))
+        has_scouts = played < len(entries)
         return admin.Curriculum(
             env=self.pool.env,
             version=self.curriculum.version + 1,
-            bare_share=max(self._bounds.bare_share or usual, round(scarcity, 3)),
+            bare_share=self._bare_share.beside(sum(weights), len(self._entries), has_scouts),
             splits=self._bounds.splits,
             skipped_tasks=self._bounds.skipped_tasks,
             entries=list(map(LiveEntry.to_proto, entries, weights)),

@@ -10,9 +10,11 @@ from envrig.errors import suggest
 from envrig.protocol.served import choose
 from envrig.transport.admin import AdminConnection
 from envrig.transport.credentials import NONE, Credentials
+from envrig_common.steering.file import SteeringFile
 from envrig_rigger.audit.findings import flagged_tasks
 from envrig_rigger.live.connections import AdminConnections
 from envrig_rigger.live.controller import TaskController
+from envrig_rigger.live.operator import OperatorLink, keep_steered
 from envrig_rigger.live.pool import ProxyPool
 from envrig_rigger.live.rigger import CurriculumBounds, LiveRigger
 from envrig_rigger.live.status import LiveStatus
@@ -22,6 +24,7 @@ from envrig_rigger.options import RigOptions
 from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.solutions.report import SolutionReport
 from envrig_rigger.solutions.sources import Sources, open_sources
+from envrig_rigger.steering import send
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.write.base import CandidateDesigner
 from envrig_rigger.write.naming import make_designer
@@ -60,10 +63,13 @@ async def rig_live(
 
         # The first is made before connecting, so that a bad --designer fails at once.
         designers = [new_designer()]
+        steering = SteeringFile(job.options.steering) if job.options.steering else None
         connections = AdminConnections(job.admins, job.credentials)
         await resources.enter_async_context(connections)
         async with connections.first_to_answer(warn) as (client, admin):
             infos = await _chosen(client, job.env)
+            if steering:
+                await send(steering.loaded, admin)
             opening = open_sources(job.options.solutions, admin, job.concurrency, is_live=True)
             sources = await resources.enter_async_context(opening)
             for info in infos:
@@ -71,10 +77,12 @@ async def rig_live(
                     warn(warning)
         # Each environment has its own, since progress in one says nothing of another.
         designers += [new_designer() for _ in infos[1:]]
-        await together(
+        riggers = [
             _follow(connections, info, job, designer, sources, on_status, warn)
             for info, designer in zip(infos, designers, strict=True)
-        )
+        ]
+        steered = [keep_steered(steering, connections.current, warn)] if steering else []
+        await together([*riggers, *steered])
 
 
 async def _follow(
@@ -124,12 +132,14 @@ async def _rounds(
     warn: Callable[[str], None],
 ) -> None:
     """Does round after round, and raises a fault when the proxy of the free checks is lost."""
-    feed, warned = rigger.feed, False
+    feed, operator, warned = rigger.feed, OperatorLink(rigger), False
     report, told = rigger.controller.loop.solutions.report, list[str]()
     while any(proxy.admin is checker and proxy.present for proxy in rigger.pool.proxies):
         seen = feed.episodes
         try:
+            await operator.take_steering()
             await rigger.round(patience=_ROUND_SECONDS)
+            await operator.report()
         except Fault as fault:
             warn(f"trying again: {fault}")
             await asyncio.sleep(_RETRY_SECONDS)

@@ -36,7 +36,7 @@ class LiveStatus:
             mixed_share=sum(rigger.mixed) / len(rigger.mixed) if rigger.mixed else None,
             entries=len(curriculum.entries),
             harnessed=sum(bool(entry.harness) for entry in curriculum.entries),
-            events=dict(sorted(rigger.controller.events.items())),
+            events=dict(sorted(rigger.controller.decisions.counts.items())),
             weakness=weaknesses[0].name if weaknesses else None,
             solutions=rigger.controller.loop.solutions.report.summary(),
         )

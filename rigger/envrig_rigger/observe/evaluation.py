@@ -3,15 +3,16 @@
 import random
 import statistics
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from envrig import AsyncClient, EnvironmentInfo, SetupError, Task
 from envrig.errors import suggest
+from envrig_common.intervals import ClusteredRate
+from envrig_rigger.observe.band import Tally
 from envrig_rigger.observe.rollouts import Assignment, Rollout, roll_out
 from envrig_rigger.policies.base import RolloutPolicy
 from envrig_rigger.support.concurrency import together
-from envrig_rigger.support.intervals import wilson_interval
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ async def evaluate(
         scored=len(scored),
         successes=successes,
         success_rate=successes / len(scored) if scored else None,
-        interval=wilson_interval(*_as_independent(scored)) if scored else None,
+        interval=success_of(scored).interval() if scored else None,
         mean_score=statistics.fmean(result.score or 0 for result in scored) if scored else None,
         mean_steps=statistics.fmean(result.steps for result in scored) if scored else None,
         faults=dict(Counter(result.fault["kind"] for result in results if result.fault)),
@@ -117,18 +118,13 @@ async def evaluate(
     )
 
 
-def _as_independent(scored: Sequence[RolloutResult]) -> tuple[float, float]:
-    """The effective numbers of successes and rollouts, given that those of one task are alike."""
-    rollouts = Counter(result.task for result in scored)
-    wins = Counter(result.task for result in scored if result.success)
-    total = len(scored)
-    rate = wins.total() / total
-    if len(rollouts) in (1, total):
-        return wins.total(), total
-    # This is the variance of the rate when each task is treated as a cluster.
-    clustered = sum((wins[task] - rate * n) ** 2 for task, n in rollouts.items()) / total**2
-    if rate in (0, 1):
-        worth = float(len(rollouts))
-    else:
-        worth = min(total, rate * (1 - rate) / clustered) if clustered else total
-    return rate * worth, worth
+def success_of(scored: Iterable[RolloutResult]) -> ClusteredRate:
+    """The rollouts of one task are alike, so the interval treats each task as a cluster."""
+    return ClusteredRate((tally.wins, tally.total) for tally in tallies_by_task(scored).values())
+
+
+def tallies_by_task(scored: Iterable[RolloutResult]) -> dict[str, Tally]:
+    outcomes: dict[str, list[bool | None]] = {}
+    for result in scored:
+        outcomes.setdefault(result.task, []).append(result.success)
+    return {task: Tally.of(own) for task, own in outcomes.items()}

@@ -33,6 +33,7 @@ class Assignment:
     harness: str | None = None
     attempt: int = 0
     group: str | None = None
+    label: str | None = None
 
     @property
     def policy_seed(self) -> int:
@@ -83,7 +84,10 @@ async def roll_out(
     rollout = Rollout(assignment)
     task, seed, harness = assignment.task or None, assignment.seed, assignment.harness
     try:
-        opening = client.reset(info.name, task, seed=seed, harness=harness, group=assignment.group)
+        group, label = assignment.group, assignment.label
+        opening = client.reset(
+            info.name, task, seed=seed, harness=harness, group=group, label=label
+        )
         async with await opening as episode:
             rollout.episode_id, rollout.draw = episode.id, episode.draw
             rollout.statement, rollout.first = episode.statement, episode.observation

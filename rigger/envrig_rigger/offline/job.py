@@ -3,13 +3,15 @@
 import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from envrig import AsyncClient, EnvironmentInfo, Fault, SetupError
 from envrig.transport.admin import AdminConnection
+from envrig_common.steering.file import SteeringFile
+from envrig_common.steering.messages import of_environment
 from envrig_common.wording import count
 from envrig_rigger.audit.findings import flagged_tasks
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
@@ -26,6 +28,7 @@ from envrig_rigger.policies.naming import make_policy
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.solutions.sources import open_sources
+from envrig_rigger.steering import LoopSteering, send
 from envrig_rigger.write.base import CandidateDesigner, DesignerFailure
 from envrig_rigger.write.naming import make_designer
 from envrig_rigger.write.search.bisection import Bisection
@@ -72,7 +75,8 @@ async def rig(
             on_warning(text)
 
     flagged = flagged_tasks(options.audit, info.name) if options.audit else set()
-    tasks = await _choose_tasks(client, info, job, flagged, warn)
+    steering = await _steering(options.steering, admin, info.name, warn)
+    tasks = await _choose_tasks(client, info, job, flagged, steering.bans.tasks, warn)
     records = [TaskRecord(task, job.seed) for task in tasks]
     limit = job.budget or _USUAL_ROLLOUTS_FOR_A_TASK * (len(records) + 3)
     folder = OutputFolder(job.out)
@@ -97,6 +101,7 @@ async def rig(
         runner = EpisodeRunner(client, admin, info, job.concurrency, job.max_steps, options.expert)
         bank = SolutionBank(runner, journal, sources=sources, allow_held_out=job.allow_held_out)
         loop = TaskLoop(runner, options, designer, journal, bank)
+        loop.steering = steering
         budget = RolloutBudget(runner, policy, journal, limit, report_progress)
         try:
             await OfflineRigger(records, loop, budget, warn).run()
@@ -123,11 +128,26 @@ async def rig(
     return results
 
 
+async def _steering(
+    path: Path | None, proxy: AdminConnection, env: str, warn: Callable[[str], None]
+) -> LoopSteering:
+    """The file is read once, since a run that resumes must come to the same decisions."""
+    if path is None:
+        return LoopSteering()
+    loaded = SteeringFile(path).loaded.only(env)
+    if not loaded.steering.environments:
+        warn(f"{path} says nothing of {env}")
+    await require_proxy(proxy)
+    await send(loaded, proxy, check_only=True)
+    return await LoopSteering.of(of_environment(loaded.steering, env), proxy)
+
+
 async def _choose_tasks(
     client: AsyncClient,
     info: EnvironmentInfo,
     job: OfflineJob,
     flagged: set[str],
+    banned: Collection[str],
     warn: Callable[[str], None],
 ) -> list[str]:
     tasks = await client.tasks(info.name, job.options.split)
@@ -145,7 +165,9 @@ async def _choose_tasks(
     named = choose_tasks(tasks, job.task_ids, None, job.seed)
     if skipped := flagged.intersection(named):
         warn(f"skipping {count(len(skipped), 'task')} that the audit flagged")
-    if not (sound := [task for task in named if task not in flagged]):
+    if skipped := set(banned).intersection(named):
+        warn(f"skipping {count(len(skipped), 'task')} that the steering bans")
+    if not (sound := [task for task in named if task not in flagged and task not in banned]):
         raise SetupError(f"{info.name} has no task to rig")
     wanted = job.task_count or (None if job.task_ids else _USUAL_TASK_COUNT)
     return choose_tasks(tasks, sound, wanted, job.seed)

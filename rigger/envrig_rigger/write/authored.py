@@ -13,13 +13,12 @@ def authored_candidate(
     harness: HarnessSpec, brief: FullBrief, remedy: str, description: str, weakness: str | None
 ) -> Candidate:
     """Raises UnusableHarness. A weakness that the user named overrides `weakness`."""
-    allow, diagnosed = brief.options.allow, brief.evidence.weaknesses
-    likeliest = diagnosed[0].name if diagnosed else "wastes-steps"
+    allow = brief.options.allow
     candidate = Candidate(
         remedy=remedy,
         layers=harness.model_dump(by_alias=True, exclude_defaults=True)["layers"],
         description=description,
-        weakness=brief.options.weakness or weakness or likeliest,
+        weakness=brief.options.weakness or weakness or brief.likeliest_weakness,
     )
     legs = harness.chain.then if harness.chain else []
     layers = [*harness.layers, *(layer for leg in legs for layer in leg.layers)]

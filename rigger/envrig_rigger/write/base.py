@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from envrig import Action, EnvironmentInfo
 from envrig_rigger.diagnose.aim import Aim
@@ -12,6 +12,7 @@ from envrig_rigger.diagnose.weaknesses import Weakness
 from envrig_rigger.observe.band import Band
 from envrig_rigger.options import RigOptions
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord
+from envrig_rigger.steering import LoopSteering
 
 _TASKS_SAMPLED = 24
 _ROLLOUTS_SAMPLED = 3
@@ -38,6 +39,7 @@ class FullBrief:
     record: TaskRecord
     """The task at hand, with every candidate tried on it so far."""
     evidence: Evidence
+    steering: LoopSteering = field(default_factory=LoopSteering)
     aim: Aim | None = None
     """What `--weakness` means to the `search` designer."""
 
@@ -45,6 +47,11 @@ class FullBrief:
     def solution(self) -> list[Action]:
         """The actions of the task's solution, if it has one."""
         return self.record.solution.actions if self.record.solution else []
+
+    @property
+    def likeliest_weakness(self) -> str:
+        """What a harness is taken to be aimed at, if its author does not say."""
+        return next((weakness.name for weakness in self.evidence.weaknesses), "wastes-steps")
 
     @functools.cached_property
     def kinds(self) -> ActionKinds:

@@ -4,7 +4,6 @@ import copy
 import functools
 import hashlib
 import inspect
-import re
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,11 @@ from envrig.errors import summarize
 from envrig.harness.schema import HarnessSpec
 from envrig_common.plugins import origin
 from envrig_rigger.plugins import Brief, Feedback, PlayedRollout
-from envrig_rigger.records import Candidate, Variant
+from envrig_rigger.records import Candidate, Variant, as_remedy
 from envrig_rigger.support.journal import Journal, remember
 from envrig_rigger.support.user_code import call_plugin, load_plugin
 from envrig_rigger.write.authored import UnusableHarness, authored_candidate
 from envrig_rigger.write.base import CandidateDesigner, DesignerFailure, FullBrief
-
-_LONGEST_NAME = 60
 
 
 class PluginDesigner(CandidateDesigner):
@@ -40,8 +37,7 @@ class PluginDesigner(CandidateDesigner):
         if (content := await remember(self._journal, key, lambda: self._ask(brief))) is None:
             return None
         harness = HarnessSpec.model_validate(content)
-        # The name becomes part of a file's name.
-        remedy = re.sub(r"[^\w-]", "-", harness.name or "", flags=re.ASCII)[:_LONGEST_NAME]
+        remedy = as_remedy(harness.name or "")
         try:
             if harness.env not in (None, brief.info.name):
                 raise UnusableHarness(f"it is for {harness.env}, and not for {brief.info.name}")

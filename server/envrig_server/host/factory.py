@@ -144,6 +144,10 @@ def _index(tasks: list[Any]) -> dict[str, Task]:
             raise SetupError(f"tasks() must give envrig.Task with text for id and split: {task!r}")
         _require_unicode("the task id", task.id)
         _require_unicode("the split", task.split)
+        if isinstance(task.tags, str) or not all(isinstance(tag, str) for tag in task.tags):
+            raise SetupError(f"the tags of the task {task.id!r} must be a list of texts")
+        for tag in task.tags:
+            _require_unicode("the tag", tag)
         if task.id in index:
             raise SetupError(f"tasks() gives the id {task.id!r} twice")
         index[task.id] = task

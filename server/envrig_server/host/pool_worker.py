@@ -5,11 +5,11 @@ import contextlib
 import pickle
 import socket
 import sys
+from dataclasses import replace
 from typing import Any
 
 import uvloop
 
-from envrig import Task
 from envrig_common.config import ServerConfig
 from envrig_common.process import collect_garbage_seldom
 from envrig_server.host import frames
@@ -36,7 +36,7 @@ class _PoolWorker:
         """Pickled here, so that data that cannot be pickled fails this call and not its batch."""
         if not self._keeps_tasks:
             return pickle.dumps(self._catalog)
-        names = {key: Task(task.id, task.split) for key, task in self._catalog.tasks.items()}
+        names = {key: replace(task, data=None) for key, task in self._catalog.tasks.items()}
         return pickle.dumps(Catalog(self._catalog.info, names))
 
     async def ping(self) -> None:

@@ -51,9 +51,12 @@ class Host:
         start = page_start(request.page_token)
         end = start + min(request.page_size or _MAX_PAGE_SIZE, _MAX_PAGE_SIZE)
         return rpc.ListTasksResponse(
-            tasks=[pb.Task(id=task.id, split=task.split) for task in tasks[start:end]],
+            tasks=[pb.Task(id=t.id, split=t.split, tags=t.tags) for t in tasks[start:end]],
             next_page_token=str(end) if end < len(tasks) else "",
         )
+
+    def draw_env(self, request: rpc.ResetRequest) -> str:
+        return ""
 
     async def open(
         self, request: rpc.ResetRequest, deadline: float

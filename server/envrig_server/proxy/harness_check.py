@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from envrig.harness import fit
 from envrig.harness.document import HarnessError
 from envrig.harness.fields import Problem
 from envrig.harness.legs import lay_out
@@ -15,6 +14,7 @@ from envrig.protocol.limits import Limits
 from envrig_common.config import ProxyConfig
 from envrig_server.harness.sandbox import CodeError, HookSandbox
 from envrig_server.proxy.backends.backend import Backends, connect_backends
+from envrig_server.proxy.harness_fit import HarnessFit
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,7 @@ async def _check_file(
         (harness,) = load_paths([file], limits)
         mistakes = _code_mistakes(harness, sandbox)
         if backends:
-            served = backends.described()
-            mistakes += await fit.misfits_anywhere(harness.spec, served, backends.all_tasks)
+            mistakes += await HarnessFit(backends).misfits_anywhere(harness.spec)
         harness.reject(mistakes)
     except HarnessError as error:
         return HarnessCheck(str(file), None, None, str(error).split("\n"))

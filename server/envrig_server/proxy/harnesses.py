@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from envrig import Fault, RequestError, SetupError
-from envrig.harness import fit
 from envrig.harness.document import HarnessError
 from envrig.harness.load import LoadedHarness, load_stored, load_text
 from envrig.harness.schema import HarnessSpec
@@ -15,6 +14,7 @@ from envrig.v1 import admin_pb2 as admin
 from envrig_server.harness.compiled import CompiledHarness
 from envrig_server.harness.sandbox import HookSandbox
 from envrig_server.proxy.backends.backend import Backends
+from envrig_server.proxy.harness_fit import HarnessFit
 from envrig_server.store.reader import open_reader
 from envrig_server.store.writer import StoreWriter
 
@@ -42,8 +42,9 @@ class Harnesses:
     def __init__(
         self, backends: Backends, store: StoreWriter, sandbox: HookSandbox, limits: Limits
     ) -> None:
-        self._backends = backends
-        self._served = backends.described()
+        self.steered: set[str] = set()
+        """The digests that the steering names, which a full store must keep."""
+        self._fit = HarnessFit(backends)
         self._store = store
         self._sandbox = sandbox
         self._limits = limits
@@ -69,8 +70,7 @@ class Harnesses:
         harness = await self._find(reference)
         if (loaded := harness.loaded) and env not in harness.fits:
             try:
-                lookup = self._backends.all_tasks
-                loaded.reject(await fit.misfits(loaded.spec, env, self._served, lookup))
+                loaded.reject(await self._fit.misfits(loaded.spec, env))
             except HarnessError as error:
                 raise Fault("harness", str(error)) from None
             harness.fits.add(env)
@@ -110,8 +110,7 @@ class Harnesses:
 
     async def keep(self, loaded: LoadedHarness, *, lasting_name: bool = False) -> ServedHarness:
         """Makes it known by its digest. Raises HarnessError if it fits no environment."""
-        lookup = self._backends.all_tasks
-        loaded.reject(await fit.misfits_anywhere(loaded.spec, self._served, lookup))
+        loaded.reject(await self._fit.misfits_anywhere(loaded.spec))
         harness = self._compile(loaded)
         await self._store.keep_harness(harness.message(), offer=lasting_name)
         return harness
@@ -135,9 +134,11 @@ class Harnesses:
         return harness
 
     def _release(self, digest: str) -> bool:
-        """Forgets a harness that a full store wants to drop, unless it is on offer."""
+        """Forgets a harness that a full store wants to drop, unless it is on offer or steered."""
         self._by_digest.pop(digest, None)
-        return all(harness.digest != digest for harness in self._by_name.values())
+        return digest not in self.steered and all(
+            h.digest != digest for h in self._by_name.values()
+        )
 
     def _read(self, digest: str) -> LoadedHarness | None:
         try:

@@ -16,6 +16,7 @@ from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_common.config import ProxyConfig
 from envrig_common.rigger_output import read_rigger_output
+from envrig_common.steering.file import SteeringFile
 from envrig_server.gateway.caller import ServiceCaller
 from envrig_server.harness.sandbox import HookSandbox
 from envrig_server.proxy.backends.backend import Backends, connect_backends
@@ -24,6 +25,7 @@ from envrig_server.proxy.curriculum.versions import Curricula
 from envrig_server.proxy.episode.session import ProxySession
 from envrig_server.proxy.harnesses import Harnesses
 from envrig_server.proxy.recovery.restart import Recovery
+from envrig_server.proxy.steering.service import SteeringService
 from envrig_server.proxy.trajectories import Trajectories
 from envrig_server.service import guard, listener
 from envrig_server.service.episodes import Episodes
@@ -41,8 +43,14 @@ class Proxy:
     """A proxy's `SessionSource`: it draws a task if need be, and opens it under its harness."""
 
     def __init__(
-        self, backends: Backends, harnesses: Harnesses, curricula: Curricula, store: StoreWriter
+        self,
+        backends: Backends,
+        harnesses: Harnesses,
+        curricula: Curricula,
+        steering: SteeringService,
+        store: StoreWriter,
     ) -> None:
+        self.draw_env = steering.draw_env
         self.environments = {name: backend.info for name, backend in backends.items()}
         self._backends = backends
         self._harnesses = harnesses
@@ -86,6 +94,7 @@ async def run_proxy(
     agent_site, admin_site = listener.main_site(config), _admin_site(config)
     from_files = load_paths(config.harnesses, limits)
     rigged = [read_rigger_output(Path(folder), limits) for folder in config.curricula]
+    steering_file = SteeringFile(Path(config.steering), limits) if config.steering else None
     async with contextlib.AsyncExitStack() as resources:
         web = (
             resources.enter_context(contextlib.closing(_web_site(config))) if config.http else None
@@ -99,7 +108,9 @@ async def run_proxy(
         await harnesses.start(from_files)
         curricula = Curricula(backends, harnesses, store.curricula, limits)
         await curricula.start(rigged)
-        proxy = Proxy(backends, harnesses, curricula, store)
+        steering = SteeringService(backends, harnesses, curricula, store.notes)
+        await resources.enter_async_context(steering.running(steering_file))
+        proxy = Proxy(backends, harnesses, curricula, steering, store)
         # Without the SDK an agent would find no tools, and its failure would pass for a result.
         mcp_urls = McpUrls(web.url, store.mcp_key) if web and find_spec("mcp") else None
         if mcp_urls:
@@ -113,6 +124,7 @@ async def run_proxy(
             listener.INSPECTION: episodes,
             listener.HARNESS: harnesses,
             listener.CURRICULUM: curricula,
+            listener.STEERING: steering,
             listener.TRAJECTORY: Trajectories(path),
         }
         sites = [(agent_site, for_agents), (admin_site, for_admins)]
@@ -120,6 +132,7 @@ async def run_proxy(
             sites.append((listener.GrpcSite(ANY_PORT, Credentials(token)), for_admins))
         listening = listener.listening(episodes, sites, limits, config.grace, config.health)
         (listen, admins, *for_rigger), drain = await resources.enter_async_context(listening)
+        await store.notes.keep_address(listen)
         if web:
             from envrig_server.dashboard.site import Dashboard
             from envrig_server.gateway.doors import Doors

@@ -20,9 +20,37 @@ class DrawNumbers(NamedTuple):
 
     @classmethod
     def of(cls, request: rpc.ResetRequest) -> Self:
-        key = (request.group or request.episode_id).encode()
-        numbers = struct.unpack(">5Q", hashlib.blake2b(key, digest_size=40).digest())
-        return cls(*((number >> 11) / 2**53 for number in numbers))
+        return cls(*_hashed(request.group or request.episode_id, 5))
+
+
+class SteeringNumbers(NamedTuple):
+    """Further numbers of a draw. They are hashed apart, so that steering changes no other draw."""
+
+    env: float
+    pin: float
+    seed: float
+
+    @classmethod
+    def of(cls, request: rpc.ResetRequest) -> Self:
+        return cls(*_hashed(request.group or request.episode_id, 3, b"steering"))
+
+
+def _hashed(name: str, count: int, purpose: bytes = b"") -> list[float]:
+    digest = hashlib.blake2b(name.encode(), digest_size=8 * count, person=purpose).digest()
+    return [(number >> 11) / 2**53 for number in struct.unpack(f">{count}Q", digest)]
+
+
+def seed_from(number: float) -> int:
+    """It has 31 bits, which any library's generator takes."""
+    return int(number * 2**31)
+
+
+def is_uniform(name: str, seed: int) -> bool:
+    """Whether the draw of this group, or of this episode with no group, ignored the entries.
+
+    Only such a draw takes its seed from the name.
+    """
+    return seed == seed_from(DrawNumbers(*_hashed(name, 5)).seed)
 
 
 def check(request: rpc.ResetRequest) -> None:
@@ -39,6 +67,5 @@ def bare(numbers: DrawNumbers, tasks: Sequence[str], env: str, version: int = 0)
     if not tasks:
         message = f"every task of {env} is held out, so none is drawn; name a `task`"
         raise RequestError("FAILED_PRECONDITION", message)
-    # A seed of 31 bits, which any library's generator takes.
-    task, seed = tasks[int(numbers.task * len(tasks))], int(numbers.seed * 2**31)
-    return rpc.Draw(task=task, seed=seed, curriculum_version=version)
+    task = tasks[int(numbers.task * len(tasks))]
+    return rpc.Draw(task=task, seed=seed_from(numbers.seed), curriculum_version=version)

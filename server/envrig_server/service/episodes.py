@@ -51,8 +51,9 @@ class Episodes:
         return await self._source.list_tasks(request)
 
     async def reset(self, request: rpc.ResetRequest, deadline: float) -> bytes:
-        request.env = resolve_env(request.env, self._source.environments)
         request.episode_id = request.episode_id or new_episode_id()
+        wanted = request.env or self._source.draw_env(request)
+        request.env = resolve_env(wanted, self._source.environments)
         draws.check(request)
 
         async def begin(episode: ServedEpisode) -> None:

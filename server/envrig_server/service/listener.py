@@ -26,6 +26,7 @@ ENVIRONMENT = environment_pb2.DESCRIPTOR.services_by_name["EnvironmentService"]
 INSPECTION = admin_pb2.DESCRIPTOR.services_by_name["InspectionService"]
 HARNESS = admin_pb2.DESCRIPTOR.services_by_name["HarnessService"]
 CURRICULUM = admin_pb2.DESCRIPTOR.services_by_name["CurriculumService"]
+STEERING = admin_pb2.DESCRIPTOR.services_by_name["SteeringService"]
 TRAJECTORY = admin_pb2.DESCRIPTOR.services_by_name["TrajectoryService"]
 
 Services = Mapping[ServiceDescriptor, object]

@@ -87,6 +87,9 @@ class SessionSource(Protocol):
 
     async def list_tasks(self, request: rpc.ListTasksRequest) -> rpc.ListTasksResponse: ...
 
+    def draw_env(self, request: rpc.ResetRequest) -> str:
+        """The environment for a Reset that names none, or nothing if none is to be drawn."""
+
     async def open(
         self, request: rpc.ResetRequest, deadline: float
     ) -> tuple[Session, rpc.ResetResponse]:

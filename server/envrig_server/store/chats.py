@@ -12,13 +12,14 @@ from envrig.text.actions import parse_args
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
+from envrig_server.store.export import Selection
 from envrig_server.store.reader import StoreReader
 
 Json = dict[str, Any]
 
 
-def chats(reader: StoreReader, wanted: admin.ListTrajectoriesRequest) -> Iterator[Json]:
-    for number, head in reader.episodes(wanted):
+def chats(reader: StoreReader, selection: Selection) -> Iterator[Json]:
+    for number, head in selection.episodes(reader):
         teaches = head.verdict.success and not head.held_out and head.group != CHECK_GROUP
         if not teaches:
             continue

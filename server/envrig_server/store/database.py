@@ -13,7 +13,7 @@ _APPLICATION_ID = int.from_bytes(b"erig")
 # `verdict`, `fault`, `request` and `record` hold envrig.v1 messages: Verdict, Fault, ResetRequest
 # and TrajectoryStep. `request` is null if the Reset failed. `end_number` counts the endings.
 # `success` and `fault_kind` repeat what the messages say, so that queries can count them.
-# `steps.py`, `leases.py`, `curricula.py` and `retention.py` explain their tables.
+# `steps.py`, `leases.py`, `curricula.py`, `notes.py` and `retention.py` explain their tables.
 _SCHEMA = f"""
 PRAGMA page_size = 8192;
 BEGIN;
@@ -93,7 +93,8 @@ CREATE TABLE groups (
 );
 COMMIT;
 """
-# A writer adds this to any store that lacks it. Readers do not need it, so the format is the same.
+# A writer adds the rest to any store that lacks it, and a reader makes do with empty stand-ins.
+# An older envrig needs none of it, so the format's version is the same.
 _LAST_USES = """
 BEGIN IMMEDIATE;
 CREATE TABLE last_uses (
@@ -110,6 +111,29 @@ INSERT INTO last_uses SELECT *, (julianday() - julianday('1970-01-01')) * 86400 
 );
 CREATE INDEX oldest_uses ON last_uses (used_at);
 COMMIT;
+"""
+_NOTES = """
+CREATE {temporary} TABLE notes (
+    name TEXT PRIMARY KEY,
+    written_at REAL NOT NULL,
+    content BLOB NOT NULL
+);
+CREATE {temporary} TABLE decisions (
+    number INTEGER PRIMARY KEY,
+    env TEXT NOT NULL,
+    content BLOB NOT NULL
+);
+"""
+_LABELS_AND_NOTES = f"""
+BEGIN IMMEDIATE;
+ALTER TABLE episodes ADD COLUMN label TEXT NOT NULL DEFAULT '';
+{_NOTES.format(temporary="")}
+COMMIT;
+"""
+_STAND_INS = f"""
+PRAGMA temp_store = MEMORY;
+CREATE TEMP VIEW episodes AS SELECT *, '' AS label FROM main.episodes;
+{_NOTES.format(temporary="TEMP")}
 """
 
 
@@ -167,6 +191,8 @@ def _prepare(database: sqlite3.Connection, write: bool) -> None:
         raise ValueError("it is not an envrig store")
     if (version := one("PRAGMA user_version")) != VERSION:
         raise ValueError(f"it has format {version} and this envrig reads {VERSION}; upgrade envrig")
+    if not one("SELECT count(*) FROM sqlite_master WHERE name = 'notes'"):
+        database.executescript(_LABELS_AND_NOTES if write else _STAND_INS)
     if write:
         database.execute("PRAGMA journal_mode = WAL")
         # A commit survives the process's death. Only a power cut can cost the last few.

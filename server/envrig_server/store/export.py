@@ -1,14 +1,32 @@
 """The lines of `envrig export`."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from envrig.protocol.trajectories import Json, as_plain
 from envrig.v1 import admin_pb2 as admin
 from envrig_server.store.reader import StoreReader
 
 
-def exported(reader: StoreReader, wanted: admin.ListTrajectoriesRequest) -> Iterator[Json]:
-    for number, _ in reader.episodes(wanted):
+@dataclass(frozen=True)
+class Selection:
+    """Which episodes to export. The times are those of their opening."""
+
+    wanted: admin.ListTrajectoriesRequest
+    since: float = -math.inf
+    until: float = math.inf
+    harnessed: bool | None = None
+
+    def episodes(self, reader: StoreReader) -> Iterator[tuple[int, admin.Trajectory]]:
+        for number, head in reader.episodes(self.wanted):
+            is_in_time = self.since <= head.opened_at < self.until
+            if is_in_time and self.harnessed in (None, bool(head.harness_digest)):
+                yield number, head
+
+
+def exported(reader: StoreReader, selection: Selection) -> Iterator[Json]:
+    for number, _ in selection.episodes(reader):
         # It is read afresh, since it may have gone on, or been dropped, while the caller waited.
         if trajectory := reader.numbered(number):
             yield as_plain(trajectory, trajectory.steps)

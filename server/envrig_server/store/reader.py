@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from envrig import SetupError
+from envrig.errors import suggest
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import values_pb2 as pb
 from envrig_server.store import curricula, database, steps
@@ -16,7 +17,7 @@ _PAGE_ROWS = 256
 _LOOK_AHEAD = 20_000
 _SAME_IN_ROW_AND_MESSAGE = (
     *("episode_id", "env", "seed", "harness", "harness_digest", "group", "forked_from"),
-    *("opened_at", "ended_at", "ending", "curriculum_version"),
+    *("opened_at", "ended_at", "ending", "curriculum_version", "label"),
 )
 
 
@@ -64,8 +65,11 @@ class StoreReader:
             WHERE number > ? AND number <= ? ORDER BY number LIMIT ?)"""
         query = """SELECT * FROM episodes WHERE number > :after AND number <= :end
             AND :env IN ('', env) AND :task IN ('', task) AND :group IN ('', "group")
-            AND :harness IN ('', harness, harness_digest) ORDER BY number"""
-        filters = {key: getattr(wanted, key) for key in ("env", "task", "group", "harness")}
+            AND :harness IN ('', harness, harness_digest) AND :label IN ('', label)
+            ORDER BY number"""
+        filters = {
+            key: getattr(wanted, key) for key in ("env", "task", "group", "harness", "label")
+        }
         (last,) = self.connection.execute("SELECT max(number) FROM episodes").fetchone()
         while True:
             with self.snapshot():
@@ -114,6 +118,12 @@ class StoreReader:
             latest = None if row["ending"] else steps.latest_row(self.connection, number)
             step_rows = list(steps.read(self.connection, latest or row["last_row"]))
         return [steps.unpack(step_row.record) for step_row in step_rows]
+
+    def require_label(self, label: str) -> None:
+        query = "SELECT DISTINCT label FROM episodes WHERE label != ''"
+        if label not in (known := [name for (name,) in self.connection.execute(query)]):
+            fix = suggest(label, known) if known else "`envrig run --label NAME` gives one"
+            raise SetupError(f"no episode has the label {label!r}; {fix}")
 
     def environments(self) -> list[str]:
         query = "SELECT name FROM environments ORDER BY rowid"

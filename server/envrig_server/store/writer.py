@@ -1,7 +1,6 @@
 """A proxy's own access to its store: all that it writes, and what it reads after a restart."""
 
 import contextlib
-import fcntl
 import sqlite3
 import time
 from collections.abc import Awaitable, Iterator
@@ -13,10 +12,11 @@ from envrig.protocol import statuses
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
-from envrig_server.store import checkpoints, database, steps
+from envrig_server.store import checkpoints, database, ownership, steps
 from envrig_server.store.commits import Commits
 from envrig_server.store.curricula import CurriculumTables
 from envrig_server.store.leases import LeaseTable
+from envrig_server.store.notes import NoteWriter
 from envrig_server.store.reader import StoreReader, head_of
 from envrig_server.store.steps import RecordPosition, StepRow
 from envrig_server.store.watch import FileWatch
@@ -25,7 +25,7 @@ _AS_IN_ITS_ORIGINAL = (
     "env, task, split, held_out, seed, harness, harness_digest, request, curriculum_version"
 )
 _INSERT = f"""INSERT INTO episodes
-    ({_AS_IN_ITS_ORIGINAL}, episode_id, "group", forked_from, forked_at, opened_at)"""
+    ({_AS_IN_ITS_ORIGINAL}, episode_id, "group", label, forked_from, forked_at, opened_at)"""
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,7 @@ class StoredEpisode:
 def open_writer(path: Path, most_bytes: int) -> Iterator["StoreWriter"]:
     """One proxy at a time owns a store. Any number of readers may look in meanwhile."""
     with contextlib.ExitStack() as resources:
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            lock = resources.enter_context(open(f"{path.resolve()}-lock", "w"))
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            message = f"another proxy is using the store {path}; pass another --store"
-            raise SetupError(message) from None
-        except OSError as error:
-            raise SetupError(f"cannot open the store {path}: {error.strerror}") from None
+        resources.enter_context(ownership.owning(path))
         db = resources.enter_context(contextlib.closing(database.connect(path, write=True)))
         try:
             watch = resources.enter_context(contextlib.closing(FileWatch(path)))
@@ -71,6 +63,7 @@ class StoreWriter:
         self.path = path
         self.lease_table = LeaseTable(commits)
         self.curricula = CurriculumTables(commits)
+        self.notes = NoteWriter(commits)
         self.mcp_key: bytes = commits.db.execute("SELECT key FROM mcp_key").fetchone()[0]
         self.commits = commits
         self.retention = commits.retention
@@ -84,7 +77,7 @@ class StoreWriter:
         row = (
             *(head.env, head.task.id, head.task.split, head.held_out, head.seed, head.harness),
             *(head.harness_digest, request, version),
-            *(head.episode_id, head.group, "", 0, time.time()),
+            *(head.episode_id, head.group, head.label, "", 0, time.time()),
         )
 
         def write(db: sqlite3.Connection) -> None:
@@ -101,7 +94,7 @@ class StoreWriter:
 
         def write(db: sqlite3.Connection) -> None:
             step_rows = [(position, step_row) for step_row in steps.read(db, original.last_row)]
-            query = f"""{_INSERT} SELECT {_AS_IN_ITS_ORIGINAL}, ?, '', episode_id, ?, ?
+            query = f"""{_INSERT} SELECT {_AS_IN_ITS_ORIGINAL}, ?, '', '', episode_id, ?, ?
                 FROM episodes WHERE number = ?"""
             values = episode_id, len(step_rows) - 1, time.time(), original.number
             position.number = db.execute(query, values).lastrowid or 0

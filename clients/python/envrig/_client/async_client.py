@@ -95,7 +95,7 @@ class AsyncClient(Unpicklable):
         """
         self._require_own_loop()
         tasks = await self._connection.tasks(rpc.ListTasksRequest(env=env, split=split))
-        return [Task(task.id, task.split) for task in tasks]
+        return [Task(task.id, task.split, tags=tuple(task.tags)) for task in tasks]
 
     async def reset(
         self,
@@ -109,11 +109,13 @@ class AsyncClient(Unpicklable):
         fixed_tools: bool = False,
         episode_id: str | None = None,
         timeout: float | None = None,
+        label: str | None = None,
     ) -> "AsyncEpisode":
         """Opens an episode.
 
         Args:
-            env: The environment. It may be left out where one is served.
+            env: The environment. It may be left out where one is served, or for a draw by the
+                weights of the proxy's steering.
             task: The task, or its id. Without one, the curriculum draws a task, seed and harness.
             seed: Seeds the environment's chance and the harness's. Only with a `task`.
             harness: The name or digest of one that the proxy has. A client of the admin address may
@@ -123,6 +125,7 @@ class AsyncClient(Unpicklable):
             fixed_tools: Draws no harness that changes the tools in mid-episode.
             episode_id: The episode's id, in place of a random one. Whoever knows it can play.
             timeout: How many seconds to wait if the environment is full. By default 300.
+            label: The evaluation that it is a part of, for `envrig compare` and `envrig export`.
 
         Returns:
             The episode, at its first observation. Close it, or use it as a context manager.
@@ -136,7 +139,7 @@ class AsyncClient(Unpicklable):
         # The protocol reads an empty id as a request to draw, which would hide the caller's slip.
         if task_id == "":
             raise RequestError("INVALID_ARGUMENT", "the task's id is empty; to draw one, pass None")
-        for name in (env, task_id, harness, group, episode_id):
+        for name in (env, task_id, harness, group, episode_id, label):
             if isinstance(name, str) and wire.encode_text(name) != name:
                 raise RequestError("INVALID_ARGUMENT", f"{name!r} is not valid Unicode")
         if not -(2**63) <= seed < 2**63:
@@ -152,6 +155,7 @@ class AsyncClient(Unpicklable):
             curriculum_version=curriculum_version,
             fixed_tools=fixed_tools,
             episode_id=episode_id,
+            label=label,
         )
         try:
             remote, opening = await RemoteEpisode.reset(self._connection, request, timeout)

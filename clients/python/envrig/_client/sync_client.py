@@ -116,11 +116,13 @@ class Client(Unpicklable):
         fixed_tools: bool = False,
         episode_id: str | None = None,
         timeout: float | None = None,
+        label: str | None = None,
     ) -> "Episode":
         """Opens an episode.
 
         Args:
-            env: The environment. It may be left out where one is served.
+            env: The environment. It may be left out where one is served, or for a draw by the
+                weights of the proxy's steering.
             task: The task, or its id. Without one, the curriculum draws a task, seed and harness.
             seed: Seeds the environment's chance and the harness's. Only with a `task`.
             harness: The name or digest of one that the proxy has. A client of the admin address may
@@ -130,6 +132,7 @@ class Client(Unpicklable):
             fixed_tools: Draws no harness that changes the tools in mid-episode.
             episode_id: The episode's id, in place of a random one. Whoever knows it can play.
             timeout: How many seconds to wait if the environment is full. By default 300.
+            label: The evaluation that it is a part of, for `envrig compare` and `envrig export`.
 
         Returns:
             The episode, at its first observation. Close it, or use it as a context manager.
@@ -148,6 +151,7 @@ class Client(Unpicklable):
             fixed_tools=fixed_tools,
             episode_id=episode_id,
             timeout=timeout,
+            label=label,
         )
         return Episode(self, self._run(opening))
 

@@ -22,9 +22,7 @@ TaskLookup = Callable[[rpc.ListTasksRequest], Awaitable[Sequence[pb.Task]]]
 async def misfits(
     harness: HarnessSpec, env: str, served: Environments, lookup: TaskLookup
 ) -> list[Problem]:
-    """Why the harness cannot run on an episode of `env`. Empty if it can."""
-    if harness.env not in (None, env):
-        return [Problem(f"this harness is for {harness.env!r}, not {env!r}", "env")]
+    """Why its layers cannot run on an episode of `env`. Empty if they can."""
     legs = lay_out(harness)
     names = [leg.env or env for leg in legs]
     unknown = [
@@ -50,22 +48,6 @@ async def misfits(
                 message = f"{needed} legs of {info.name} at once are over its max_episodes"
                 found.append(Problem(f"{message} ({info.max_episodes})", *legs[1].location[:-1]))
     return found + await _missing_tasks(harness, env, lookup)
-
-
-async def misfits_anywhere(
-    harness: HarnessSpec, served: Environments, lookup: TaskLookup
-) -> list[Problem]:
-    """Why the harness can run on no environment served. Empty if it can on one."""
-    if harness.env and harness.env not in served:
-        fix = suggest(harness.env, served)
-        return [Problem(f"no environment {harness.env!r} is served; {fix}", "env")]
-    attempts = []
-    for env in [harness.env] if harness.env else served:
-        found = await misfits(harness, env, served, lookup)
-        if not found:
-            return []
-        attempts.append(found)
-    return min(attempts, key=len)
 
 
 async def _missing_tasks(harness: HarnessSpec, env: str, lookup: TaskLookup) -> list[Problem]:

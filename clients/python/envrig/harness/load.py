@@ -42,8 +42,13 @@ class LoadedHarness:
 
     def reject(self, mistakes: Iterable[Problem]) -> None:
         """Raises HarnessError if there are any mistakes."""
-        if problems := [_line(self.document, m.location, str(m), m.offset) for m in mistakes]:
-            raise _error(problems)
+        reject(self.document, mistakes)
+
+
+def reject(document: Document, mistakes: Iterable[Problem]) -> None:
+    """Raises HarnessError, with the line of each, if there are any mistakes."""
+    if problems := [_line(document, m.location, str(m), m.offset) for m in mistakes]:
+        raise _error(problems)
 
 
 def load_text(content: str | bytes, source: str, limits: Limits = DEFAULT_LIMITS) -> LoadedHarness:

@@ -343,9 +343,9 @@ class _PublishedSchema(GenerateJsonSchema):
         return published
 
 
-def json_schema() -> dict[str, Any]:
+def json_schema(model: type[Model] = HarnessSpec, title: str = "envrig harness") -> dict[str, Any]:
     dialect = "https://json-schema.org/draft/2020-12/schema"
-    schema = HarnessSpec.model_json_schema(schema_generator=_PublishedSchema)
+    schema = model.model_json_schema(schema_generator=_PublishedSchema)
     for name, definition in schema["$defs"].items():
         definition["title"] = name
-    return {"$schema": dialect, **schema, "title": "envrig harness"}
+    return {"$schema": dialect, **schema, "title": title}

@@ -37,6 +37,7 @@ def _head(head: admin.Trajectory) -> Json:
         "harness": head.harness or None,
         "harness_digest": head.harness_digest or None,
         "group": head.group or None,
+        **({"label": head.label} if head.label else {}),
         "curriculum_version": head.curriculum_version if drawn else None,
         "forked_from": head.forked_from or None,
         "opened_at": _time(head.opened_at),

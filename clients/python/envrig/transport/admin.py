@@ -1,5 +1,7 @@
 """Calls the privileged services, in the protocol's own messages."""
 
+import copy
+from collections.abc import AsyncIterator
 from typing import Self, TypeVar
 
 import grpc
@@ -104,6 +106,28 @@ class AdminConnection:
     async def put_curriculum(self, curriculum: admin.Curriculum) -> int:
         request = admin.PutCurriculumRequest(curriculum=curriculum)
         return (await self.call(request, admin.PutCurriculumResponse)).version
+
+    async def steering(self) -> admin.GetSteeringResponse:
+        return await self.call(admin.GetSteeringRequest(), admin.GetSteeringResponse)
+
+    async def put_steering(
+        self, steering: admin.Steering, *, check_only: bool = False
+    ) -> list[admin.SteeringProblem]:
+        request = admin.PutSteeringRequest(steering=steering, check_only=check_only)
+        return list((await self.call(request, admin.PutSteeringResponse)).problems)
+
+    async def trajectories(
+        self, wanted: admin.ListTrajectoriesRequest
+    ) -> AsyncIterator[admin.Trajectory]:
+        """Each matching episode, without its steps."""
+        request = copy.copy(wanted)
+        while True:
+            page = await self.call(request, admin.ListTrajectoriesResponse)
+            for head in page.trajectories:
+                yield head
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
 
     async def follow(self, env: str, cursor: str, backlog: int) -> admin.FollowTrajectoriesResponse:
         request = admin.FollowTrajectoriesRequest(env=env, cursor=cursor, backlog=backlog)

@@ -207,8 +207,124 @@ class PutCurriculumResponse(_message.Message):
     version: int
     def __init__(self, version: _Optional[int] = ...) -> None: ...
 
+class Steering(_message.Message):
+    __slots__ = ("environments",)
+    ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
+    environments: _containers.RepeatedCompositeFieldContainer[EnvironmentSteering]
+    def __init__(self, environments: _Optional[_Iterable[_Union[EnvironmentSteering, _Mapping]]] = ...) -> None: ...
+
+class EnvironmentSteering(_message.Message):
+    __slots__ = ("env", "weight", "pins", "banned_tasks", "banned_harnesses", "banned_remedies", "candidates")
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    PINS_FIELD_NUMBER: _ClassVar[int]
+    BANNED_TASKS_FIELD_NUMBER: _ClassVar[int]
+    BANNED_HARNESSES_FIELD_NUMBER: _ClassVar[int]
+    BANNED_REMEDIES_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_FIELD_NUMBER: _ClassVar[int]
+    env: str
+    weight: float
+    pins: _containers.RepeatedCompositeFieldContainer[Pin]
+    banned_tasks: _containers.RepeatedScalarFieldContainer[str]
+    banned_harnesses: _containers.RepeatedScalarFieldContainer[str]
+    banned_remedies: _containers.RepeatedScalarFieldContainer[str]
+    candidates: _containers.RepeatedCompositeFieldContainer[OwnCandidate]
+    def __init__(self, env: _Optional[str] = ..., weight: _Optional[float] = ..., pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., banned_tasks: _Optional[_Iterable[str]] = ..., banned_harnesses: _Optional[_Iterable[str]] = ..., banned_remedies: _Optional[_Iterable[str]] = ..., candidates: _Optional[_Iterable[_Union[OwnCandidate, _Mapping]]] = ...) -> None: ...
+
+class Pin(_message.Message):
+    __slots__ = ("task", "seed", "harness", "share")
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    HARNESS_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    task: str
+    seed: int
+    harness: str
+    share: float
+    def __init__(self, task: _Optional[str] = ..., seed: _Optional[int] = ..., harness: _Optional[str] = ..., share: _Optional[float] = ...) -> None: ...
+
+class OwnCandidate(_message.Message):
+    __slots__ = ("harness", "finding", "tasks")
+    HARNESS_FIELD_NUMBER: _ClassVar[int]
+    FINDING_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    harness: str
+    finding: str
+    tasks: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, harness: _Optional[str] = ..., finding: _Optional[str] = ..., tasks: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class GetSteeringRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetSteeringResponse(_message.Message):
+    __slots__ = ("steering", "file", "problem")
+    STEERING_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    steering: Steering
+    file: str
+    problem: str
+    def __init__(self, steering: _Optional[_Union[Steering, _Mapping]] = ..., file: _Optional[str] = ..., problem: _Optional[str] = ...) -> None: ...
+
+class PutSteeringRequest(_message.Message):
+    __slots__ = ("steering", "check_only")
+    STEERING_FIELD_NUMBER: _ClassVar[int]
+    CHECK_ONLY_FIELD_NUMBER: _ClassVar[int]
+    steering: Steering
+    check_only: bool
+    def __init__(self, steering: _Optional[_Union[Steering, _Mapping]] = ..., check_only: bool = ...) -> None: ...
+
+class PutSteeringResponse(_message.Message):
+    __slots__ = ("problems",)
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    problems: _containers.RepeatedCompositeFieldContainer[SteeringProblem]
+    def __init__(self, problems: _Optional[_Iterable[_Union[SteeringProblem, _Mapping]]] = ...) -> None: ...
+
+class SteeringProblem(_message.Message):
+    __slots__ = ("env", "field", "index", "message")
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    FIELD_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    env: str
+    field: str
+    index: int
+    message: str
+    def __init__(self, env: _Optional[str] = ..., field: _Optional[str] = ..., index: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
+
+class ReportRiggerRequest(_message.Message):
+    __slots__ = ("env", "decisions")
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    DECISIONS_FIELD_NUMBER: _ClassVar[int]
+    env: str
+    decisions: _containers.RepeatedCompositeFieldContainer[RiggerDecision]
+    def __init__(self, env: _Optional[str] = ..., decisions: _Optional[_Iterable[_Union[RiggerDecision, _Mapping]]] = ...) -> None: ...
+
+class ReportRiggerResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class RiggerDecision(_message.Message):
+    __slots__ = ("decided_at", "task", "kind", "reason", "harness", "harness_digest", "weakness")
+    DECIDED_AT_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    HARNESS_FIELD_NUMBER: _ClassVar[int]
+    HARNESS_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    WEAKNESS_FIELD_NUMBER: _ClassVar[int]
+    decided_at: float
+    task: str
+    kind: str
+    reason: str
+    harness: str
+    harness_digest: str
+    weakness: str
+    def __init__(self, decided_at: _Optional[float] = ..., task: _Optional[str] = ..., kind: _Optional[str] = ..., reason: _Optional[str] = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., weakness: _Optional[str] = ...) -> None: ...
+
 class Trajectory(_message.Message):
-    __slots__ = ("episode_id", "env", "task", "seed", "held_out", "harness", "harness_digest", "group", "forked_from", "opened_at", "ended_at", "ending", "verdict", "fault", "steps", "curriculum_version")
+    __slots__ = ("episode_id", "env", "task", "seed", "held_out", "harness", "harness_digest", "group", "forked_from", "opened_at", "ended_at", "ending", "verdict", "fault", "steps", "curriculum_version", "label")
     EPISODE_ID_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
@@ -225,6 +341,7 @@ class Trajectory(_message.Message):
     FAULT_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     CURRICULUM_VERSION_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
     episode_id: str
     env: str
     task: _values_pb2.Task
@@ -241,7 +358,8 @@ class Trajectory(_message.Message):
     fault: _values_pb2.Fault
     steps: _containers.RepeatedCompositeFieldContainer[TrajectoryStep]
     curriculum_version: int
-    def __init__(self, episode_id: _Optional[str] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., seed: _Optional[int] = ..., held_out: bool = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., group: _Optional[str] = ..., forked_from: _Optional[str] = ..., opened_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., ending: _Optional[_Union[Ending, str]] = ..., verdict: _Optional[_Union[_values_pb2.Verdict, _Mapping]] = ..., fault: _Optional[_Union[_values_pb2.Fault, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[TrajectoryStep, _Mapping]]] = ..., curriculum_version: _Optional[int] = ...) -> None: ...
+    label: str
+    def __init__(self, episode_id: _Optional[str] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., seed: _Optional[int] = ..., held_out: bool = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., group: _Optional[str] = ..., forked_from: _Optional[str] = ..., opened_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., ending: _Optional[_Union[Ending, str]] = ..., verdict: _Optional[_Union[_values_pb2.Verdict, _Mapping]] = ..., fault: _Optional[_Union[_values_pb2.Fault, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[TrajectoryStep, _Mapping]]] = ..., curriculum_version: _Optional[int] = ..., label: _Optional[str] = ...) -> None: ...
 
 class TrajectoryStep(_message.Message):
     __slots__ = ("action", "note", "result", "calls", "fired", "history")
@@ -272,20 +390,22 @@ class EnvironmentCall(_message.Message):
     def __init__(self, leg: _Optional[int] = ..., action: _Optional[_Union[_values_pb2.Action, _Mapping]] = ..., result: _Optional[_Union[_environment_pb2.StepResponse, _Mapping]] = ..., by_harness: bool = ...) -> None: ...
 
 class ListTrajectoriesRequest(_message.Message):
-    __slots__ = ("env", "task", "harness", "group", "page_size", "page_token")
+    __slots__ = ("env", "task", "harness", "group", "page_size", "page_token", "label")
     ENV_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     HARNESS_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
     env: str
     task: str
     harness: str
     group: str
     page_size: int
     page_token: str
-    def __init__(self, env: _Optional[str] = ..., task: _Optional[str] = ..., harness: _Optional[str] = ..., group: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    label: str
+    def __init__(self, env: _Optional[str] = ..., task: _Optional[str] = ..., harness: _Optional[str] = ..., group: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., label: _Optional[str] = ...) -> None: ...
 
 class ListTrajectoriesResponse(_message.Message):
     __slots__ = ("trajectories", "next_page_token")

@@ -626,6 +626,176 @@ class CurriculumService(object):
             _registered_method=True)
 
 
+class SteeringServiceStub(object):
+    """Holds the operator's word, which comes before any curriculum, and what a
+    rigger tells the operator.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.GetSteering = channel.unary_unary(
+                '/envrig.v1.SteeringService/GetSteering',
+                request_serializer=envrig_dot_v1_dot_admin__pb2.GetSteeringRequest.SerializeToString,
+                response_deserializer=envrig_dot_v1_dot_admin__pb2.GetSteeringResponse.FromString,
+                _registered_method=True)
+        self.PutSteering = channel.unary_unary(
+                '/envrig.v1.SteeringService/PutSteering',
+                request_serializer=envrig_dot_v1_dot_admin__pb2.PutSteeringRequest.SerializeToString,
+                response_deserializer=envrig_dot_v1_dot_admin__pb2.PutSteeringResponse.FromString,
+                _registered_method=True)
+        self.ReportRigger = channel.unary_unary(
+                '/envrig.v1.SteeringService/ReportRigger',
+                request_serializer=envrig_dot_v1_dot_admin__pb2.ReportRiggerRequest.SerializeToString,
+                response_deserializer=envrig_dot_v1_dot_admin__pb2.ReportRiggerResponse.FromString,
+                _registered_method=True)
+
+
+class SteeringServiceServicer(object):
+    """Holds the operator's word, which comes before any curriculum, and what a
+    rigger tells the operator.
+    """
+
+    def GetSteering(self, request, context):
+        """Returns the steering in force.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PutSteering(self, request, context):
+        """Replaces it, unless it has problems. The new one survives a restart, and
+        touches no group that has drawn. A proxy that reads a steering file of its
+        own gives FAILED_PRECONDITION, unless the request only checks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportRigger(self, request, context):
+        """Tells the proxy that a rigger is at work, and what it has decided since its
+        last report. A rigger calls this every few seconds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_SteeringServiceServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'GetSteering': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSteering,
+                    request_deserializer=envrig_dot_v1_dot_admin__pb2.GetSteeringRequest.FromString,
+                    response_serializer=envrig_dot_v1_dot_admin__pb2.GetSteeringResponse.SerializeToString,
+            ),
+            'PutSteering': grpc.unary_unary_rpc_method_handler(
+                    servicer.PutSteering,
+                    request_deserializer=envrig_dot_v1_dot_admin__pb2.PutSteeringRequest.FromString,
+                    response_serializer=envrig_dot_v1_dot_admin__pb2.PutSteeringResponse.SerializeToString,
+            ),
+            'ReportRigger': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportRigger,
+                    request_deserializer=envrig_dot_v1_dot_admin__pb2.ReportRiggerRequest.FromString,
+                    response_serializer=envrig_dot_v1_dot_admin__pb2.ReportRiggerResponse.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'envrig.v1.SteeringService', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('envrig.v1.SteeringService', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class SteeringService(object):
+    """Holds the operator's word, which comes before any curriculum, and what a
+    rigger tells the operator.
+    """
+
+    @staticmethod
+    def GetSteering(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/envrig.v1.SteeringService/GetSteering',
+            envrig_dot_v1_dot_admin__pb2.GetSteeringRequest.SerializeToString,
+            envrig_dot_v1_dot_admin__pb2.GetSteeringResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PutSteering(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/envrig.v1.SteeringService/PutSteering',
+            envrig_dot_v1_dot_admin__pb2.PutSteeringRequest.SerializeToString,
+            envrig_dot_v1_dot_admin__pb2.PutSteeringResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportRigger(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/envrig.v1.SteeringService/ReportRigger',
+            envrig_dot_v1_dot_admin__pb2.ReportRiggerRequest.SerializeToString,
+            envrig_dot_v1_dot_admin__pb2.ReportRiggerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
 class TrajectoryServiceStub(object):
     """Reads what a proxy has recorded. A call's record is committed before the
     call is answered.

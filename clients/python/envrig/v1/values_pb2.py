@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x65nvrig/v1/values.proto\x12\tenvrig.v1\x1a\x19google/protobuf/any.proto\"!\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05split\x18\x02 \x01(\t\"B\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x17\n\x0fparameters_json\x18\x03 \x01(\t\"*\n\x08ToolList\x12\x1e\n\x05tools\x18\x01 \x03(\x0b\x32\x0f.envrig.v1.Tool\"=\n\x06\x41\x63tion\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x11\n\targs_json\x18\x02 \x01(\t\x12\x12\n\nends_stage\x18\x03 \x01(\x08\"(\n\x04Part\x12\x12\n\nmedia_type\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"r\n\x0bObservation\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\tdata_json\x18\x02 \x01(\t\x12\x1e\n\x05parts\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Part\x12\"\n\x07\x63hoices\x18\x04 \x03(\x0b\x32\x11.envrig.v1.Action\"V\n\x04Turn\x12!\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x11.envrig.v1.Action\x12+\n\x0bobservation\x18\x02 \x01(\x0b\x32\x16.envrig.v1.Observation\"l\n\x07Verdict\x12\x0f\n\x07success\x18\x01 \x01(\x08\x12\x12\n\x05score\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0c\x64\x65tails_json\x18\x03 \x01(\t\x12\x1c\n\x04legs\x18\x04 \x03(\x0b\x32\x0e.envrig.v1.LegB\x08\n\x06_score\"E\n\x03Leg\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12#\n\x07verdict\x18\x03 \x01(\x0b\x32\x12.envrig.v1.Verdict\"9\n\x05\x46\x61ult\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tretryable\x18\x02 \x01(\x08\x12\x0f\n\x07message\x18\x03 \x01(\t\"N\n\x06Status\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12%\n\x07\x64\x65tails\x18\x03 \x03(\x0b\x32\x14.google.protobuf.Anyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x65nvrig/v1/values.proto\x12\tenvrig.v1\x1a\x19google/protobuf/any.proto\"/\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05split\x18\x02 \x01(\t\x12\x0c\n\x04tags\x18\x03 \x03(\t\"B\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x17\n\x0fparameters_json\x18\x03 \x01(\t\"*\n\x08ToolList\x12\x1e\n\x05tools\x18\x01 \x03(\x0b\x32\x0f.envrig.v1.Tool\"=\n\x06\x41\x63tion\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x11\n\targs_json\x18\x02 \x01(\t\x12\x12\n\nends_stage\x18\x03 \x01(\x08\"(\n\x04Part\x12\x12\n\nmedia_type\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"r\n\x0bObservation\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\tdata_json\x18\x02 \x01(\t\x12\x1e\n\x05parts\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Part\x12\"\n\x07\x63hoices\x18\x04 \x03(\x0b\x32\x11.envrig.v1.Action\"V\n\x04Turn\x12!\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x11.envrig.v1.Action\x12+\n\x0bobservation\x18\x02 \x01(\x0b\x32\x16.envrig.v1.Observation\"l\n\x07Verdict\x12\x0f\n\x07success\x18\x01 \x01(\x08\x12\x12\n\x05score\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0c\x64\x65tails_json\x18\x03 \x01(\t\x12\x1c\n\x04legs\x18\x04 \x03(\x0b\x32\x0e.envrig.v1.LegB\x08\n\x06_score\"E\n\x03Leg\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12#\n\x07verdict\x18\x03 \x01(\x0b\x32\x12.envrig.v1.Verdict\"9\n\x05\x46\x61ult\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tretryable\x18\x02 \x01(\x08\x12\x0f\n\x07message\x18\x03 \x01(\t\"N\n\x06Status\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12%\n\x07\x64\x65tails\x18\x03 \x03(\x0b\x32\x14.google.protobuf.Anyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,25 +33,25 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'envrig.v1.values_pb2', _glo
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TASK']._serialized_start=64
-  _globals['_TASK']._serialized_end=97
-  _globals['_TOOL']._serialized_start=99
-  _globals['_TOOL']._serialized_end=165
-  _globals['_TOOLLIST']._serialized_start=167
-  _globals['_TOOLLIST']._serialized_end=209
-  _globals['_ACTION']._serialized_start=211
-  _globals['_ACTION']._serialized_end=272
-  _globals['_PART']._serialized_start=274
-  _globals['_PART']._serialized_end=314
-  _globals['_OBSERVATION']._serialized_start=316
-  _globals['_OBSERVATION']._serialized_end=430
-  _globals['_TURN']._serialized_start=432
-  _globals['_TURN']._serialized_end=518
-  _globals['_VERDICT']._serialized_start=520
-  _globals['_VERDICT']._serialized_end=628
-  _globals['_LEG']._serialized_start=630
-  _globals['_LEG']._serialized_end=699
-  _globals['_FAULT']._serialized_start=701
-  _globals['_FAULT']._serialized_end=758
-  _globals['_STATUS']._serialized_start=760
-  _globals['_STATUS']._serialized_end=838
+  _globals['_TASK']._serialized_end=111
+  _globals['_TOOL']._serialized_start=113
+  _globals['_TOOL']._serialized_end=179
+  _globals['_TOOLLIST']._serialized_start=181
+  _globals['_TOOLLIST']._serialized_end=223
+  _globals['_ACTION']._serialized_start=225
+  _globals['_ACTION']._serialized_end=286
+  _globals['_PART']._serialized_start=288
+  _globals['_PART']._serialized_end=328
+  _globals['_OBSERVATION']._serialized_start=330
+  _globals['_OBSERVATION']._serialized_end=444
+  _globals['_TURN']._serialized_start=446
+  _globals['_TURN']._serialized_end=532
+  _globals['_VERDICT']._serialized_start=534
+  _globals['_VERDICT']._serialized_end=642
+  _globals['_LEG']._serialized_start=644
+  _globals['_LEG']._serialized_end=713
+  _globals['_FAULT']._serialized_start=715
+  _globals['_FAULT']._serialized_end=772
+  _globals['_STATUS']._serialized_start=774
+  _globals['_STATUS']._serialized_end=852
 # @@protoc_insertion_point(module_scope)

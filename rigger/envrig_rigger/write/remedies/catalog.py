@@ -11,7 +11,7 @@ from envrig_rigger.write.remedies.family import SCAFFOLDED, Family
 
 
 def families(brief: FullBrief) -> Iterator[Family]:
-    """Each has only the candidates that `--allow` permits and that bear on `--weakness`."""
+    """Each has only the candidates that are permitted, and that bear on `--weakness`."""
     suited = hardening if brief.record.bare.finding == "too-easy" else easing
     for family in [*suited.families(brief), *step_limits.families(brief)]:
         candidates = [
@@ -19,6 +19,7 @@ def families(brief: FullBrief) -> Iterator[Family]:
             for candidate in family.candidates
             if all(kind in brief.options.allow for layer in candidate.layers for kind in layer)
             and (candidate.remedy == "hint" or not _has_one_step(brief))
+            and not brief.steering.forbids(candidate)
         ]
         if candidates and brief.aim:
             name = _aimed_at(brief.aim, replace(family, candidates=candidates), brief)

@@ -34,11 +34,12 @@ class Backend:
         self.held_out = {split.name for split in info.splits if split.held_out}
         self.exact = info.replay == rpc.REPLAY_EXACT
         self.replicas = replicas
-        self._own_name = info.name
+        self.own_name = info.name
+        """What its server calls it."""
         info.name = name
 
     async def list_tasks(self, request: rpc.ListTasksRequest) -> rpc.ListTasksResponse:
-        request.env = self._own_name
+        request.env = self.own_name
         return (await self.replicas.ask(lambda r: r.connection.call(list_tasks=request))).list_tasks
 
     def holds_out(self, task: str) -> bool:
@@ -47,14 +48,14 @@ class Backend:
     async def verify_reference(self, task: str, seed: int, deadline: float) -> pb.Verdict:
         async def verify(replica: Replica) -> pb.Verdict:
             await replica.connect()
-            return await replica.admin.verify_reference(self._own_name, task, seed)
+            return await replica.admin.verify_reference(self.own_name, task, seed)
 
         return await self.replicas.ask(verify, deadline)
 
     async def solution(self, task: str, seed: int, deadline: float) -> admin.GetSolutionResponse:
         async def solution(replica: Replica) -> admin.GetSolutionResponse:
             await replica.connect()
-            return await replica.admin.solution(self._own_name, task, seed)
+            return await replica.admin.solution(self.own_name, task, seed)
 
         return await self.replicas.ask(solution, deadline)
 
@@ -62,13 +63,24 @@ class Backend:
         self, task: str, seed: int, owner: LeaseOwner, leg: int, fresh_process: bool
     ) -> BackendEpisode:
         """A new episode of the task, which is not open yet."""
-        request = rpc.ResetRequest(env=self._own_name, task=task, seed=seed, lift_step_limit=True)
+        request = rpc.ResetRequest(env=self.own_name, task=task, seed=seed, lift_step_limit=True)
         request.fresh_process = fresh_process
         return BackendEpisode(self.replicas, request, self.exact, owner, leg)
 
 
 class Backends(dict[str, Backend]):
     """The backend of each environment, by the name that this proxy gives it."""
+
+    def served_name(self, name: str) -> str:
+        """This proxy's name for the one environment that calls itself so, unless that is served."""
+        renamed = [backend.name for backend in self.values() if backend.own_name == name]
+        return renamed[0] if len(renamed) == 1 and name not in self else name
+
+    def of_leg(self, name: str | None, env: str) -> Backend:
+        """The backend that a harness means by this name, in an episode of `env`."""
+        if not name or (name not in self and name == self[env].own_name):
+            return self[env]
+        return self[self.served_name(name)]
 
     def described(self) -> dict[str, EnvironmentInfo]:
         return {name: wire.decode_info(backend.info) for name, backend in self.items()}

@@ -1,12 +1,14 @@
 """Checks a curriculum against the tasks and harnesses that this proxy has."""
 
 import math
+from collections.abc import Mapping, Sequence
 
 from envrig import Fault, RequestError
 from envrig.errors import suggest
 from envrig.v1 import admin_pb2 as admin
+from envrig_common.steering.bans import Bans
 from envrig_server.proxy.backends.backend import Backend, Backends
-from envrig_server.proxy.curriculum.sampler import CheckedEntry, CurriculumSampler
+from envrig_server.proxy.curriculum.sampler import CheckedEntry, CheckedPin, CurriculumSampler
 from envrig_server.proxy.harnesses import Harnesses, ServedHarness
 
 USUAL_BARE_SHARE = 0.2
@@ -25,6 +27,9 @@ class CurriculumValidator:
         self._backend = backend
         self._backends = backends
         self._harnesses = harnesses
+        self.pins: Sequence[CheckedPin] = ()
+        self.bans: Mapping[str, Bans] = {}
+        """By environment, since a Chain's leg may be of another."""
 
     async def check(self, curriculum: admin.Curriculum) -> CurriculumSampler:
         """Checks a new curriculum, and turns harness names into digests. Raises CurriculumError."""
@@ -37,7 +42,7 @@ class CurriculumValidator:
                 raise CurriculumError(f"there is no split {split[:80]!r}; {suggest(split, splits)}")
             if split in self._backend.held_out:
                 raise CurriculumError(f"the split {split!r} is held out")
-        if not (bare_tasks := self._bare_tasks(curriculum)):
+        if not self.bare_tasks(curriculum):
             raise CurriculumError("it leaves no task for bare draws")
         entries = []
         for index, entry in enumerate(curriculum.entries):
@@ -46,7 +51,7 @@ class CurriculumValidator:
             except CurriculumError as problem:
                 raise CurriculumError(f"entries[{index}]: {problem}") from None
             entry.harness = checked.harness_digest
-        return CurriculumSampler(curriculum, bare_tasks, entries)
+        return self._sampler(curriculum, entries)
 
     async def restore(self, curriculum: admin.Curriculum) -> tuple[CurriculumSampler, list[str]]:
         """A sampler of a stored curriculum, and why it omits any entry that is now unplayable."""
@@ -56,23 +61,38 @@ class CurriculumValidator:
                 entries.append(await self.check_entry(entry))
             except CurriculumError as problem:
                 problems.append(str(problem))
-        bare_tasks = self._bare_tasks(curriculum) or self._bare_tasks(admin.Curriculum())
-        return CurriculumSampler(curriculum, bare_tasks, entries), problems
+        return self._sampler(curriculum, entries), problems
 
     async def check_entry(self, entry: admin.CurriculumEntry) -> CheckedEntry:
         """Raises CurriculumError unless the harness fits and every task may be trained on."""
         if not (math.isfinite(entry.weight) and 0 <= entry.weight <= _HEAVIEST):
             raise CurriculumError(f"a weight must be from 0 to {_HEAVIEST:g}, not {entry.weight}")
         _require_trainable(self._backend, entry.task)
+        return await self.check_harness(entry)
+
+    async def check_harness(self, entry: admin.CurriculumEntry) -> CheckedEntry:
+        """As `check_entry`, for all but the entry's own task and weight."""
         served = await self._harness(entry.harness)
-        changes_tools = False
+        changes_tools, legs = False, set()
         for leg in served.compiled.legs:
-            backend = self._backends[leg.env or self._backend.name]
+            backend = self._backends.of_leg(leg.env, self._backend.name)
             if leg.task:
                 _require_trainable(backend, leg.task)
+            legs.add((backend.name, leg.task or entry.task))
             changes_tools |= leg.hides_tools or backend.info.tools != self._backend.info.tools
-        name, digest = served.name, served.digest
-        return CheckedEntry(entry.task, entry.seed, name, digest, changes_tools, entry.weight)
+        about = served.name, served.digest, changes_tools, entry.weight, frozenset(legs)
+        return CheckedEntry(entry.task, entry.seed, *about)
+
+    def _sampler(
+        self, curriculum: admin.Curriculum, entries: Sequence[CheckedEntry]
+    ) -> CurriculumSampler:
+        banned = self.bans.get(self._backend.name, Bans()).tasks
+        bare_tasks = [task for task in self.bare_tasks(curriculum) if task not in banned]
+        bare_tasks = bare_tasks or [
+            t for t in self.bare_tasks(admin.Curriculum()) if t not in banned
+        ]
+        allowed = [e for e in entries if not is_banned(e, self._backend.name, self.bans)]
+        return CurriculumSampler(curriculum, bare_tasks, allowed, self.pins)
 
     async def _harness(self, harness: str) -> ServedHarness:
         try:
@@ -84,7 +104,7 @@ class CurriculumValidator:
                 raise
             raise CurriculumError(fault.message) from None
 
-    def _bare_tasks(self, curriculum: admin.Curriculum) -> list[str]:
+    def bare_tasks(self, curriculum: admin.Curriculum) -> list[str]:
         splits, skipped = set(curriculum.splits), set(curriculum.skipped_tasks)
         held_out = self._backend.held_out
         return [
@@ -92,6 +112,12 @@ class CurriculumValidator:
             for task, split in self._backend.tasks.items()
             if split not in held_out and task not in skipped and (split in splits or not splits)
         ]
+
+
+def is_banned(entry: CheckedEntry, env: str, bans: Mapping[str, Bans]) -> bool:
+    if env in bans and bans[env].forbids(entry.harness, entry.harness_digest):
+        return True
+    return any(task in bans[name].tasks for name, task in entry.legs if name in bans)
 
 
 def _require_trainable(backend: Backend, task: str) -> None:

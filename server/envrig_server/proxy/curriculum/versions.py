@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from envrig import Fault, RequestError, SetupError
 from envrig.protocol.limits import Limits
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig_common.rigger_output import RiggerOutput
+from envrig_common.steering.bans import Bans
 from envrig_server.proxy.backends.backend import Backends
-from envrig_server.proxy.curriculum.sampler import CurriculumSampler
+from envrig_server.proxy.curriculum.sampler import CheckedPin, CurriculumSampler
 from envrig_server.proxy.curriculum.validator import CurriculumError, CurriculumValidator
 from envrig_server.proxy.harnesses import Harnesses
 from envrig_server.service.source import resolve_env
@@ -27,10 +28,11 @@ class Curricula:
     def __init__(
         self, backends: Backends, harnesses: Harnesses, tables: CurriculumTables, limits: Limits
     ) -> None:
+        self._backends = backends
         self._harnesses = harnesses
         self._tables = tables
         self._limits = limits
-        self._validators = {
+        self.validators = {
             env: CurriculumValidator(b, backends, harnesses) for env, b in backends.items()
         }
         self._infos = {env: backend.info for env, backend in backends.items()}
@@ -44,8 +46,8 @@ class Curricula:
     async def start(self, outputs: Sequence[RiggerOutput]) -> None:
         """Puts each of the rigger's outputs in force, unless an earlier start has done so."""
         for index, rigged in enumerate(outputs):
-            env = rigged.curriculum.env
-            if env not in self._validators:
+            env = rigged.curriculum.env = self._backends.served_name(rigged.curriculum.env)
+            if env not in self.validators:
                 raise SetupError(f"{rigged.folder} is a curriculum for {env}, which is not served")
             if any(other.curriculum.env == env for other in outputs[:index]):
                 raise SetupError(f"{env} takes one --curriculum, and {rigged.folder} is its second")
@@ -75,6 +77,18 @@ class Curricula:
                 del self._uncommitted[env, group]
         return draw
 
+    def has_drawn(self, env: str, group: str) -> bool:
+        return self._earlier(env, group, None) is not None
+
+    async def steer(
+        self, pins: Mapping[str, Sequence[CheckedPin]], bans: Mapping[str, Bans]
+    ) -> None:
+        """Puts these before every version of every curriculum. Both are by environment."""
+        async with self._updating, self._restoring:
+            for env, validator in self.validators.items():
+                validator.pins, validator.bans = pins.get(env, ()), bans
+                self._samplers[env].clear()
+
     async def harness_meant(self, request: rpc.ResetRequest) -> str:
         """The harness that a Reset names, which may be one of the curriculum in force."""
         env, name = request.env, request.harness
@@ -85,14 +99,14 @@ class Curricula:
     async def get_curriculum(
         self, request: admin.GetCurriculumRequest, deadline: float
     ) -> admin.GetCurriculumResponse:
-        env = resolve_env(request.env, self._validators)
+        env = resolve_env(self._backends.served_name(request.env), self.validators)
         return admin.GetCurriculumResponse(curriculum=self._read(env, self._in_force(env)))
 
     async def put_curriculum(
         self, request: admin.PutCurriculumRequest, deadline: float
     ) -> admin.PutCurriculumResponse:
         curriculum = request.curriculum
-        curriculum.env = resolve_env(curriculum.env, self._validators)
+        curriculum.env = resolve_env(self._backends.served_name(curriculum.env), self.validators)
         try:
             await self._update(curriculum, None)
         except CurriculumError as problem:
@@ -103,7 +117,7 @@ class Curricula:
     async def _update(self, curriculum: admin.Curriculum, seeded_by: str | None) -> None:
         env = curriculum.env
         async with self._updating:
-            sampler = await self._validators[env].check(curriculum)
+            sampler = await self.validators[env].check(curriculum)
             in_force, inherited = self._tables.latest(env)
             curriculum.version = curriculum.version or in_force + 1
             if curriculum.version > _LAST_VERSION:
@@ -132,7 +146,7 @@ class Curricula:
         """Returns a group's earlier draw, or refuses if this Reset can no longer be given it."""
         entry = admin.CurriculumEntry(task=draw.task, harness=draw.harness_digest)
         try:
-            checked = await self._validators[request.env].check_entry(entry)
+            checked = await self.validators[request.env].check_entry(entry)
             if checked.changes_tools and request.fixed_tools:
                 fix = "set `fixed_tools` for the whole group"
                 raise CurriculumError(f"its harness changes the tools; {fix}")
@@ -152,7 +166,7 @@ class Curricula:
             return self._samplers[env].get(version) or await self._restore(env, version)
 
     async def _restore(self, env: str, version: int) -> CurriculumSampler:
-        sampler, problems = await self._validators[env].restore(self._read(env, version))
+        sampler, problems = await self.validators[env].restore(self._read(env, version))
         if problems:
             message = "%d entries of the curriculum are not drawn: %s"
             log.warning(message, len(problems), problems[0])

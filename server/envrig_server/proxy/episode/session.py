@@ -57,7 +57,7 @@ class ProxySession(Session):
         self._owner = owner = LeaseOwner(store.lease_table, request.episode_id)
         self._recorder = recorder = StepRecorder()
         self._legs = [
-            RunningLeg(index, leg, backends[leg.env or request.env], request, owner, recorder)
+            RunningLeg(index, leg, backends.of_leg(leg.env, request.env), request, owner, recorder)
             for index, leg in enumerate(compiled.legs)
         ]
         self._chain = RunningChain(compiled.chain, self._legs) if compiled.chain else None
@@ -253,6 +253,7 @@ class ProxySession(Session):
             harness=self._harness.name,
             harness_digest=self._harness.digest,
             group=request.group,
+            label=request.label,
         )
         self._counters.count_fired(self._recorder.fired)
         if opening is None:

@@ -1,0 +1,90 @@
+"""The live rigger's link to the operator: it takes the steering, and reports its decisions."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+
+from envrig import Fault, RequestError, SetupError
+from envrig.transport.admin import AdminConnection
+from envrig.v1 import admin_pb2 as admin
+from envrig_common.steering.file import LoadedSteering, SteeringFile
+from envrig_common.steering.messages import of_environment
+from envrig_rigger.live.pool import PooledProxy
+from envrig_rigger.live.rigger import LiveRigger
+from envrig_rigger.steering import LoopSteering, send
+from envrig_rigger.support.concurrency import together
+
+_REPORT_SECONDS = 2.0
+_RESEND_SECONDS = 2.0
+_ANSWER_SECONDS = 30.0
+
+
+class OperatorLink:
+    """Keeps one rigger and its proxies in touch. An older release's proxy is left alone."""
+
+    def __init__(self, rigger: LiveRigger) -> None:
+        self._rigger = rigger
+        self._steering: admin.EnvironmentSteering | None = None
+        self._reported_at = -_REPORT_SECONDS
+
+    async def take_steering(self) -> None:
+        """That of the proxy on which the free checks run."""
+        loop = self._rigger.controller.loop
+        try:
+            state = await loop.runner.admin.steering()
+        except RequestError as error:
+            if error.code == "UNIMPLEMENTED":
+                return
+            raise
+        if (own := of_environment(state.steering, loop.runner.info.name)) != self._steering:
+            loop.steering = await LoopSteering.of(own, loop.runner.admin)
+            self._steering = own
+
+    async def report(self) -> None:
+        if time.monotonic() - self._reported_at < _REPORT_SECONDS:
+            return
+        self._reported_at, pool = time.monotonic(), self._rigger.pool
+        decisions = self._rigger.controller.decisions.take()
+        request = admin.ReportRiggerRequest(env=pool.env, decisions=decisions)
+
+        async def tell(proxy: PooledProxy) -> None:
+            with contextlib.suppress(RequestError):
+                await proxy.admin.call(request, admin.ReportRiggerResponse)
+
+        await pool.ask_all(tell)
+
+
+async def keep_steered(
+    file: SteeringFile,
+    proxies: Callable[[], Sequence[AdminConnection]],
+    warn: Callable[[str], None],
+) -> None:
+    """Keeps the file's last good content in force at every proxy, also at one that is new."""
+
+    async def update(proxy: AdminConnection) -> None:
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                if (await proxy.steering()).steering != file.loaded.steering:
+                    await send(file.loaded, proxy)
+        except (SetupError, RequestError) as error:
+            warn(f"{proxy.address} does not follow {file.path}: {error}")
+        except (Fault, TimeoutError):  # The pool tells of a proxy that is away.
+            pass
+
+    async def check(loaded: LoadedSteering) -> None:
+        for proxy in proxies():
+            with contextlib.suppress(Fault, TimeoutError):
+                async with asyncio.timeout(_ANSWER_SECONDS):
+                    return await send(loaded, proxy, check_only=True)
+        raise Fault("transport", "no proxy answers", retryable=True)
+
+    async def complain(problem: str) -> None:
+        warn(f"the last good steering stays in force:\n{problem}")
+
+    async def resend() -> None:
+        while True:
+            await together(map(update, proxies()))
+            await asyncio.sleep(_RESEND_SECONDS)
+
+    await together([file.follow(check, complain), resend()])

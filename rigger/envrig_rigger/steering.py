@@ -1,0 +1,74 @@
+"""The operator's steering as the loop needs it, and how a file of it gets to a proxy."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from envrig import RequestError, SetupError
+from envrig.harness.schema import HarnessSpec
+from envrig.transport.admin import AdminConnection
+from envrig.v1 import admin_pb2 as admin
+from envrig_common.steering.bans import Bans
+from envrig_common.steering.file import LoadedSteering
+from envrig_rigger.records import Candidate, TaskRecord, as_remedy
+
+BANNED = "the steering bans it"
+
+
+@dataclass(frozen=True)
+class LoopSteering:
+    """One environment's bans, and the operator's own candidates. By default there is neither."""
+
+    env: str = ""
+    bans: Bans = field(default_factory=Bans)
+    candidates: Sequence[tuple[admin.OwnCandidate, HarnessSpec]] = ()
+
+    @classmethod
+    async def of(cls, own: admin.EnvironmentSteering, proxy: AdminConnection) -> "LoopSteering":
+        stored = [await proxy.harness(candidate.harness) for candidate in own.candidates]
+        specs = [HarnessSpec.model_validate(json.loads(each.content_json)) for each in stored]
+        return cls(own.env, Bans.of(own), list(zip(own.candidates, specs, strict=True)))
+
+    def forbids(self, candidate: Candidate) -> bool:
+        if self.bans == Bans():
+            return False
+        chains = (layer["chain"]["then"] for layer in candidate.layers if "chain" in layer)
+        if any(leg["task"] in self.bans.tasks for legs in chains for leg in legs):
+            return True
+        # A digest takes a while, and most bans are by name.
+        by_digest = any(name.startswith("sha256:") for name in self.bans.harnesses)
+        digest = (
+            HarnessSpec.model_validate(candidate.harness(self.env)).digest() if by_digest else ""
+        )
+        return self.bans.forbids(candidate.name, digest)
+
+    def untried_candidate(self, record: TaskRecord, weakness: str) -> Candidate | None:
+        """The first of the operator's own that is meant for the task, and has not been tried."""
+        tried = {variant.candidate.key for variant in record.variants}
+        for wanted, harness in self.candidates:
+            candidate = Candidate(
+                remedy=as_remedy(harness.name or ""),
+                layers=harness.model_dump(by_alias=True, exclude_defaults=True)["layers"],
+                description=harness.description or "A harness of the operator's own.",
+                weakness=weakness,
+            )
+            is_meant = wanted.finding in ("", record.bare.finding) and (
+                not wanted.tasks or record.task in wanted.tasks
+            )
+            if is_meant and candidate.key not in tried and not self.forbids(candidate):
+                return candidate
+        return None
+
+
+async def send(loaded: LoadedSteering, proxy: AdminConnection, *, check_only: bool = False) -> None:
+    """Raises SetupError, with the lines at fault, if it does not fit the proxy's environments."""
+    try:
+        for harness in loaded.harnesses:
+            await proxy.put_harness(harness.document.text, harness.document.source, unlisted=True)
+        loaded.reject(await proxy.put_steering(loaded.steering, check_only=check_only))
+    except RequestError as error:
+        if error.code == "UNIMPLEMENTED":
+            raise SetupError(f"{proxy.address} cannot be steered; upgrade that proxy") from None
+        if error.code == "FAILED_PRECONDITION":
+            raise SetupError(f"{proxy.address}: {error.message}; change that one") from None
+        raise SetupError(error.message) from None

@@ -1,0 +1,1 @@
+"""Checks the operator's steering, and puts it before the curricula."""
