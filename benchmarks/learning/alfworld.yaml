@@ -1,3 +1,4 @@
+# An earlier envrig was measured on valid_unseen.
 env: alfworld
 options: {max_steps: 30, kept_games: 340}
 train: valid_train

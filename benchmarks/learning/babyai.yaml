@@ -1,9 +1,10 @@
-# Each drawn level is run with --set options.levels=LEVEL.
+# `experiments.py` adds each level. An earlier envrig was measured on the first 200 held-out tasks.
 env: babyai
-options: {max_steps: 32, train: 200, test: 100}
-arms: [static, filtered, sampled, prefix, rigged]
+options: {max_steps: 32, train: 200, test: 100, skip_test: 200}
+arms: [static, filtered, sampled, prefix, imitated, rigged]
 seeds: 5
 rollouts: 1280
 rigger: {expert: false}
+warm_start: {epochs: 2}
 learner:
   gradient: {features: grid}

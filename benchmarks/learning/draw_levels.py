@@ -2,31 +2,34 @@
 
 It goes through all levels in a shuffled order, and takes the first six that qualify.
 
-    python benchmarks/learning/draw_levels.py
+    PYTHONPATH=benchmarks python -m learning.draw_levels
 """
 
-import json
 import random
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-import yaml
-
 from envrig_adapters.babyai import BabyAI
 from envrig_adapters.babyai.levels import level_specs
+from envrig_cli.running import run_async
+from envrig_rigger.experiment.config import ExperimentConfig
+from envrig_rigger.experiment.run import run_experiment
+from learning.experiments import Experiment
 
-EXPERIMENT = Path(__file__).with_name("babyai.yaml")
 LEVELS, SEED, TASKS = 6, 0, 50
 # Most mazes need far more steps than the experiment allows, and no training could win those.
 LEAST_SOLVABLE = 0.8
 MOST_BARE = 0.5
 
 
+def settings(level: str) -> ExperimentConfig:
+    experiment = Experiment(level, "babyai.yaml", {"options.levels": level})
+    return experiment.config(validation=str(TASKS), arms="[static]", seeds="1", evaluations="1")
+
+
 def solvable_share(level: str) -> float:
     """How many of its tasks BabyAI's own bot solves within the experiment's step limit."""
-    limit, solved = yaml.safe_load(EXPERIMENT.read_text())["options"]["max_steps"], 0
+    limit, solved = settings(level).options["max_steps"], 0
     for task in BabyAI([level], train=TASKS, test=0).tasks():
         env = BabyAI([level])
         env.reset(task, 0)
@@ -39,12 +42,9 @@ def solvable_share(level: str) -> float:
 
 
 def bare_success(level: str) -> float:
-    changes = [f"options.levels={level}", f"validation={TASKS}", "arms=[static]", "seeds=1"]
-    flags = [flag for change in [*changes, "evaluations=1"] for flag in ("--set", change)]
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "envrig_cli", "experiment", EXPERIMENT, "--out", out]
-        done = subprocess.run([*command, *flags, "--json"], check=True, stdout=subprocess.PIPE)
-    return float(json.loads(done.stdout)["arms"]["static"]["success"]["mean"])
+        results = run_async(run_experiment(settings(level), Path(out)))
+    return results.arms["static"].success.mean or 0
 
 
 def main() -> None:
