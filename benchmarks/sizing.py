@@ -21,7 +21,7 @@ from envrig.transport.addresses import ANY_PORT
 from envrig_common.config import ProxyConfig
 from envrig_common.launching import launch_children
 from envrig_common.process import GRPC_SETTINGS
-from envrig_rigger.report.weaknesses import diagnosed
+from envrig_rigger.report.analyst import RiggerAnalyst
 from envrig_server.dashboard.view import viewing
 from speed import sites
 from speed.work import arguments
@@ -97,7 +97,7 @@ async def _view(store: Path) -> None:
         direct.open(url).read()
         return time.perf_counter() - began
 
-    async with viewing(store, ANY_PORT, diagnosed) as site:
+    async with viewing(store, ANY_PORT, RiggerAnalyst()) as site:
         for page in _PAGES:
             fetch = functools.partial(seconds, f"{site}/{page}")
             times = [await asyncio.to_thread(fetch) for _ in range(_VIEWS)]

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from envrig.protocol import wire
+from envrig_adapters.alfworld import planner
 from envrig_adapters.alfworld.engine import Engines
 from envrig_adapters.alfworld.games import games_folder
+from envrig_adapters.alfworld.pruning import pruned
 from support import FREE_PORTS, ROOT, chain, command, need, proxy, server, serving, stage
 
 pytestmark = pytest.mark.outside
@@ -217,6 +219,27 @@ def test_a_translation_is_kept_on_disk_and_serves_no_stock_engine(
     assert [translates(True), translates(True)] == [True, False]
     monkeypatch.setenv("XDG_CACHE_HOME", str(damaged))
     assert translates(True)
+
+
+async def test_a_plan_ignores_other_objects_still_wins_and_is_kept(
+    data, walkthroughs, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    game = games_folder(Path(data)) / next(iter(walkthroughs)) / "game.tw-pddl"
+    problem = json.loads(game.read_text())["pddl_problem"]
+    assert pruned(problem, []).count("(objectType") < problem.count("(objectType") / 3
+    engine = Engines(cache=True).take()
+    engine.start(str(game))
+    engine.play(first := next(iter(walkthroughs.values()))[0])
+    goal = problem.partition("(:goal")[2].lower()
+    takes = (text for text in engine.commands if text.startswith("take "))
+    engine.play(detour := next(text for text in takes if f" {text.split()[1]}type" not in goal))
+    plan = await planner.plan(str(game), [first, detour], cache=True)
+    for text in plan:
+        engine.play(text)
+    assert engine.won
+    monkeypatch.setattr(planner, "_start", None)
+    assert await planner.plan(str(game), [first, detour], cache=True) == plan
 
 
 def test_it_passes_the_conformance_suite(backend):

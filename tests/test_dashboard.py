@@ -1,48 +1,26 @@
-"""The dashboard, over HTTP and in a real browser."""
+"""The dashboard, over HTTP. `test_dashboard_browser.py` has it in a real browser."""
 
-import importlib.util
+import html
+import random
 import re
-import shutil
 import sqlite3
 
 import httpx2
 import pytest
 
 import envrig
-from envrig.protocol.replay import CHECK_GROUP
+from dashboard_story import story
 from envrig.transport.addresses import ANY_PORT
-from envrig.v1 import admin_pb2 as admin
 from envrig_server.dashboard.site import Dashboard
-from support import add, command, contract, need, proxy, server, serving, stage
-from vault import HOSTILE
+from envrig_server.dashboard.trend import Trend
+from support import command, proxy, serving
 
 
 @pytest.fixture(scope="module")
 async def store(tmp_path_factory):
-    """Of a proxy that has stopped. Episode 1 is harnessed, and has text that must stay text."""
-    path = tmp_path_factory.mktemp("dashboard") / "store.db"
-    async with server("Unruly") as unruly, proxy(unruly, store=str(path)) as front:
-        rule = {"when": {"tool": "add"}, "replace": {"pattern": "Total", "with": "Sum"}}
-        digest = await front.put(stage(add(2)), contract(rule), description=HOSTILE)
-        async with await front.client.reset(task="3", harness=digest, group=HOSTILE) as episode:
-            await episode.step("say", {"text": HOSTILE}, note=HOSTILE)
-            await episode.step("screenshot")
-            await episode.step("add", {"n": 1})
-            await episode.verify()
-        for group in ["g"] * 3 + [CHECK_GROUP]:
-            async with await front.client.reset(task="3", group=group) as episode:
-                await episode.step("give_up")
-                await episode.verify()
-        for action in [("crash",), ("spoil_verifier", {"how": "raises"})]:
-            episode = await front.client.reset(task="3")
-            with pytest.raises(envrig.Fault):
-                await episode.step(*action) and await episode.verify()
-        notes = (
-            '{"state": "promoted", "description": "Starts at two.", "successes": 3, "trials": 8}'
-        )
-        entry = admin.CurriculumEntry(task="3", harness=digest, weight=1, notes_json=notes)
-        await front.admin.put_curriculum(admin.Curriculum(entries=[entry]))
-    return path
+    """Of a proxy that has stopped."""
+    async with story(folder := tmp_path_factory.mktemp("dashboard")):
+        return folder / "store.db"
 
 
 @pytest.fixture(scope="module")
@@ -55,34 +33,77 @@ def view(store):
 
 
 def words(response):
-    return " ".join(re.sub("<[^>]*>", " ", response.text.partition("</style>")[2]).split())
+    body = response.text.partition("<main>")[2].partition("</main>")[0]
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", body.replace("<wbr>", ""))).split())
 
 
-def test_the_overview_tells_whose_each_failure_is(view):
-    page = words(view.get("/"))
-    assert "6 episodes, 0 open 0% success bare, of 3 100% success harnessed, of 1" in page
-    for row in [
-        "The agent&#x27;s 3 60%",
-        "The infrastructure&#x27;s 1 20%",
-        "The verifier&#x27;s 1 20%",
-    ]:
-        assert row in page
-    assert "stops-early" in page
-    assert "3 80.0% promoted 3 of 8 Starts at two." in page
+def test_the_overview_answers_first_and_tells_whose_each_failure_is(view):
+    desk = words(view.get("/"))
+    for answer in ["The proxy is stopped", "Yes, it is improving", "It is stopped", "falling"]:
+        assert answer in desk
+    unruly = words(view.get("/?env=unruly"))
+    assert "Too early to tell" in unruly
+    for row in ["7 episodes, 0 open", "failure 2", "infrastructure fault 1", "verifier fault 1"]:
+        assert row in unruly
 
 
-def test_episodes_are_filtered_and_bad_requests_explained(view):
-    assert words(view.get("/episodes?outcome=verifier")).count("verifier fault") == 1
-    assert view.get("/episodes?task=3&group=g&before=4").text.count("episode?number") == 2
-    assert "There is none" in view.get("/episodes", params={"task": "' OR 1 --"}).text
-    for missing in ["/episode?number=99", "/episode?number=x", "/?env=other"]:
-        assert view.get(missing).status_code == 404
-    assert "there is no store" in command("view", "nothing.db").stderr
+def test_every_count_is_that_of_the_list_behind_it(view):
+    page = view.get("/").text
+    counts = re.findall(r'<a href="(episodes\?[^"]*)">(\d+ of \d+)</a>', page)
+    assert len(counts) > 10
+    for href, text in counts:
+        assert f": {text} succeeded" in words(view.get(html.unescape(href)))
+
+
+def test_episodes_are_searched_and_filtered_with_totals(view):
+    def found(**query):
+        return words(view.get("/episodes", params={"env": "unruly", **query}))
+
+    assert (
+        "7 episodes: 2 of 4 succeeded (50%); infrastructure fault: 1; verifier fault: 1; fork: 1"
+        in found()
+    )
+    assert "1 episode: verifier fault: 1." in found(outcome="verifier")
+    assert "2 episodes: 1 of 1 succeeded" in found(kind="harnessed")
+    assert "2 episodes: 0 of 2 succeeded" in found(text="Total: 6")
+    assert "No episode matches" in found(task="' OR 1 --", text="%")
+    assert view.get("/episodes?env=unruly&group=g&before=5").text.count("episode?number") == 2
+
+
+@pytest.mark.parametrize(
+    ("address", "status", "message"),
+    [
+        ("/episodes?outcom=success", 400, "no filter 'outcom'; did you mean 'outcome'"),
+        ("/episodes?outcome=succes", 400, "no outcome 'succes'; did you mean 'success'"),
+        ("/episode?number=x", 400, "whole number"),
+        ("/task", 400, "needs"),
+        ("/episode?number=99999", 404, "no such episode"),
+        ("/?env=dsk", 404, "did you mean 'desk'"),
+        ("/harness?digest=x", 404, "no such harness"),
+        ("/group?name=x", 404, "no such group"),
+        ("/weakness?id=x", 404, "no longer has"),
+    ],
+)
+def test_a_bad_request_is_explained(view, address, status, message):
+    response = view.get(address)
+    assert (response.status_code, message in words(response)) == (status, True)
+
+
+def test_an_agent_that_never_changes_seldom_shows_a_trend():
+    def shows_one(seed, draws):
+        chance = random.Random(seed)
+        rates = (chance.betavariate(0.3, 0.6) for _ in range(draws))
+        clusters = [(sum(chance.random() < rate for _ in range(8)), 8) for rate in rates]
+        return Trend.of(clusters).direction is not None
+
+    for draws in (20, 60, 200):
+        assert sum(shows_one(seed, draws) for seed in range(300)) <= 9
 
 
 async def test_it_is_for_loopback_or_else_needs_the_admin_token(view, tally, store):
     assert view.get("/", headers={"Host": "pages.test"}).status_code == 403
     assert "--admin-token-file" in command("view", store, "--http", "0.0.0.0:0").stderr
+    assert "there is no store" in command("view", "nothing.db").stderr
     (public, *_) = Dashboard(store, None).routes(None, on_loopback=False)
     with pytest.raises(envrig.RequestError, match="admin token"):
         await public.endpoint(httpx2.Request("GET", "http://127.0.0.1/"))
@@ -99,32 +120,3 @@ def test_it_changes_nothing(view, store):
         version = before.execute("PRAGMA data_version").fetchone()
         view.get("/").raise_for_status()
         assert before.execute("PRAGMA data_version").fetchone() == version
-
-
-@pytest.mark.outside
-async def test_in_chromium_a_click_leads_to_each_side_of_a_step(view):
-    chromium = need(shutil.which("chromium"), "apt-get install chromium")
-    need(importlib.util.find_spec("playwright"), "pip install playwright")
-    from playwright.async_api import async_playwright
-
-    async with async_playwright() as driver:
-        browser = await driver.chromium.launch(executable_path=chromium)
-        page, requested, papers = await browser.new_page(), [], set()
-        page.on("request", lambda request: requested.append(request.url))
-        await page.goto(str(view.base_url))
-        assert await page.locator("svg .harnessed circle").count() == 1
-        await page.get_by_role("link", name="test", exact=True).click()
-        await page.get_by_role("link", name="1", exact=True).click()
-        start, hostile, picture, last = await page.locator(".step").all()
-        assert "The harness played add" in await start.inner_text()
-        assert "<script>" in await hostile.inner_text()
-        assert await page.locator("script, img[onerror]").count() == 0
-        assert await picture.locator("img").last.evaluate("image => image.naturalWidth") == 8
-        assert await last.locator(".said").all_inner_texts() == ["Total: 3.", "Sum: 3."]
-        assert '"with": "Sum"' in await last.locator(".fired").inner_text()
-        for scheme in ("light", "dark"):
-            await page.emulate_media(color_scheme=scheme)
-            papers.add(await page.evaluate("getComputedStyle(document.body).backgroundColor"))
-        await browser.close()
-    assert len(papers) == 2
-    assert all(url.startswith((str(view.base_url), "data:")) for url in requested)

@@ -6,6 +6,7 @@ import pytest
 
 from envrig import Action
 from envrig.v1 import admin_pb2 as admin
+from envrig_rigger.live.bare_share import BareShare
 from envrig_rigger.live.feed import GroupResult
 from envrig_rigger.live.scouts import Scouts
 from envrig_rigger.observe.band import Band
@@ -81,3 +82,17 @@ def test_a_trainer_that_names_its_tasks_gets_no_scouts():
     scouts = Scouts("abc")
     scouts.record_groups([ended_group("a")], 1)
     assert scouts.choose(64, ()) == []
+
+
+@pytest.mark.parametrize(
+    ("uniform", "of_entries", "listed", "share"),
+    [(0, 12, 10, 0.2), (12, 12, 10, 0.72), (6, 12, 10, 0.42), (6, 12, 100, 0.2), (6, 3, 100, 0.8)],
+)
+def test_uniform_draws_gain_as_they_near_the_entries_in_mixed_groups(
+    uniform, of_entries, listed, share
+):
+    bare_share = BareShare(None, task_count=100)
+    for number in range(16):
+        bare_share.record_group(number < uniform, was_uniform=True)
+        bare_share.record_group(number < of_entries, was_uniform=False)
+    assert bare_share.beside(50, listed, has_scouts=False) == pytest.approx(share, abs=0.01)

@@ -1,5 +1,7 @@
 """`curriculum`: shows what a running proxy draws from, or replaces that."""
 
+import contextlib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,10 +15,23 @@ from envrig_cli import flags, output
 from envrig_cli.access import Calling
 from envrig_cli.flags import flag
 from envrig_cli.running import run_async
-from envrig_common import curriculum_notes
+from envrig_common.steering.messages import of_environment
+from envrig_common.steering.shares import DrawnEntry, shares
 from envrig_common.wording import count
 
 _ENTRIES_SHOWN = 40
+_HEADINGS = ("Task", "Draws", "State", "Lately", "Harness")
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    """What a proxy draws for one environment, by its curriculum and its steering."""
+
+    curriculum: admin.Curriculum
+    bare_share: float
+    entries: list[DrawnEntry]
+    harness_names: dict[str, str]
+    problem: str
 
 
 def curriculum(
@@ -31,11 +46,11 @@ def curriculum(
 ) -> None:
     """Show a running proxy's curriculum, or replace it with the output of `rig`."""
 
-    async def work() -> admin.Curriculum:
+    async def work() -> _Drawn:
         async with AdminConnection(address, access.credentials()[1]) as proxy:
             try:
                 name = await _load(proxy, folder, env) if folder else env or ""
-                return await proxy.curriculum(name)
+                return await _read(proxy, name)
             except RequestError as error:
                 if error.code == "UNIMPLEMENTED":
                     raise SetupError(
@@ -44,6 +59,8 @@ def curriculum(
                 raise
 
     found = run_async(work())
+    if found.problem:
+        output.warn(f"the last good steering stays in force:\n{found.problem}")
     if as_json:
         output.print_json(_described(found))
     else:
@@ -61,33 +78,54 @@ async def _load(proxy: AdminConnection, folder: Path, env: str | None) -> str:
     return rigged.curriculum.env
 
 
-def _described(curriculum: admin.Curriculum) -> dict[str, Any]:
-    entries = [
+async def _read(proxy: AdminConnection, env: str) -> _Drawn:
+    curriculum, state = await proxy.curriculum(env), admin.GetSteeringResponse()
+    with contextlib.suppress(RequestError):  # A proxy of an older release has no steering.
+        state = await proxy.steering()
+    steering = of_environment(state.steering, curriculum.env)
+    digests = {pin.harness for pin in steering.pins}
+    if steering.banned_harnesses or steering.banned_remedies:
+        digests |= {entry.harness for entry in curriculum.entries}
+    names = {digest: (await proxy.harness(digest)).name for digest in digests if digest}
+    drawn = shares(curriculum, steering, lambda digest: names.get(digest, ""))
+    return _Drawn(curriculum, *drawn, names, state.problem)
+
+
+def _described(drawn: _Drawn) -> dict[str, Any]:
+    curriculum = drawn.curriculum
+    listed = [
         {
-            "task": entry.task,
-            "seed": entry.seed,
-            "harness_digest": entry.harness or None,
-            "share": share,
-            "notes": curriculum_notes.EntryNotes.of(entry).model_dump()
-            if entry.notes_json
-            else None,
+            "task": e.task,
+            "seed": e.seed,
+            "harness_digest": e.harness_digest or None,
+            "share": e.share,
         }
-        for entry, share in curriculum_notes.shares(curriculum)
+        | ({} if e.is_pinned else {"notes": e.notes and e.notes.model_dump()})
+        for e in drawn.entries
     ]
+    pins = sum(entry.is_pinned for entry in drawn.entries)
     return {
         "env": curriculum.env,
         "curriculum_version": curriculum.version,
-        "bare_share": curriculum_notes.bare_share(curriculum),
+        "bare_share": drawn.bare_share,
         "splits": list(curriculum.splits),
         "skipped_tasks": list(curriculum.skipped_tasks),
-        "entries": entries,
+        "pins": listed[:pins],
+        "entries": listed[pins:],
     }
 
 
-def _show(curriculum: admin.Curriculum) -> None:
-    bare = f"{curriculum_notes.bare_share(curriculum):.0%} of draws are bare and uniform."
-    output.say(f"{curriculum.env}, version {curriculum.version}: {bare}")
-    if rows := [curriculum_notes.cells(*pair) for pair in curriculum_notes.shares(curriculum)]:
-        output.table([curriculum_notes.HEADINGS, *rows[:_ENTRIES_SHOWN]])
+def _show(drawn: _Drawn) -> None:
+    def cells(entry: DrawnEntry) -> list[str]:
+        notes, digest = entry.notes, entry.harness_digest
+        lately = f"{notes.successes} of {notes.trials}" if notes and notes.trials else "-"
+        name = (notes and notes.harness) or drawn.harness_names.get(digest) or digest[:19]
+        harness = entry.description or name or "none"
+        return [entry.task, f"{entry.share:.1%}", entry.state or "-", lately, harness]
+
+    bare = f"{drawn.bare_share:.0%} of draws are bare and uniform."
+    output.say(f"{drawn.curriculum.env}, version {drawn.curriculum.version}: {bare}")
+    if rows := list(map(cells, drawn.entries)):
+        output.table([_HEADINGS, *rows[:_ENTRIES_SHOWN]])
     if hidden := len(rows[_ENTRIES_SHOWN:]):
         output.say(f"--json lists {count(hidden, 'more task')}.", "dim")

@@ -79,7 +79,7 @@ async def _run_stack(
     report: TextIO,
     as_json: bool,
 ) -> None:
-    from envrig_rigger.report.weaknesses import diagnosed
+    from envrig_rigger.report.analyst import RiggerAnalyst
     from envrig_server.host.on_ray import place
     from envrig_server.proxy.backends.discovery import Directory
     from envrig_server.proxy.run import run_proxy
@@ -94,7 +94,7 @@ async def _run_stack(
         children = await enter(launch_children(here))
         own = {c.listen: server.credentials for c, server in zip(children, here, strict=True)}
         config = dataclasses.replace(config, own_backends=own)
-        served = await enter(run_proxy(config, on_ray, diagnosed))
+        served = await enter(run_proxy(config, on_ray, RiggerAnalyst()))
         _announce(report, served, as_json)
         await enter(keep_running(here, children))
         if config.rigger_token:

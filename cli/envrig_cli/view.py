@@ -27,13 +27,13 @@ def view(
     as_json: Annotated[bool, flag("json", "Once ready, print the URL as JSON.")] = False,
 ) -> None:
     """Show a store in the browser, whether or not its proxy still runs."""
-    from envrig_rigger.report.weaknesses import diagnosed
+    from envrig_rigger.report.analyst import RiggerAnalyst
     from envrig_server.dashboard.view import viewing
 
     token = Proxying(admin_token_file=token_file).admin_token()
 
     async def work() -> None:
-        async with viewing(store, http, diagnosed, token) as url:
+        async with viewing(store, http, RiggerAnalyst(), token) as url:
             if as_json:
                 output.print_json({"http": url})
             else:

@@ -1,5 +1,6 @@
 """Intervals for success rates, and for means over seeds."""
 
+import functools
 import math
 import statistics
 from bisect import bisect
@@ -62,6 +63,7 @@ def t_interval(values: Sequence[float]) -> Interval | None:
     return mean - half, mean + half
 
 
+@functools.cache
 def _t_95(freedom: int) -> float:
     """Student's two-sided 95% quantile, by numerical integration.
 

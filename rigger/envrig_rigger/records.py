@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from envrig import Action
 from envrig.harness.schema import VERSION
-from envrig_rigger.observe.band import Tally
+from envrig_rigger.observe.band import Band, Tally
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.observe.winners import tally_by_score
 from envrig_rigger.solutions.solution import Solution
@@ -121,6 +121,11 @@ class Variant:
     @property
     def starts_elsewhere(self) -> bool:
         return self.candidate is not None and self.candidate.has("stage")
+
+    def is_in_band_but_unsure(self, band: Band) -> bool:
+        """It was found too hard or too easy, though the rate measured so far is within the band."""
+        is_miss = self.finding in ("too-easy", "too-hard")
+        return is_miss and bool(self.scored) and self.tally.rate in band
 
     def conclude(self, finding: Finding, reason: str) -> None:
         self.finding, self.reason = finding, reason

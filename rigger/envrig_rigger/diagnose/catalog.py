@@ -11,7 +11,7 @@ CATALOG = {
     "relies-on-cue": "It is lost without something that it is normally shown.",
     "recovers-poorly": "It does not recover from a bad position.",
     "loses-track": "It falters when tasks follow one another.",
-    "wastes-steps": "It often takes far more steps than it needs.",
+    "wastes-steps": "Some successes take at least 1.5 times the steps of their task's quickest.",
     "gives-up-after-error": "It gives up when a tool answers with an error.",
     "guesses-argument": "It makes an argument up, or takes it from the wrong place.",
     "skips-call": "It leaves out a check, a lookup or a step that successes make.",

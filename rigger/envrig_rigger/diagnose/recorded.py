@@ -28,11 +28,19 @@ def records_of(
     An episode under one of `harnesses`, which are by digest, is further evidence on a task that was
     also played bare. Any other episode is read as a bare one.
     """
+    return records_of_traces(((each, Trace.of(each)) for each in trajectories), harnesses)
+
+
+def records_of_traces(
+    episodes: Iterable[tuple[admin.Trajectory, Trace]],
+    harnesses: Mapping[str, admin.Harness] | None = None,
+) -> list[TaskRecord]:
+    """As `records_of`, for a caller that will look for these very traces in the diagnosis."""
     records: dict[tuple[str, str], TaskRecord] = {}
     by_seed: dict[tuple[str, int], TaskRecord] = {}
     variants: dict[tuple[str, int, str], list[Trace]] = {}
-    for trajectory in trajectories:
-        task, seed, trace = trajectory.task.id, trajectory.seed, Trace.of(trajectory)
+    for trajectory, trace in episodes:
+        task, seed = trajectory.task.id, trajectory.seed
         if trajectory.harness_digest in (harnesses or {}):
             variants.setdefault((task, seed, trajectory.harness_digest), []).append(trace)
         else:

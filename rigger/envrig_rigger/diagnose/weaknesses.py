@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from envrig import Action, Tool
@@ -14,7 +14,7 @@ from envrig_rigger.diagnose.occurrences import Occurrence, find_occurrences
 from envrig_rigger.diagnose.sentences import sentence
 from envrig_rigger.diagnose.suspects import Suspect
 from envrig_rigger.diagnose.verbs import ActionKinds, Verb
-from envrig_rigger.observe.traces import TracedTurn
+from envrig_rigger.observe.traces import Trace, TracedTurn
 from envrig_rigger.records import TaskRecord
 
 _MOST_EXAMPLES = 3
@@ -38,6 +38,8 @@ class WeaknessExample:
     """The task's first observation."""
     success: Sequence[Action] = ()
     """What a success or the solution of the same task did."""
+    remark: str = ""
+    """What the turns alone do not show."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,8 @@ class Weakness:
     """Whether most of its cost was measured under harnesses."""
     is_outcome: bool = False
     """Whether it says only how failures end, with a failed test or check, and not why."""
+    steps_at_fault: Sequence[tuple[Trace, int]] = field(default=(), compare=False, repr=False)
+    """Each rollout that shows it, with the step at which it does, or 0."""
 
     @property
     def description(self) -> str:
@@ -135,6 +139,7 @@ def _summarize(cluster: list[Occurrence], task_count: int, kinds: ActionKinds) -
         examples=_examples(cluster),
         harnessed=harnessed_cost > bare_cost,
         is_outcome=bool(check),
+        steps_at_fault=[(o.trace, statistics.median_low(o.turns or [-1]) + 1) for o in cluster],
     )
     return _in_own_words(weakness, cluster) if cluster[0].suspect else weakness
 
@@ -180,8 +185,12 @@ def _anywhere(suspect: Suspect) -> Suspect:
 
 
 def _examples(cluster: list[Occurrence]) -> list[WeaknessExample]:
-    def worth(occurrence: Occurrence) -> tuple[bool, float]:
-        return not occurrence.harnessed, occurrence.cost
+    def worth(occurrence: Occurrence) -> tuple[bool, float, int]:
+        is_slow = occurrence.name == "wastes-steps"
+        wasted = (
+            len(occurrence.trace.turns) - occurrence.turns[0] if is_slow and occurrence.turns else 0
+        )
+        return not occurrence.harnessed, occurrence.cost, wasted
 
     by_task = {o.record.task: o for o in sorted(cluster, key=worth) if o.trace.turns}
     return list(map(_example, sorted(by_task.values(), key=worth, reverse=True)[:_MOST_EXAMPLES]))
@@ -190,14 +199,18 @@ def _examples(cluster: list[Occurrence]) -> list[WeaknessExample]:
 def _example(occurrence: Occurrence) -> WeaknessExample:
     record, turns = occurrence.record, occurrence.trace.turns
     middle = statistics.median_low(occurrence.turns or [0])
+    wins = [trace for trace in record.bare.scored if trace.success]
+    wins = wins or ([record.solution.trace] if record.solution else [])
+    success = min((trace.actions for trace in wins), key=len, default=[])
+    if occurrence.name == "wastes-steps":
+        # Waste shows only in the whole rollout, beside a quicker one.
+        remark = f"It took {len(turns)} steps, and the quickest success {len(success)}."
+        return WeaknessExample(record.task, 1, turns, success=success, remark=remark)
     if not (occurrence.suspect or occurrence.check):
         start = max(0, min(middle - 1, len(turns) - _TURNS_IN_AN_EXAMPLE))
         return WeaknessExample(record.task, start + 1, turns[start : start + _TURNS_IN_AN_EXAMPLE])
     # What is missing shows only in what led up to the step, and beside a success.
     start = max(0, middle - _MOST_TURNS_BEFORE)
-    wins = [trace for trace in record.bare.scored if trace.success]
-    wins = wins or ([record.solution.trace] if record.solution else [])
-    success = min((trace.actions for trace in wins), key=len, default=[])
     opening = occurrence.trace.first.text
     shown = turns[start : middle + 2]
     return WeaknessExample(record.task, start + 1, shown, middle + 1, opening, success)

@@ -16,7 +16,7 @@ def render(results: ExperimentResults) -> str:
         f"envrig: an experiment on {results.env}",
         tag("h1", f"Does an agent learn more from a rigged {results.env}?"),
         tag("p.quiet", " ".join([tables.caption(results), *tables.caveats(results)])),
-        (tag("div.even", table(headings, rows)) for headings, *rows in tables.all_tables(results)),
+        (table(headings, rows) for headings, *rows in tables.all_tables(results)),
         tag("h2", "Learning curves"),
         tag("p.quiet", "A line is the mean over seeds, and its shade the 95% interval."),
         tag(

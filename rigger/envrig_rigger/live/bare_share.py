@@ -34,6 +34,8 @@ class BareShare:
         # Until they have had groups, the entries are taken to be mixed and uniform draws not.
         uniform = sum(self._uniform) / (len(self._uniform) + 1)
         of_entries = (sum(self._of_entries) + 1) / (len(self._of_entries) + 1)
-        for_new_tasks = min(_MOST_FOR_NEW_TASKS, uniform / of_entries) * unlisted / self._task_count
+        # Entries that do no better than chance yield, however few of the tasks are new.
+        new = unlisted / self._task_count if uniform < of_entries else 1
+        for_new_tasks = min(_MOST_FOR_NEW_TASKS, uniform / of_entries) * new
         least = self._least or (_USUAL_WITH_SCOUTS if has_scouts else _USUAL)
         return max(least, round(max(weight / (weight + total_weight), for_new_tasks), 3))

@@ -71,7 +71,7 @@ class RolloutJudge(CandidateJudge):
         tally = variant.tally_by_score
         is_measured = self.patient and variant.finding != "fault" and tally.total >= GROUP
         if is_measured and tally.rate in self.loop.options.band:
-            variant.finding = "in-band"
+            variant.conclude("in-band", f"the policy {describe(variant.tally, tally)}")
 
     def _prior(self, record: TaskRecord, candidate: Candidate) -> beliefs.Belief:
         """What to expect of the candidate's success rate, before it has any rollouts."""
@@ -162,6 +162,8 @@ async def measure(
         successes, tally = variant.tally, variant.tally_by_score
         if decision := test.decide(tally):
             reason = f"the policy {describe(successes, tally)}"
+            if decision != "in-band" and tally.rate in test.band:
+                reason += ", which is in the band, but not surely enough to hold on fresh rollouts"
             return variant.conclude(miss(decision, successes), reason)
         count = test.batch(tally)
         await budget.spend(record, record.seed, variant.candidate, variant.traces, count)

@@ -1,60 +1,89 @@
-"""Weaknesses as cards, for the report and the dashboard."""
+"""Weaknesses as cards, each with its examples and the harnesses that are aimed at it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from envrig.v1 import admin_pb2 as admin
-from envrig_common.pages.markup import Content, Markup, tag
+from envrig_common.pages.markup import Content, Markup, breakable, tag, with_code
 from envrig_common.wording import clip
-from envrig_rigger.diagnose.recorded import records_of, tools_of
-from envrig_rigger.diagnose.weaknesses import Weakness, WeaknessExample, diagnose
+from envrig_rigger.diagnose.catalog import CATALOG
+from envrig_rigger.diagnose.weaknesses import Weakness, WeaknessExample
+from envrig_rigger.records import HarnessedVariant, TaskRecord
 from envrig_rigger.report.episodes import steps
 
+Use = tuple[TaskRecord, HarnessedVariant]
 _MOST_TASKS_NAMED = 12
 _MOST_CALLS_OF_A_SUCCESS = 12
+_MOST_STEPS_UNFOLDED = 8
 _LONGEST_TEXT = 400
+_NOT_DIAGNOSED = "The diagnosis does not list it for these tasks. Their harnesses are aimed at it."
 
 
-def cards(weaknesses: Sequence[Weakness]) -> Content:
-    return list(map(_card, weaknesses)) or tag("p", "None was found.")
+def cards(weaknesses: Sequence[Weakness], harnesses: Mapping[str, Sequence[Use]]) -> Content:
+    """Each use of a harness stands under one card, which also names its task."""
+    left = [use for uses in harnesses.values() for use in uses]
+    return list(_cards(weaknesses, left)) or tag("p", "None was found.")
 
 
-def diagnosed(trajectories: Sequence[admin.Trajectory]) -> Content:
-    """Diagnoses bare episodes that have a verdict, and gives the weaknesses as cards."""
-    return cards(diagnose(records_of(trajectories), tools_of(trajectories)))
+def _cards(weaknesses: Sequence[Weakness], left: list[Use]) -> Iterator[Markup]:
+    for weakness in weaknesses:
+        is_aimed = [
+            v.candidate.weakness == weakness.name and r.task in weakness.tasks for r, v in left
+        ]
+        yield _card(weakness, [use for use, aimed in zip(left, is_aimed, strict=True) if aimed])
+        left = [use for use, aimed in zip(left, is_aimed, strict=True) if not aimed]
+    for name in dict.fromkeys(variant.candidate.weakness for _, variant in left):
+        yield tag(
+            "section.card.weakness",
+            tag("h3", name, " ", tag("span.pill", "brought out by harnesses")),
+            tag("p", CATALOG.get(name, "")),
+            tag("p.quiet", _NOT_DIAGNOSED),
+            _aimed([use for use in left if use[1].candidate.weakness == name]),
+        )
 
 
-def _card(weakness: Weakness) -> Markup:
-    tasks = weakness.tasks
-    named = ", ".join(tasks[:_MOST_TASKS_NAMED]) + ", …" * (len(tasks) > _MOST_TASKS_NAMED)
+def _card(weakness: Weakness, aimed: Sequence[Use]) -> Markup:
+    named, others = weakness.tasks[:_MOST_TASKS_NAMED], weakness.tasks[_MOST_TASKS_NAMED:]
+    more = tag("summary", f"and {len(others)} more"), tag("p.quiet", _listed(others))
     examples = map(_example, weakness.examples)
     return tag(
-        "section.card",
+        "section.card.weakness",
         tag("h3", weakness.name, " ", tag("span.pill", weakness.extent)),
-        tag("p", _with_code(weakness.description)),
+        tag("p", with_code(weakness.description)),
         tag("p", "The designer's view: ", weakness.explanation) if weakness.explanation else None,
-        tag("p.quiet", f"In {named}"),
+        tag("p.quiet", "In ", _listed(named)),
+        tag("details", more) if others else None,
+        _aimed(aimed),
         tag("details", tag("summary", "Example steps"), tag("div.columns", examples)),
     )
 
 
-def _with_code(sentence: str) -> Content:
-    """Sets the environment's own words, which stand between backticks, as code."""
-    parts = sentence.split("`")
-    return [tag("code", part) if place % 2 else part for place, part in enumerate(parts)]
+def _aimed(uses: Sequence[Use]) -> Content:
+    tasks: dict[str, list[str]] = {}
+    for record, variant in uses:
+        tasks.setdefault(variant.candidate.name, []).append(record.task)
+    return [
+        tag("p.aimed", "Trained by ", tag("a", name, href=f"#{name}"), " on ", _listed(own))
+        for name, own in tasks.items()
+    ]
+
+
+def _listed(tasks: Sequence[str]) -> Content:
+    return [[", " * bool(place), breakable(task)] for place, task in enumerate(tasks)]
 
 
 def _example(example: WeaknessExample) -> Markup:
     calls = [clip(str(action), _LONGEST_TEXT) for action in example.success]
     hidden = len(calls) - _MOST_CALLS_OF_A_SUCCESS
     success = [
-        tag("h4", "What passes this task"),
+        tag("h4", "The quickest that passes this task"),
         tag("ol.steps", (tag("li", tag("code", c)) for c in calls[:_MOST_CALLS_OF_A_SUCCESS])),
         tag("p.quiet", f"and {hidden} more") if hidden > 0 else None,
     ]
+    unfolded = len(example.turns) <= _MOST_STEPS_UNFOLDED
     return tag(
         "div.episode",
-        tag("h4", example.task),
+        tag("h4", breakable(example.task)),
+        tag("p", example.remark),
         tag("pre", clip(example.opening, _LONGEST_TEXT)) if example.opening else None,
-        steps(example.turns, example.first_step, unfolded=True, marked=example.marked_step),
+        steps(example.turns, example.first_step, unfolded, marked=example.marked_step),
         success if calls else None,
     )

@@ -28,7 +28,7 @@ class BandTest:
     """
 
     def __init__(self, band: Band, prior: Belief, worth: float, fewest: int) -> None:
-        self._band = band
+        self.band = band
         self._prior = prior
         self._fewest = fewest
         self._horizon = _HORIZON * shortest_test(band)
@@ -42,7 +42,7 @@ class BandTest:
             return "in-band"
         if self._must_go_on(tally) or self._values.get(tally, 0) > 0:
             return None
-        easy = self._outlook(tally)[0] > self._band.centre if tally.mixed else tally.wins > 0
+        easy = self._outlook(tally)[0] > self.band.centre if tally.mixed else tally.wins > 0
         return "too-easy" if easy else "too-hard"
 
     def batch(self, tally: Tally) -> int:
@@ -59,24 +59,24 @@ class BandTest:
 
         Otherwise a remedy with a poor prior would be rejected before any rollout could improve it.
         """
-        centre = self._band.centre
+        centre = self.band.centre
         # The tally must be as unlikely at the band's centre as `fewest` heads in a row are.
         if centre**tally.wins * (1 - centre) ** tally.losses > 0.5**self._fewest * 1.001:
             return tally.total < self._horizon
-        near = abs(tally.rate - centre) <= (self._band.high - self._band.low) * _NEAR
+        near = abs(tally.rate - centre) <= (self.band.high - self.band.low) * _NEAR
         return near and tally.total < self._horizon
 
     def _accepts(self, tally: Tally) -> bool:
         return (
             tally.total >= _FEWEST_TO_ACCEPT
             and tally.mixed
-            and tally.rate in self._band
-            and self._outlook(tally)[1] >= _threshold(self._band)
+            and tally.rate in self.band
+            and self._outlook(tally)[1] >= _threshold(self.band)
         )
 
     def _outlook_after(self, tally: Tally) -> tuple[float, float]:
         """The chances that the next rollout succeeds, and that the environment holds up."""
-        terms = _terms(self._band, tally)
+        terms = _terms(self.band, tally)
         total, wins, holds = (sum(map(operator.mul, self._prior, term)) for term in terms)
         return wins / total, holds / total
 

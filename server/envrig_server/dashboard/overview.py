@@ -1,129 +1,128 @@
-"""The first page: how an environment's episodes go, and what is being drawn."""
+"""The first page: whether the agent is learning, and what the rigger is doing about it."""
 
+import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
 
-from envrig.v1 import admin_pb2 as admin
-from envrig_common import curriculum_notes
-from envrig_common.pages.chart import Point, chart
+from envrig.transport import addresses
 from envrig_common.pages.markup import Content, figures, table, tag
 from envrig_common.wording import count
-from envrig_server.dashboard.parts import episode_table, link, moment
-from envrig_server.store.stats import WINDOW, Bucket, EpisodeFilter, EpisodeStats
+from envrig_server.dashboard import curriculum, progress, rigger, weaknesses
+from envrig_server.dashboard.parts import (
+    OUTCOME_NAMES,
+    episode_table,
+    folded_table,
+    harness_link,
+    link,
+    moment,
+    name,
+    percent,
+    successes,
+)
+from envrig_server.dashboard.request import PageRequest
+from envrig_server.dashboard.terms import explained
+from envrig_server.dashboard.trend import uniform_draws
+from envrig_server.store.stats import WINDOW, EpisodeFilter
 
-_BUCKETS = 30
 _LATEST_VERDICTS = 2000
-_ENTRIES_SHOWN = 8
-_EPISODES_SHOWN = 8
-_KINDS = ("bare", "harnessed", "held-out")
-_DAY_SECONDS = 86_400
+_DECISIONS_SHOWN = 3
+_ROWS_SHOWN = 8
 _CAUSES = {
-    "failure": ("The agent's", "The verifier judged it a failure. Only these are scored."),
-    "infrastructure": ("The infrastructure's", "A server, the network or a harness failed."),
-    "verifier": ("The verifier's", "It crashed, timed out or gave no verdict."),
-    "abandoned": ("Nobody's", "The trainer closed it with no verdict, or its lease ran out."),
+    "failure": "The verifier judged it a failure. Only these are the agent's.",
+    "infrastructure": "A server, the network or a harness failed.",
+    "verifier": "The verifier crashed, timed out or gave no verdict.",
+    "abandoned": "The trainer closed it with no verdict, or its lease ran out.",
 }
+_FIRST_EPISODE = """\
+import envrig
+
+with envrig.connect({address!r}) as client, client.reset({env!r}) as episode:
+    print(episode.observation.text)
+    print(episode.verify())"""
 
 
-def overview(
-    env: str, stats: EpisodeStats, curriculum: admin.Curriculum | None, weaknesses: Content
-) -> Content:
-    first, last = stats.span()
-    if not (buckets := stats.buckets(first, last, _BUCKETS)):
-        return [tag("h1", env), tag("p", "No episode yet."), _curriculum(env, curriculum)]
-    period = f"{moment(first)} to {moment(last)} UTC"
+def page(request: PageRequest, diagnoses: weaknesses.Diagnoses) -> Content:
+    request.take_only()
+    env, stats = request.env, request.stats
+    title = tag("h1", name(env))
+    if not (outcomes := stats.outcomes(EpisodeFilter())):
+        about_rigger = [rigger.answer(request), explained("rigger")]
+        return [title, _how_to_begin(request), about_rigger, curriculum.section(request)]
+    draws = uniform_draws(stats)
     return [
-        tag("h1", env),
-        tag("p.quiet", period, f", the latest {WINDOW:,} episodes" * stats.is_cut_off()),
-        _figures(buckets, *stats.groups(_LATEST_VERDICTS)),
-        _success_over_time(buckets, first, last),
-        tag("h2", "Whose failures"),
-        _failures(env, buckets),
-        weaknesses and [tag("h2", "Weaknesses"), weaknesses],
-        _curriculum(env, curriculum),
+        title,
+        tag("p.quiet", f"From the store's latest {WINDOW:,} episodes.")
+        if stats.is_cut_off()
+        else None,
+        tag("div.pair", progress.answer(draws), rigger.answer(request)),
+        explained("uniform draw", "bare", "harness", "rigger", "group"),
+        tag("div.pair", progress.curve(draws), rigger.latest_decisions(request, _DECISIONS_SHOWN)),
+        weaknesses.summary(env, diagnoses.of(request, draws)),
+        curriculum.section(request),
+        _labelled_runs(request),
+        tag("h2", "Episodes"),
+        _totals(request, outcomes),
+        _failures(request, outcomes),
+        explained("episode", "mixed", "verdict", "fault"),
         tag("h2", "Latest episodes"),
-        episode_table(stats.episodes(EpisodeFilter(), _EPISODES_SHOWN)),
-        tag("p", link("All episodes", "episodes", env=env)),
+        episode_table(stats.episodes(EpisodeFilter(), _ROWS_SHOWN)),
+        tag("p", link("Search all episodes", "episodes", env=env)),
     ]
 
 
-def _outcomes(buckets: Sequence[Bucket], **wanted: object) -> Counter[str]:
-    outcomes: Counter[str] = Counter()
-    for bucket in buckets:
-        if all(getattr(bucket, key) == value for key, value in wanted.items()):
-            outcomes[bucket.outcome] += bucket.episodes
-    return outcomes
+def _how_to_begin(request: PageRequest) -> Content:
+    host, _, port = (request.notes.address() or addresses.PROXY).rpartition(":")
+    address = f"{'127.0.0.1' if host in ('0.0.0.0', '[::]') else host}:{port}"
+    where = "Agents reach the proxy" if request.proxy_runs else "The proxy last listened"
+    env = request.env
+    return tag(
+        "section.card",
+        tag("h3", "No episode yet"),
+        tag("p", f"{where} at ", tag("code", address), ". To play one yourself:"),
+        tag("pre.file", shlex.join(["envrig", "play", "--proxy", address, "--env", env])),
+        tag("p", "Or from Python:"),
+        tag("pre.file", _FIRST_EPISODE.format(address=address, env=env)),
+        explained("episode"),
+    )
 
 
-def _share(part: int, whole: int) -> str:
-    return f"{part / whole:.0%}" if whole else "-"
+def _labelled_runs(request: PageRequest) -> Content:
+    env = request.env
+    rows: list[list[Content]] = [
+        [
+            name(run.name),
+            harness_link(env, run.harness, run.harness_digest),
+            percent(run.successes, run.scored),
+            successes(run, env=env, label=run.name),
+            tag("time", moment(run.latest_at)),
+        ]
+        for run in request.stats.by_label()
+    ]
+    if not rows:
+        return None
+    headings = "Label", "Harness", "Success", "Successes", "Latest, UTC"
+    return [
+        tag("h2", "Labelled runs"),
+        tag("p.quiet", tag("code", "envrig compare A B"), " tells whether two of them differ."),
+        folded_table(headings, rows, _ROWS_SHOWN),
+        explained("label"),
+    ]
 
 
-def _figures(buckets: Sequence[Bucket], mixed: int, groups: int) -> Content:
-    def success(kind: str) -> tuple[str, str]:
-        outcomes = _outcomes(buckets, kind=kind)
-        scored = outcomes["success"] + outcomes["failure"]
-        return _share(outcomes["success"], scored), f"success {kind}, of {scored:,}"
-
-    outcomes = _outcomes(buckets)
+def _totals(request: PageRequest, outcomes: Counter[str]) -> Content:
+    mixed, groups = request.stats.groups(_LATEST_VERDICTS)
     return figures(
         (f"{outcomes.total():,}", f"episodes, {outcomes['open']:,} open"),
-        success("bare"),
-        success("harnessed"),
-        (_share(mixed, groups), f"mixed, of {count(groups, 'group')}"),
+        (percent(mixed, groups), f"mixed, of the latest {count(groups, 'group')}"),
     )
 
 
-def _success_over_time(buckets: Sequence[Bucket], first: float, last: float) -> Content:
-    curves: dict[str, list[Point]] = {}
-    for kind in _KINDS:
-        for period in range(_BUCKETS):
-            outcomes = _outcomes(buckets, kind=kind, period=period)
-            if scored := (wins := outcomes["success"]) + outcomes["failure"]:
-                label = f"{kind}: {wins:,} of {scored:,}"
-                point = Point((period + 0.5) / _BUCKETS, wins / scored, None, label)
-                curves.setdefault(kind, []).append(point)
-    form = "%H:%M:%S" if last - first < _DAY_SECONDS else "%b %d %H:%M"
-    ticks = [moment(first + (last - first) * n / 4, form) for n in range(5)]
-    return chart("Success over time", curves, ticks, "opened, UTC", width=960)
+def _failures(request: PageRequest, outcomes: Counter[str]) -> Content:
+    kinds = ", ".join(f"{n:,} {kind}" for kind, n in request.stats.fault_kinds().most_common(6))
 
+    def row(outcome: str) -> list[Content]:
+        number = f"{outcomes[outcome]:,}"
+        listed = link(number, "episodes", env=request.env, outcome=outcome)
+        meaning = f"{_CAUSES[outcome]} {kinds if outcome == 'infrastructure' else ''}"
+        return [OUTCOME_NAMES[outcome], listed if outcomes[outcome] else number, meaning]
 
-def _failures(env: str, buckets: Sequence[Bucket]) -> Content:
-    outcomes = _outcomes(buckets)
-    unsuccessful = sum(outcomes[outcome] for outcome in _CAUSES)
-    kinds: Counter[str] = Counter()
-    for bucket in buckets:
-        if bucket.outcome == "infrastructure":
-            kinds[bucket.fault_kind or "interrupted"] += bucket.episodes
-    by_kind = ", ".join(f"{number:,} {kind}" for kind, number in kinds.most_common(6))
-    rows: Iterable[list[Content]] = (
-        [
-            whose,
-            link(f"{outcomes[outcome]:,}", "episodes", env=env, outcome=outcome),
-            _share(outcomes[outcome], unsuccessful),
-            f"{meaning} {by_kind if outcome == 'infrastructure' else ''}",
-        ]
-        for outcome, (whose, meaning) in _CAUSES.items()
-    )
-    return table(("Whose", "Episodes", "Share", "Meaning"), rows)
-
-
-def _curriculum(env: str, curriculum: admin.Curriculum | None) -> Content:
-    heading = tag("h2", "Curriculum")
-    if curriculum is None:
-        return [heading, tag("p", "There is none, so draws are bare and uniform.")]
-    rows: list[list[Content]] = []
-    for entry, share in curriculum_notes.shares(curriculum):
-        task, draws, state, *rest = curriculum_notes.cells(entry, share)
-        episodes = link(task, "episodes", env=env, task=task, harness=entry.harness)
-        pill = tag("span.pill.success" if state == "promoted" else "span.pill", state)
-        rows.append([episodes, draws, pill, *rest])
-    shown, folded = rows[:_ENTRIES_SHOWN], rows[_ENTRIES_SHOWN:]
-    bare = f"{curriculum_notes.bare_share(curriculum):.0%} of draws are bare and uniform."
-    more = tag("summary", count(len(folded), "more task")), table(curriculum_notes.HEADINGS, folded)
-    return [
-        heading,
-        tag("p.quiet", f"Version {curriculum.version:,}. {bare}"),
-        table(curriculum_notes.HEADINGS, shown) if shown else None,
-        tag("details", more) if folded else None,
-    ]
+    return table(("Did not succeed", "Episodes", "Meaning"), map(row, _CAUSES))

@@ -1,51 +1,89 @@
 """What the dashboard's pages have in common."""
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from urllib.parse import urlencode
 
 from envrig.v1 import admin_pb2 as admin
-from envrig_common.pages.markup import Content, Markup, table, tag
+from envrig_common.pages.markup import Content, Markup, breakable, table, tag
 from envrig_common.wording import clip
+from envrig_server.store.stats import NumberedEpisode, Results
+
+OUTCOME_NAMES = {
+    **{name: name for name in ("success", "failure")},
+    **{name: f"{name} fault" for name in ("infrastructure", "verifier")},
+    **{name: name for name in ("abandoned", "open", "fork")},
+}
+_LONGEST_NAME = 160
+_SHORT_DIGEST = 19
 
 
-def link(text: Content, page: str = "./", **query: object) -> Markup:
+def link(text: Content, page: str = "./", anchor: str = "", /, **query: object) -> Markup:
     """Relative, so that the pages work behind any prefix."""
     given = urlencode({key: value for key, value in query.items() if value})
-    return tag("a", text, href=f"{page}?{given}")
+    return tag("a", text, href=f"{page}?{given}{f'#{anchor}' * bool(anchor)}")
 
 
-def navigation(envs: Sequence[str], env: str) -> Markup:
-    others = (link(other, env=other) for other in envs if other != env)
-    own = link("Overview", env=env), link("Episodes", "episodes", env=env)
-    return tag("nav", tag("b", "envrig"), own, tag("span", others))
+def name(text: str) -> Content:
+    return breakable(clip(text, _LONGEST_NAME))
+
+
+def task_link(env: str, task: str) -> Markup:
+    return link(name(task), "task", env=env, id=task)
+
+
+def harness_link(env: str, harness: str | None, digest: str) -> Content:
+    if not digest:
+        return name(harness or "bare")
+    return link(name(harness or digest[:_SHORT_DIGEST]), "harness", env=env, digest=digest)
+
+
+def successes(results: Results, **wanted: str) -> Content:
+    """A count, which leads to the episodes that it counts."""
+    digest = results.harness_digest
+    text = f"{results.successes:,} of {results.scored:,}" if results.scored else "no verdict"
+    return link(text, "episodes", **wanted, harness=digest, kind="" if digest else "bare")
+
+
+def percent(part: float, whole: float = 1) -> str:
+    return f"{part / whole:.0%}" if whole else "-"
 
 
 def outcome(head: admin.Trajectory) -> Markup:
     if head.HasField("verdict"):
         word = "success" if head.verdict.success else "failure"
-        return tag(f"span.pill.{word}", word)
-    if head.HasField("fault"):
-        return tag("span.pill.fault", f"{clip(head.fault.kind, 40)} fault")
-    ending = admin.Ending.Name(head.ending).removeprefix("ENDING_").lower()
-    return tag("span.pill", ending if head.ending else "open")
+        return tag(f"span.pill.{word}", f"{word}{', of a fork' * bool(head.forked_from)}")
+    if head.HasField("fault") or head.ending == admin.ENDING_INTERRUPTED:
+        whose = "verifier" if head.fault.kind == "verifier" else "infrastructure"
+        return tag("span.pill.fault", OUTCOME_NAMES[whose])
+    return tag("span.pill", "abandoned" if head.ending else "open")
 
 
 def moment(seconds: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
     return datetime.datetime.fromtimestamp(seconds, datetime.UTC).strftime(form)
 
 
-def episode_table(episodes: Sequence[tuple[int, admin.Trajectory]]) -> Markup:
-    rows = (
+def facts(*listed: Content) -> Markup:
+    return tag("p.quiet.facts", (tag("span", fact) for fact in listed if fact))
+
+
+def folded_table(headings: Sequence[str], rows: Iterable[list[Content]], shown: int) -> Content:
+    """The first rows, and the others behind a fold."""
+    listed = list(rows)
+    rest = tag("summary", f"{len(listed) - shown:,} more"), table(headings, listed[shown:])
+    return [table(headings, listed[:shown]), tag("details", rest) if listed[shown:] else None]
+
+
+def episode_table(episodes: Sequence[NumberedEpisode]) -> Markup:
+    rows: Iterable[list[Content]] = (
         [
             link(f"{number:,}", "episode", number=number),
-            moment(head.opened_at),
-            link(clip(head.task.id, 48), "episodes", env=head.env, task=head.task.id),
-            link(head.harness, "episodes", env=head.env, harness=head.harness_digest)
-            if head.harness
-            else "held out" * head.held_out or "bare",
             outcome(head),
+            [task_link(head.env, head.task.id), " (held out)" * head.held_out],
+            harness_link(head.env, head.harness, head.harness_digest),
+            link("its group", "group", env=head.env, name=head.group) if head.group else "none",
+            tag("time", moment(head.opened_at)),
         ]
         for number, head in episodes
     )
-    return tag("div.even", table(("Episode", "Opened, UTC", "Task", "Harness", "Outcome"), rows))
+    return table(("Episode", "Outcome", "Task", "Harness", "Group", "Opened, UTC"), rows)

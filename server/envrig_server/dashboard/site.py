@@ -1,9 +1,9 @@
-"""The dashboard's routes, and who may see them."""
+"""The dashboard's routes, the frame around each page, and who may see them."""
 
 import asyncio
-import dataclasses
-import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import functools
+from collections.abc import Awaitable, Callable, Mapping
+from importlib import resources
 from pathlib import Path
 
 from starlette.requests import Request
@@ -11,42 +11,36 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from envrig import RequestError
-from envrig.v1 import admin_pb2 as admin
-from envrig_common.pages.markup import POLICY, Content, document, tag
-from envrig_server.dashboard.episode import episode
-from envrig_server.dashboard.overview import overview
-from envrig_server.dashboard.parts import episode_table, link, navigation
+from envrig_common.pages.analysis import Analyst
+from envrig_common.pages.markup import Content, document, policy, tag
+from envrig_server.dashboard import (
+    episode,
+    episodes,
+    group,
+    harness,
+    overview,
+    rigger,
+    task,
+    weaknesses,
+)
+from envrig_server.dashboard.parts import link, name
+from envrig_server.dashboard.request import NoSuchPage, PageRequest
 from envrig_server.gateway import guard
-from envrig_server.store.reader import StoreReader, open_reader
-from envrig_server.store.stats import OUTCOMES, EpisodeFilter, EpisodeStats
+from envrig_server.store.reader import open_reader
 
-Diagnose = Callable[[Sequence[admin.Trajectory]], Content]
-"""The rigger's diagnosis. It is passed in, since the server may not import the rigger."""
-Query = Mapping[str, str]
-Page = Callable[[StoreReader, Query], tuple[str, Content]]
-"""Gives the environment that it concerns, and its content."""
-
-_EPISODES_ON_A_PAGE = 50
-_DIAGNOSED = 128
-_DIAGNOSIS_SECONDS = 30.0
-_HEADERS = {
-    "Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'",
-    "Cache-Control": "no-store",
-}
-
-
-class _Missing(Exception):
-    """The page that was asked for does not exist. The message is shown to the reader."""
+Page = Callable[[PageRequest], Content]
+_STOPPED = "The proxy is stopped. This is its store as it was left."
+_UNREACHED = "This page's server is stopped, or does not answer. This is the last that it showed."
 
 
 class Dashboard:
     """A store's pages. They are made one at a time on a thread, so that no step waits for them."""
 
-    def __init__(self, store: Path, diagnose: Diagnose | None) -> None:
+    def __init__(self, store: Path, analyst: Analyst | None) -> None:
         self._store = store
-        self._diagnose = diagnose
-        self._diagnoses: dict[str, tuple[float, Content]] = {}
+        self._analyst = analyst
         self._lock = asyncio.Lock()
+        self._script = (resources.files(__package__) / "refresh.js").read_text("utf-8")
 
     def routes(self, admin_token: str | None, on_loopback: bool) -> list[Route]:
         def endpoint(page: Page) -> Callable[[Request], Awaitable[Response]]:
@@ -60,77 +54,49 @@ class Dashboard:
 
             return respond
 
-        pages = {"/": self._overview, "/episodes": _episodes, "/episode": _episode}
+        diagnoses = weaknesses.Diagnoses()
+        pages: dict[str, Page] = {
+            "/": functools.partial(overview.page, diagnoses=diagnoses),
+            "/weakness": functools.partial(weaknesses.page, diagnoses=diagnoses),
+            "/decisions": rigger.decisions_page,
+            "/episodes": episodes.page,
+            "/episode": episode.page,
+            "/group": group.page,
+            "/harness": harness.page,
+            "/task": task.page,
+        }
         return [Route(path, endpoint(page)) for path, page in pages.items()]
 
-    def _render(self, page: Page, query: Query) -> Response:
+    def _render(self, page: Page, query: Mapping[str, str]) -> Response:
         with open_reader(self._store) as reader:
+            request = PageRequest(self._store, reader, query, self._analyst)
             try:
-                (env, content), status = page(reader, query), 200
-            except _Missing as missing:
-                env, content, status = "", [tag("h1", "Not here"), tag("p", str(missing))], 404
-            html = document(f"envrig {env}", navigation(reader.environments(), env), content)
-        return HTMLResponse(html, status, _HEADERS)
-
-    def _overview(self, reader: StoreReader, query: Query) -> tuple[str, Content]:
-        env = _env(reader, query)
-        stats = EpisodeStats(reader.connection, env)
-        weaknesses = self._weaknesses(env, reader, stats)
-        return env, overview(env, stats, reader.curriculum(env), weaknesses)
-
-    def _weaknesses(self, env: str, reader: StoreReader, stats: EpisodeStats) -> Content:
-        until, content = self._diagnoses.get(env, (0, None))
-        if self._diagnose and time.monotonic() >= until:
-            records = list(filter(None, map(reader.numbered, stats.to_diagnose(_DIAGNOSED))))
-            basis = f"In the latest {len(records)} bare episodes that are not held out."
-            content = [tag("p.quiet", basis), self._diagnose(records)] if records else None
-            lasting = _DIAGNOSIS_SECONDS * (len(records) == _DIAGNOSED)
-            self._diagnoses[env] = time.monotonic() + lasting, content
-        return content
+                content, status = page(request), 200
+            except NoSuchPage as problem:
+                content, status = [tag("h1", "Not here"), tag("p", str(problem))], problem.status
+            html = document(f"envrig {request.env}", _frame(request), content, script=self._script)
+        headers = {
+            "Content-Security-Policy": f"{policy(self._script)}; frame-ancestors 'none'",
+            "Cache-Control": "no-store",
+        }
+        return HTMLResponse(html, status, headers)
 
 
-def _episodes(reader: StoreReader, query: Query) -> tuple[str, Content]:
-    env = _env(reader, query)
-    texts = {key: query.get(key, "") for key in ("outcome", "task", "harness", "group")}
-    wanted = EpisodeFilter(**texts, before=_number(query, "before"))
-    found = EpisodeStats(reader.connection, env).episodes(wanted, _EPISODES_ON_A_PAGE + 1)
-    shown = found[:_EPISODES_ON_A_PAGE]
-
-    def to(text: str, **changes: object) -> Content:
-        return link(text, "episodes", env=env, **dataclasses.asdict(wanted) | changes)
-
-    narrowed = [f"{key} {text}" for key, text in texts.items() if text and key != "outcome"]
-    choices = (
-        tag("b", name or "all")
-        if name == wanted.outcome
-        else to(name or "all", outcome=name, before=0)
-        for name in ("", *OUTCOMES)
-    )
-    return env, [
-        tag("h1", f"Episodes of {env}"),
-        tag("p.quiet", f"Only those with {', '.join(narrowed)}.") if narrowed else None,
-        tag("nav", choices),
-        episode_table(shown) if shown else tag("p", "There is none."),
-        tag("p", to("Earlier episodes", before=shown[-1][0])) if len(found) > len(shown) else None,
+def _frame(request: PageRequest) -> Content:
+    env, problem = request.env, request.notes.steering().problem
+    own = {"Overview": "./", "Episodes": "episodes", "Decisions": "decisions"}
+    others = [
+        link(name(other), env=other) for other in request.reader.environments() if other != env
     ]
-
-
-def _episode(reader: StoreReader, query: Query) -> tuple[str, Content]:
-    if (record := reader.numbered(number := _number(query, "number"))) is None:
-        raise _Missing("The store has no such episode. A full store drops its oldest.")
-    harness = reader.harness(record.harness_digest) or admin.Harness()
-    return record.env, episode(number, record, harness.content_json, _number(query, "start"))
-
-
-def _env(reader: StoreReader, query: Query) -> str:
-    known = reader.environments()
-    if (env := query.get("env") or next(iter(known), "")) not in known:
-        raise _Missing(f"The store has no environment {env!r}.")
-    return env
-
-
-def _number(query: Query, key: str) -> int:
-    text = query.get(key) or "0"
-    if not (text.isascii() and text.isdigit() and len(text) < 18):
-        raise _Missing(f"{key} takes a whole number.")
-    return int(text)
+    mistake = "The steering file has a mistake, so its last good content is in force."
+    return [
+        tag(
+            "nav",
+            tag("b", "envrig"),
+            (link(text, page, env=env) for text, page in own.items()),
+            tag("span", "Other environments:", others) if others else None,
+        ),
+        tag("p.warning.unreached", _UNREACHED),
+        None if request.proxy_runs else tag("p.warning", _STOPPED),
+        tag("div.warning", mistake, tag("pre", problem)) if problem else None,
+    ]

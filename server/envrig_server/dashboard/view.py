@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from envrig.protocol.limits import MIB
-from envrig_server.dashboard.site import Dashboard, Diagnose
+from envrig_common.pages.analysis import Analyst
+from envrig_server.dashboard.site import Dashboard
 from envrig_server.gateway.web import WebSite
 from envrig_server.service.guard import require_loopback
 from envrig_server.store.reader import open_reader
@@ -13,7 +14,7 @@ from envrig_server.store.reader import open_reader
 
 @contextlib.asynccontextmanager
 async def viewing(
-    store: Path, address: str, diagnose: Diagnose, admin_token: str | None = None
+    store: Path, address: str, analyst: Analyst | None, admin_token: str | None = None
 ) -> AsyncIterator[str]:
     """Serves the dashboard for as long as the context lasts, and gives its URL."""
     with open_reader(store) as reader:
@@ -21,6 +22,6 @@ async def viewing(
     if not admin_token:
         require_loopback(address, "--admin-token-file")
     with contextlib.closing(WebSite(address)) as web:
-        routes = Dashboard(store, diagnose).routes(admin_token, web.is_loopback)
+        routes = Dashboard(store, analyst).routes(admin_token, web.is_loopback)
         async with web.serving(routes, MIB):
             yield web.url

@@ -15,6 +15,7 @@ from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_common.config import ProxyConfig
+from envrig_common.pages.analysis import Analyst
 from envrig_common.rigger_output import read_rigger_output
 from envrig_common.steering.file import SteeringFile
 from envrig_server.gateway.caller import ServiceCaller
@@ -35,7 +36,6 @@ from envrig_server.store.writer import StoreWriter, open_writer
 
 # The HTTP libraries take a fifth of a proxy's start, so only one with an HTTP address loads them.
 if TYPE_CHECKING:
-    from envrig_server.dashboard.site import Diagnose
     from envrig_server.gateway.web import WebSite
 
 
@@ -87,7 +87,7 @@ class Proxy:
 
 @contextlib.asynccontextmanager
 async def run_proxy(
-    config: ProxyConfig, directories: Sequence[Directory] = (), diagnose: "Diagnose | None" = None
+    config: ProxyConfig, directories: Sequence[Directory] = (), analyst: Analyst | None = None
 ) -> AsyncIterator[listener.Served]:
     """Serves a proxy for as long as the context lasts. `directories` are further backends."""
     limits, path = config.limits, Path(config.store)
@@ -144,7 +144,7 @@ async def run_proxy(
             routes = [
                 *Doors(caller, mcp_urls, token, limits.message_bytes).routes(),
                 metrics.route(backends, store.commits, token, admin_token),
-                *Dashboard(path, diagnose).routes(admin_token, web.is_loopback),
+                *Dashboard(path, analyst).routes(admin_token, web.is_loopback),
             ]
             await resources.enter_async_context(web.serving(routes, limits.message_bytes))
         resuming = asyncio.create_task(episodes.resume_all(proxy.recovery.open_ids))

@@ -1,6 +1,7 @@
-"""The counts and lists that the dashboard shows. They read no step, and only recent episodes."""
+"""The counts and lists that the dashboard shows. They read only recent episodes."""
 
 import sqlite3
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,13 +12,15 @@ from envrig.v1 import values_pb2 as pb
 from envrig_server.store.reader import head_of
 
 WINDOW = 200_000
+"""How many of the store's latest episodes are read, and how many of its steps are searched."""
 # The rigger's checks are not the agent's play.
 _RECENT = f"""FROM episodes WHERE number > (SELECT max(number) FROM episodes) - {WINDOW}
     AND env = :env AND "group" != '{CHECK_GROUP}'"""
-_KIND = (
-    "CASE WHEN held_out THEN 'held-out' WHEN harness_digest = '' THEN 'bare' ELSE 'harnessed' END"
-)
+# A fork began with another episode's moves, so its verdict is not counted as the agent's.
+_OWN = f"{_RECENT} AND forked_from = ''"
+KINDS = {"bare": "harness_digest = ''", "harnessed": "harness_digest != ''", "held-out": "held_out"}
 OUTCOMES = {
+    "fork": "forked_from != ''",
     "success": "success = 1",
     "failure": "success = 0",
     "verifier": "fault_kind = 'verifier'",
@@ -25,28 +28,64 @@ OUTCOMES = {
     "abandoned": f"ending IN ({admin.ENDING_CLOSED}, {admin.ENDING_EXPIRED})",
     "open": "ending = 0",
 }
+"""An episode has the first of these that holds."""
 _OUTCOME = f"CASE {' '.join(f'WHEN {test} THEN {name!r}' for name, test in OUTCOMES.items())} END"
-
-
-class Bucket(NamedTuple):
-    """How many episodes of one kind and outcome opened in one period of a chart."""
-
-    period: int
-    kind: str
-    outcome: str
-    fault_kind: str | None
-    episodes: int
+_NAMES = """task || ' ' || harness || ' ' || "group" || ' ' || label"""
+_MENTIONS = f"""(instr({_NAMES}, :text) OR number IN (
+    SELECT episode FROM steps WHERE row > (SELECT max(row) FROM steps) - {WINDOW}
+    AND instr(record, CAST(:text AS BLOB))))"""
+NumberedEpisode = tuple[int, admin.Trajectory]
 
 
 @dataclass(frozen=True)
 class EpisodeFilter:
     """Which episodes to list. An empty field matches everything."""
 
+    text: str = ""
     outcome: str = ""
+    kind: str = ""
     task: str = ""
     harness: str = ""
     group: str = ""
-    before: int = 0
+    label: str = ""
+
+    @property
+    def condition(self) -> str:
+        """In SQL, with this filter's fields as its parameters."""
+        tests = {
+            "outcome": f"{_OUTCOME} = :outcome",
+            "kind": KINDS.get(self.kind),
+            "task": "task = :task",
+            "harness": ":harness IN (harness, harness_digest)",
+            "group": '"group" = :group',
+            "label": "label = :label",
+            "text": _MENTIONS,
+        }
+        return "".join(f" AND {test}" for key, test in tests.items() if getattr(self, key))
+
+
+class BareDraw(NamedTuple):
+    """The episodes that got one draw with no harness, all of which have ended."""
+
+    name: str
+    """Their group, or the id of a lone episode."""
+    seed: int
+    successes: int
+    scored: int
+    opened_at: float
+    numbers: str
+    """Those of the episodes that have a verdict, with commas between them."""
+
+
+class Results(NamedTuple):
+    """How the episodes of one task went under one harness, or those of one label."""
+
+    name: str
+    harness: str
+    harness_digest: str
+    successes: int
+    scored: int
+    latest_at: float
 
 
 class EpisodeStats:
@@ -57,41 +96,61 @@ class EpisodeStats:
         self._env = {"env": env}
 
     def is_cut_off(self) -> bool:
-        return bool(self._db.execute("SELECT max(number) FROM episodes").fetchone()[0] > WINDOW)
+        return bool(
+            self._db.execute("SELECT ifnull(max(number), 0) FROM episodes").fetchone()[0] > WINDOW
+        )
 
-    def span(self) -> tuple[float, float]:
-        """When the first and the last episode opened."""
-        query = f"SELECT opened_at {_RECENT} ORDER BY number"
-        first = self._db.execute(f"{query} LIMIT 1", self._env).fetchone()
-        last = self._db.execute(f"{query} DESC LIMIT 1", self._env).fetchone()
-        return (first[0], last[0]) if first else (0, 0)
+    def outcomes(self, wanted: EpisodeFilter) -> Counter[str]:
+        query = f"SELECT {_OUTCOME}, count(*) {_RECENT}{wanted.condition} GROUP BY 1"
+        return Counter({row[0]: row[1] for row in self._rows(query, wanted)})
 
-    def buckets(self, first: float, last: float, count: int) -> list[Bucket]:
-        period = "max(0, min(:count - 1, CAST((opened_at - :first) / :width AS INTEGER)))"
-        columns = f"{period}, {_KIND}, {_OUTCOME}, fault_kind, count(*)"
-        query = f"SELECT {columns} {_RECENT} GROUP BY 1, 2, 3, 4"
-        scale = {"first": first, "width": max(last - first, 1e-3) / count, "count": count}
-        return list(map(Bucket._make, self._db.execute(query, self._env | scale)))
+    def fault_kinds(self) -> Counter[str]:
+        """Of the infrastructure's faults."""
+        wanted = EpisodeFilter(outcome="infrastructure")
+        query = f"SELECT ifnull(fault_kind, 'interrupted') {_RECENT}{wanted.condition}"
+        return Counter(kind for (kind,) in self._rows(query, wanted))
+
+    def bare_draws(self) -> list[BareDraw]:
+        """The oldest first. One with an open episode is left out, since successes end first."""
+        query = f"""SELECT iif("group" = '', episode_id, "group"), seed, sum(success),
+                count(success), min(opened_at), group_concat(iif(success IS NULL, NULL, number))
+            {_OWN} AND curriculum_version IS NOT NULL AND harness_digest = '' AND NOT held_out
+            GROUP BY 1, 2 HAVING min(ending) AND count(success) ORDER BY min(number)"""
+        return list(map(BareDraw._make, self._rows(query)))
+
+    def by_task(self, wanted: EpisodeFilter) -> list[Results]:
+        """For each task and harness, the latest played first."""
+        return self._results("task", wanted.condition, wanted)
+
+    def by_label(self) -> list[Results]:
+        return self._results("label", " AND label != ''", None)
 
     def groups(self, latest: int) -> tuple[int, int]:
         """Among the latest verdicts: the groups whose scores differ, and all with two or more."""
         query = f"""SELECT "group", verdict {_RECENT} AND "group" != '' AND success IS NOT NULL
             ORDER BY number DESC LIMIT {latest:d}"""
         scores: dict[str, list[float]] = {}
-        for group, verdict in self._db.execute(query, self._env):
+        for group, verdict in self._rows(query):
             scores.setdefault(group, []).append(wire.score_of(pb.Verdict.FromString(verdict)))
         groups = [own for own in scores.values() if len(own) > 1]
         return sum(min(own) != max(own) for own in groups), len(groups)
 
-    def episodes(self, wanted: EpisodeFilter, most: int) -> list[tuple[int, admin.Trajectory]]:
-        """The episodes that match, with their numbers, newest first."""
-        query = f"""SELECT * {_RECENT} AND ({OUTCOMES.get(wanted.outcome, "1")})
-            AND :task IN ('', task) AND :harness IN ('', harness, harness_digest)
-            AND :group IN ('', "group") AND number < :before ORDER BY number DESC LIMIT {most:d}"""
-        values = self._env | vars(wanted) | {"before": wanted.before or 2**63 - 1}
-        return [(row["number"], head_of(row)) for row in self._db.execute(query, values)]
+    def episodes(self, wanted: EpisodeFilter, most: int, before: int = 0) -> list[NumberedEpisode]:
+        """The episodes that match, newest first."""
+        earlier = f" AND number < {before:d}" * bool(before)
+        query = f"SELECT * {_RECENT}{wanted.condition}{earlier} ORDER BY number DESC LIMIT {most:d}"
+        return [(row["number"], head_of(row)) for row in self._rows(query, wanted)]
 
     def to_diagnose(self, most: int) -> list[int]:
-        query = f"""SELECT number {_RECENT} AND success IS NOT NULL AND NOT held_out
-            AND harness_digest = '' AND forked_from = '' ORDER BY number DESC LIMIT {most:d}"""
-        return [number for (number,) in self._db.execute(query, self._env)]
+        query = f"""SELECT number {_OWN} AND success IS NOT NULL AND NOT held_out
+            AND harness_digest = '' ORDER BY number DESC LIMIT {most:d}"""
+        return [number for (number,) in self._rows(query)]
+
+    def _results(self, column: str, condition: str, wanted: EpisodeFilter | None) -> list[Results]:
+        query = f"""SELECT {column}, harness, harness_digest, ifnull(sum(success), 0),
+                count(success), max(opened_at)
+            {_OWN}{condition} GROUP BY 1, 3 ORDER BY max(number) DESC"""
+        return list(map(Results._make, self._rows(query, wanted)))
+
+    def _rows(self, query: str, wanted: EpisodeFilter | None = None) -> list[sqlite3.Row]:
+        return self._db.execute(query, self._env | (vars(wanted) if wanted else {})).fetchall()

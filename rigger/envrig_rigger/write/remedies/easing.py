@@ -8,7 +8,7 @@ from envrig_rigger.diagnose import symptoms
 from envrig_rigger.records import Candidate
 from envrig_rigger.solutions.solution import Solution
 from envrig_rigger.write.base import FullBrief
-from envrig_rigger.write.remedies import drills, hints
+from envrig_rigger.write.remedies import drills, hints, narrowing
 from envrig_rigger.write.remedies.family import (
     SCAFFOLDED,
     Family,
@@ -41,7 +41,8 @@ def families(brief: FullBrief) -> Iterator[Family]:
     yield from hints.families(brief, parted, weakness)
     starts = list(drills.families(brief, parted, weakness))
     if record.solution and brief.info.replay != "never":
-        starts.append(_head_start(record.solution, weakness, limited=False))
+        head_start = _head_start(record.solution, weakness, limited=False)
+        starts.append(narrowing.with_half_steps(head_start, brief))
         # Random play can win from a start near the goal, unless there is also a step limit.
         # With tools, a limit would cut off checks.
         if record.is_navigated and any(v.only_random_play_objects for v in record.variants):

@@ -1,0 +1,29 @@
+"""What the dashboard asks of the rigger's diagnosis. The server may not import the rigger."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from envrig.v1 import admin_pb2 as admin
+
+
+@dataclass(frozen=True)
+class DiagnosedWeakness:
+    """One weakness of some episodes."""
+
+    name: str
+    meaning: str
+    """It tells apart the weaknesses of one name."""
+    description: str
+    steps_at_fault: Mapping[int, int]
+    """For each episode that shows it, by its place among those given, a step or else 0."""
+
+
+class Analyst(Protocol):
+    """Reads episodes that have a verdict."""
+
+    def weaknesses(self, bare: Sequence[admin.Trajectory]) -> list[DiagnosedWeakness]:
+        """The most costly first."""
+
+    def lesson(self, group: Sequence[admin.Trajectory]) -> str:
+        """What the winners did that the losers did not. Empty unless there are both."""

@@ -1,0 +1,89 @@
+"""Whether the rigger is at work, and what it has decided."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from envrig.v1 import admin_pb2 as admin
+from envrig_common.pages.markup import Content, Markup, tag
+from envrig_common.wording import count
+from envrig_server.dashboard.parts import harness_link, link, moment, task_link
+from envrig_server.dashboard.request import PageRequest
+from envrig_server.dashboard.terms import explained, is_term
+from envrig_server.store.notes import DECISIONS_KEPT
+
+# It reports every two seconds, but a round may wait for a slow proxy.
+SILENT_SECONDS = 30.0
+_SUMMED_UP = 100
+_ON_ITS_PAGE = 500
+
+
+def answer(request: PageRequest) -> Markup:
+    seen_at = request.notes.rigger_seen_at(request.env)
+    if not seen_at:
+        style, state, detail = "plain", "No rigger has reported", "Start one with envrig up --rig."
+    elif request.proxy_runs and time.time() - seen_at < SILENT_SECONDS:
+        style, state, detail = "success", "It is running", "It waits for the trainer's groups."
+    else:
+        style, state, detail = "failure", "It is stopped", ""
+    if latest := request.decisions[:_SUMMED_UP]:
+        kinds = Counter(decision.kind for decision in latest).most_common()
+        listed = ", ".join(f"{number} {kind}" for kind, number in kinds)
+        detail = f"Its latest {count(len(latest), 'decision')}: {listed}."
+    last_word = f" It last reported at {moment(seen_at)} UTC." * (style == "failure")
+    return tag(
+        "section.card.answer",
+        tag("h2", "What is the rigger doing?"),
+        tag(f"b.{style}.live", state),
+        tag("b.plain.unreached", "Not known"),
+        tag("p", detail, last_word),
+        id="rigger",
+    )
+
+
+def decision_list(env: str, decisions: Sequence[admin.RiggerDecision]) -> Content:
+    def item(decision: admin.RiggerDecision) -> Markup:
+        harness = harness_link(env, decision.harness, decision.harness_digest)
+        return tag(
+            "li",
+            tag(
+                "p",
+                tag("span.pill", decision.kind),
+                " ",
+                harness,
+                " on ",
+                task_link(env, decision.task),
+            ),
+            tag(
+                "p.quiet",
+                tag("time", moment(decision.decided_at, "%b %d %H:%M:%S")),
+                " ",
+                decision.reason,
+            ),
+        )
+
+    kinds = filter(is_term, (decision.kind for decision in decisions))
+    return [tag("ul.decisions", map(item, decisions)), explained(*kinds, "band")]
+
+
+def latest_decisions(request: PageRequest, most: int) -> Content:
+    if not request.decisions:
+        return None
+    return tag(
+        "div.card",
+        tag("h3", "The rigger's latest decisions"),
+        decision_list(request.env, request.decisions[:most]),
+        tag("p", link("Earlier decisions", "decisions", env=request.env)),
+    )
+
+
+def decisions_page(request: PageRequest) -> Content:
+    request.take_only()
+    shown = request.decisions[:_ON_ITS_PAGE]
+    kept = f"The latest {len(shown):,}, with times in UTC. A store keeps {DECISIONS_KEPT:,}."
+    return [
+        tag("h1", "The rigger's decisions"),
+        tag("p.quiet", kept if shown else "No rigger has reported one."),
+        explained("rigger", "harness", "bare"),
+        decision_list(request.env, shown) if shown else None,
+    ]

@@ -1,0 +1,143 @@
+"""`envrig run`'s breakdown and labels, `envrig compare`, and what `export` can select."""
+
+import itertools
+import json
+import random
+import time
+
+import pytest
+
+from envrig import SetupError
+from envrig.v1 import admin_pb2 as admin
+from envrig_rigger.observe.band import Tally
+from envrig_rigger.observe.breakdown import pass_rates
+from envrig_rigger.observe.comparison import compare
+from rigger_support import in_process
+from support import command
+
+DESK = "envrig_adapters.desk"
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """A flawed clerk, a careful one, and the flawed one under a harness, in the default store."""
+    folder = tmp_path_factory.mktemp("runs")
+    (folder / "brief.yaml").write_text("layers: [{contract: {max_steps: 9}}]")
+
+    def run(policy, label, *more):
+        flags = ["--split", "train", "--tasks", 12, "--seeds", 2, "--rollouts", 2, "--label", label]
+        done = command(
+            "run", f"{DESK}:Desk", "--policy", f"{DESK}:{policy}", *flags, *more, cwd=folder
+        )
+        assert done.returncode == 0, done.stderr
+        return done
+
+    before = json.loads(run("Clerk", "before", "--json").stdout)
+    between = time.time()
+    after = json.loads(run("CarefulClerk", "after", "--json").stdout)
+    text = run("Clerk", "brief", "--harness", "brief.yaml").stdout
+    return folder / "envrig.db", before, after, text, between
+
+
+def test_a_run_gives_pass_rates_tags_and_weaknesses(runs):
+    _, before, after, text, _ = runs
+    assert {(result["seed"]) for result in before["results"]} == {0, 1}
+    assert list(before["pass_at_k"]) == list(before["pass_all_k"]) == ["1", "2", "4"]
+    assert before["pass_all_k"]["4"] < before["success_rate"] < before["pass_at_k"]["4"]
+    assert before["tags"].keys() <= {"address", "credit", "refund", "cancel"}
+    rates = [tag["success_rate"] for tag in before["tags"].values()]
+    assert rates == sorted(rates)
+    assert "gives-up-after-error" in [weakness["name"] for weakness in before["weaknesses"]]
+    assert after["success_rate"] > 0.9
+    for part in ["pass@k", "pass^k", "Tag ", "Top weaknesses"]:
+        assert part in text
+
+
+def test_pass_rates_are_those_of_every_choice_of_k_rollouts():
+    tasks = [[1, 0, 0, 0, 0], [1, 1, 1, 0, 1], [0, 1, 1]]
+    rates = pass_rates([Tally(sum(own), own.count(0)) for own in tasks])
+    assert [rate.k for rate in rates] == [1, 2, 4, 5]
+    for k, *found in rates:
+        choices = [list(itertools.combinations(own, k)) for own in tasks if len(own) >= k]
+        means = [[sum(map(test, own)) / len(own) for own in choices] for test in (any, all)]
+        assert found == pytest.approx([sum(each) / len(each) for each in means])
+
+
+def test_compare_gives_the_paired_difference_and_the_tasks_that_changed(runs):
+    store, before, after, *_ = runs
+    found = json.loads(in_process("compare", "before", "after", "--store", store, "--json"))
+    assert found["difference"] == pytest.approx(after["success_rate"] - before["success_rate"])
+    assert 0 < found["interval"][0] < found["difference"] < found["interval"][1]
+    assert sum(b - a for a, b in (t["successes"] for t in found["changed"])) == round(
+        48 * found["difference"]
+    )
+    assert "12 tasks: after is better" in in_process("compare", "before", "after", "--store", store)
+    assert "no clear difference" in in_process("compare", "before", "before", "--store", store)
+    with pytest.raises(SetupError, match="no episode has the label 'aftr'; did you mean 'after'"):
+        in_process("compare", "before", "aftr", "--store", store)
+
+
+def heads(outcomes):
+    """Each is a task, a seed and a success, or None for a fault."""
+    return [
+        admin.Trajectory(
+            task={"id": task},
+            seed=seed,
+            **({"fault": {}} if won is None else {"verdict": {"success": won}}),
+        )
+        for task, seed, won in outcomes
+    ]
+
+
+def test_a_fault_takes_its_pair_out_and_is_never_a_failure():
+    first = heads([("a", 0, True), ("a", 1, False), ("b", 0, True)])
+    found = compare(first, heads([("a", 0, True), ("a", 1, None), ("b", 0, None)]))
+    assert (found.difference, found.unpaired, found.faults) == (0, 1, (0, 2))
+    with pytest.raises(SetupError, match="same task and seed"):
+        compare(first, heads([("a", 7, True)]))
+
+
+@pytest.mark.parametrize(("tasks", "rollouts"), [(4, 1), (30, 1), (10, 4)])
+def test_equal_agents_seldom_differ(tasks, rollouts):
+    def differs(seed):
+        chance = random.Random(seed)
+        rates = [chance.betavariate(0.5, 0.5) for _ in range(tasks)]
+
+        def run():
+            return heads(
+                (str(n), 0, chance.random() < r)
+                for n, r in enumerate(rates)
+                for _ in range(rollouts)
+            )
+
+        low, high = compare(run(), run()).interval
+        return low * high > 0
+
+    assert sum(map(differs, range(200))) <= 12
+
+
+def test_export_selects_by_label_time_and_harness_and_drops_duplicate_chats(runs):
+    store, _, after, _, between = runs
+
+    def export(*flags):
+        return list(map(json.loads, in_process("export", "--store", store, *flags).splitlines()))
+
+    def labels(*flags):
+        return {line["label"] for line in export(*flags)}
+
+    moment = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(between)) + f"{between % 1:.3f}"[1:]
+    assert (labels("--until", moment), labels("--since", moment)) == (
+        {"before"},
+        {"after", "brief"},
+    )
+    assert (labels("--harnessed"), labels("--bare", "--since", "2h")) == (
+        {"brief"},
+        {"before", "after"},
+    )
+    every, distinct = (
+        export("--chat", "--label", "before", *more) for more in ([], ["--distinct"])
+    )
+    assert list(map(json.dumps, distinct)) == list(dict.fromkeys(map(json.dumps, every)))
+    assert len(export("--chat", "--label", "after")) == after["successes"]
+    with pytest.raises(SetupError, match="--since takes a time such as"):
+        export("--since", "yesterday")
