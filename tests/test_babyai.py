@@ -7,6 +7,7 @@ from minigrid.core.constants import IDX_TO_COLOR, IDX_TO_OBJECT
 
 import envrig
 from envrig.protocol import wire
+from envrig_adapters.babyai import BabyAI
 from envrig_adapters.babyai.levels import COMMANDS, level_specs
 from support import server
 
@@ -78,6 +79,11 @@ async def test_views_limits_and_verdicts_are_those_of_minigrid_itself(babyai, le
 
     # At once, so that their steps travel in batches.
     await asyncio.gather(*map(compare, range(6)))
+
+
+def test_held_out_tasks_can_begin_later():
+    tasks = BabyAI(["GoToLocal"], train=0, test=2, skip_test=200).tasks()
+    assert [task.id for task in tasks] == ["GoToLocal/1000200", "GoToLocal/1000201"]
 
 
 async def test_options_choose_the_levels_and_the_limit():

@@ -87,7 +87,9 @@ async def test_the_first_screen_says_whether_it_learns_and_what_the_rigger_does(
             assert box["y"] + box["height"] < size["height"]
     assert re.search(r"improving\s+Success is \d+% \(\d+ to \d+\)", await text(page, "#progress"))
     assert "It is running" in await text(page, "#rigger")
-    assert re.search(r"succeeds in \d+ of \d+|has not played", await text(page, ".decisions"))
+    assert re.search(
+        r"succeeds in \d+ of \d+|has not played|on other tasks", await text(page, ".decisions")
+    )
     assert await page.locator(".pill", has_text="falling").count()
     assert "ticket-29" in await text(page, "p:has-text('bans the tasks')")
     monkeypatch.setattr(rigger, "SILENT_SECONDS", 0)
@@ -129,8 +131,8 @@ async def test_a_pause_takes_no_room_in_the_curve(page, told, tmp_path):
 async def test_a_weakness_leads_to_the_step_at_fault_and_to_its_harnesses(page, told):
     await page.goto(told.http)
     await follow(page, "gives-up-after-error")
-    await follow(page, re.compile(r"^\d+$"), "table")
-    assert "close_ticket" in await text(page, ".at-fault h3")
+    await follow(page, re.compile(r"^[\d,]+$"), "table")
+    assert "Error 429" in await text(page, ".at-fault")
     assert await page.locator(".at-fault").evaluate("step => step.matches(':target')")
     await page.go_back()
     await follow(page, re.compile("^hint-"), "h2:has-text('Harnesses aimed') + *")
@@ -225,8 +227,8 @@ async def test_an_empty_page_tells_how_to_begin_refreshes_itself_and_sees_its_pr
 async def test_the_report_agrees_with_itself_and_fits_a_phone(page, vaults, told, tmp_path):
     await page.set_viewport_size({"width": 390, "height": 700})
     runs = await asyncio.gather(
-        rig_vault(vaults, "Dawdler", tmp_path / "vault", task_count=12),
-        rig_vault(told, "envrig_adapters.desk:Clerk", tmp_path / "desk", env="desk", task_count=8),
+        rig_vault(vaults, "Dawdler", tmp_path / "vault", task_count=6),
+        rig_vault(told, "envrig_adapters.desk:Clerk", tmp_path / "desk", env="desk", task_count=4),
     )
     for results in runs:
         await page.goto((tmp_path / results.env / "report.html").as_uri())

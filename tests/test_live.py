@@ -17,7 +17,11 @@ from envrig_common.rigger_output import read_rigger_output
 from envrig_rigger import Designer
 from envrig_rigger.live.rigger import CurriculumBounds
 from envrig_rigger.live.service import LiveJob, rig_live
-from envrig_rigger.options import RigOptions
+from envrig_rigger.options import RigOptions, SolutionOptions
+from envrig_rigger.solutions.bank import SolutionBank
+from envrig_rigger.solutions.sources import Sources
+from envrig_rigger.write.base import Evidence, FullBrief
+from envrig_rigger.write.search.tracking import training_families
 from rigger_support import (
     FAR,
     ONLY_FAR,
@@ -44,6 +48,16 @@ from support import (
     vault,
 )
 from vault import Dawdler, Robot
+
+
+class Idler(Robot):
+    async def act(self, observation):
+        return envrig.Action("give_up")
+
+
+class Masher(Robot):
+    async def act(self, observation):
+        return self.chance.choice(observation.choices)
 
 
 @pytest.fixture(autouse=True)
@@ -126,6 +140,41 @@ async def test_tasks_that_nobody_has_played_get_head_starts_and_most_draws():
     assert {entry.task for entry in scouts} == set(map(str, range(5, 15))) - played
     assert all(EntryNotes.of(entry).scaffold for entry in scouts if int(entry.task) > 9)
     assert sum(entry.weight for entry in scouts) > sum(entry.weight for entry in entries) / 2
+
+
+async def test_with_no_expert_a_search_finds_the_scouts_their_head_starts():
+    async with server("Shrunk") as backend, proxy(backend) as front:
+        bounds = CurriculumBounds(skipped_tasks=["1", "2", "3", "4"])
+        rigger = await rigger_of(front, bounds, expert=False, allow=["stage"])
+        loop = rigger.controller.loop
+        loop.solutions = SolutionBank(loop.runner, None, sources=Sources(SolutionOptions()))
+        played = {draw.task for draw, _ in await train(front, Idler, groups=2)}
+        await rigger.round()
+    scouts = [entry for entry in rigger.entries if entry.record.task not in played]
+    assert {entry.record.solution.source for entry in scouts} == {"search"}
+
+
+async def test_among_many_choices_a_head_start_has_half_steps_that_offer_few():
+    async with server(vault("Keypad")) as backend, proxy(backend) as front:
+        rigger = await rigger_of(front, CurriculumBounds())
+        await train(front, Masher)
+        await rigger.round()
+        record, loop = rigger.entries[0].record, rigger.controller.loop
+        brief = FullBrief(loop.runner.info, loop.options, record, Evidence(observed=[record]))
+        family = next(each for each in training_families(brief) if each.name == "head-start")
+        assert [candidate.difficulty for candidate in family.candidates] == [1, 1.5, 2, 2.5]
+        for half_step in family.candidates[1::2]:
+            digest = await loop.runner.install(half_step)
+            async with await front.client.reset(task=record.task, harness=digest) as episode:
+                first, *rest = half_step.solution
+                assert (len(episode.observation.choices), first in episode.observation.choices) == (
+                    3,
+                    True,
+                )
+                assert len((await episode.step(first)).observation.choices) == 30
+                for action in rest:
+                    await episode.step(action)
+                assert (await episode.verify()).success
 
 
 async def test_mastered_tasks_get_harder(front):

@@ -180,3 +180,17 @@ async def test_a_loaded_curriculum_has_rare_tasks_and_harnesses_by_name(desks, t
             ("ticket-6", 2),
         ]
         await front.client.reset(task="ticket-1", harness=summary["accepted"][0]["harness"])
+
+
+async def test_a_careful_clerk_settles_and_closes_every_short_ticket_within_four_steps():
+    async with server(f"{DESK}:Desk", options={"short": "true"}) as desk:
+        tasks = await desk.client.tasks(split="train")
+        assert len(tasks) == 120
+        for task in tasks[:6]:
+            async with await desk.client.reset(task=task) as episode:
+                clerk = CarefulClerk(episode.tools, 0)
+                clerk.extra_lookups = list
+                while not episode.done:
+                    step = await episode.step(await clerk.act(episode.observation))
+                assert (episode.max_steps, step.terminated) == (4, True)
+                assert (await episode.verify()).success

@@ -12,7 +12,7 @@ import pytest
 import envrig
 from envrig.harness.load import load_paths, load_text
 from envrig.v1 import admin_pb2
-from envrig_rigger.offline.folder import harness_text
+from envrig_common.harness_yaml import harness_text
 from envrig_rigger.records import Candidate
 from rigger_support import rig_vault
 from support import (
@@ -242,7 +242,7 @@ async def test_text_from_the_environment_stays_text_in_the_report(vaults, tmp_pa
 def test_a_harness_file_holds_any_text_exactly(text):
     layers = [contract({"block": text})]
     candidate = Candidate(remedy="x", layers=layers, description=text, weakness="loops")
-    loaded = load_text(harness_text(candidate, "vault"), "x.yaml").spec
+    loaded = load_text(harness_text(candidate.harness("vault")), "x.yaml").spec
     assert (loaded.layers[0].contract.rules[0].block, loaded.description) == (text, text)
 
 

@@ -134,7 +134,7 @@ async def test_the_record_keeps_the_history_and_a_chat_learns_nothing_from_it(ta
         await episode.verify()
         async with httpx2.AsyncClient(trust_env=False) as http:
             page = await http.get(f"{front.http}/episode", params={"number": 1})
-    assert page.text.count("Shown as its own turn") == 2
+    assert page.text.count("showed as the agent&#x27;s own") == 2
     with open_reader(store) as reader:
         (line,), (chat,) = (
             list(exported(reader, Selection(everything))),

@@ -148,7 +148,7 @@ def test_any_episodes_at_all_get_a_diagnosis_that_can_be_shown():
         lost = sum(1 - variant.tally.rate for variant in bare) / len(bare)
         assert sum(weakness.cost for weakness in weaknesses) == pytest.approx(lost)
         assert "None" not in " ".join(weakness.meaning for weakness in weaknesses)
-        assert cards(weaknesses)
+        assert cards(weaknesses, {})
 
 
 def test_free_text_is_no_kind_of_action_and_a_command_is():
@@ -188,7 +188,8 @@ def test_masking_keeps_a_message_and_its_code():
 
 def test_a_card_shows_the_evidence_and_keeps_it_as_text():
     (weakness,) = diagnose(played(servers, ["no-backup"]))
-    page = document("", cards([dataclasses.replace(weakness, meaning="Says `<b>`.")]))
+    page = document("", cards([dataclasses.replace(weakness, meaning="Says `<b>`.")], {}))
+    page = page.replace("<wbr>", "")
     for evidence in ("<code>&lt;b&gt;</code>", "goes wrong here", "Please retire", "snapshot("):
         assert evidence in page
 

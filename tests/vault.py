@@ -4,7 +4,7 @@ import os
 import random
 import re
 
-from envrig import Action, Outcome, Task, Verdict
+from envrig import Action, Observation, Outcome, Task, Verdict
 from envrig_server import Environment, tool
 
 HOSTILE = "</pre><script>document.title='hacked'</script><img src=x onerror=alert(1)>\x1b[2J$x"
@@ -86,6 +86,41 @@ class Flaky(Vault):
 
 def act(command):
     return Action("act", {"command": command})
+
+
+class Keypad(Environment):
+    """Press the three right keys in a row, of thirty."""
+
+    replay = "exact"
+    isolation = "inline"
+    max_steps = 30
+
+    def tasks(self):
+        return [Task(str(n), data=[n, n + 10, n + 20]) for n in range(4)]
+
+    def reset(self, task, seed):
+        self.code, self.typed = task.data, []
+        return self.observe()
+
+    def observe(self):
+        return Observation(
+            f"Typed {self.typed}.", choices=[Action("press", {"key": n}) for n in range(30)]
+        )
+
+    @tool
+    def press(self, key: int):
+        self.typed = [*self.typed, key] if key == self.code[len(self.typed)] else []
+        return Outcome(self.observe(), terminated=self.typed == self.code)
+
+    def verify(self):
+        return Verdict(self.typed == self.code)
+
+    def expert(self):
+        return (
+            Action("press", {"key": self.code[len(self.typed)]})
+            if self.typed != self.code
+            else None
+        )
 
 
 class Robot:

@@ -15,6 +15,7 @@ from envrig_cli import flags, output
 from envrig_cli.access import Calling
 from envrig_cli.flags import flag
 from envrig_cli.running import run_async
+from envrig_common.steering.bans import bans_of
 from envrig_common.steering.messages import of_environment
 from envrig_common.steering.shares import DrawnEntry, shares
 from envrig_common.wording import count
@@ -82,12 +83,12 @@ async def _read(proxy: AdminConnection, env: str) -> _Drawn:
     curriculum, state = await proxy.curriculum(env), admin.GetSteeringResponse()
     with contextlib.suppress(RequestError):  # A proxy of an older release has no steering.
         state = await proxy.steering()
-    steering = of_environment(state.steering, curriculum.env)
-    digests = {pin.harness for pin in steering.pins}
-    if steering.banned_harnesses or steering.banned_remedies:
+    digests = {pin.harness for pin in of_environment(state.steering, curriculum.env).pins}
+    if bans_of(state.steering):
         digests |= {entry.harness for entry in curriculum.entries}
-    names = {digest: (await proxy.harness(digest)).name for digest in digests if digest}
-    drawn = shares(curriculum, steering, lambda digest: names.get(digest, ""))
+    harnesses = {digest: await proxy.harness(digest) for digest in digests if digest}
+    names = {digest: harness.name for digest, harness in harnesses.items()}
+    drawn = shares(curriculum, state.steering, harnesses.__getitem__)
     return _Drawn(curriculum, *drawn, names, state.problem)
 
 

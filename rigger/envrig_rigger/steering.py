@@ -8,7 +8,7 @@ from envrig import RequestError, SetupError
 from envrig.harness.schema import HarnessSpec
 from envrig.transport.admin import AdminConnection
 from envrig.v1 import admin_pb2 as admin
-from envrig_common.steering.bans import Bans
+from envrig_common.steering.bans import Bans, chained_tasks, is_banned
 from envrig_common.steering.file import LoadedSteering
 from envrig_rigger.records import Candidate, TaskRecord, as_remedy
 
@@ -32,15 +32,13 @@ class LoopSteering:
     def forbids(self, candidate: Candidate) -> bool:
         if self.bans == Bans():
             return False
-        chains = (layer["chain"]["then"] for layer in candidate.layers if "chain" in layer)
-        if any(leg["task"] in self.bans.tasks for legs in chains for leg in legs):
-            return True
         # A digest takes a while, and most bans are by name.
         by_digest = any(name.startswith("sha256:") for name in self.bans.harnesses)
         digest = (
             HarnessSpec.model_validate(candidate.harness(self.env)).digest() if by_digest else ""
         )
-        return self.bans.forbids(candidate.name, digest)
+        legs = chained_tasks(candidate.layers, self.env)
+        return is_banned({self.env: self.bans}, self.env, candidate.name, digest, legs)
 
     def untried_candidate(self, record: TaskRecord, weakness: str) -> Candidate | None:
         """The first of the operator's own that is meant for the task, and has not been tried."""

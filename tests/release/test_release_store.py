@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import urllib.error
 
 import grpc
@@ -57,7 +58,8 @@ def test_view_shows_every_step_of_every_episode(folder):
         assert "stairs" in get(view, "/")
         assert "chained" in get(view, "/episodes")
         for number, episode in enumerate(lines((folder / "export.jsonl").read_text()), start=1):
-            page = html.unescape(get(view, f"/episode?number={number}"))
+            # What a harness added is marked.
+            page = html.unescape(re.sub("</?ins>", "", get(view, f"/episode?number={number}")))
             for step in episode["steps"]:
                 assert step["note"] in page
                 if observation := step["observation"]:

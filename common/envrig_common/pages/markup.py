@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import html
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from typing import TypeAlias
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _WITHOUT_END_TAG = ("img", "input", "wbr")
+# A cell of at most this many characters stays on one line.
+_SHORT_CELL = 20
 
 
 @dataclass(frozen=True)
@@ -35,17 +38,21 @@ def tag(name: str, /, *content: Content, **attributes: object) -> Markup:
 def table(headings: Sequence[str], rows: Iterable[Iterable[Content]]) -> Markup:
     """On a narrow screen, each row is a list of its cells with their headings."""
 
+    def cell(heading: str, content: Content) -> Markup:
+        inner = tag("div", content)
+        is_short = len(re.sub("<[^>]*>", "", inner.source)) <= _SHORT_CELL
+        return tag("td.short" if is_short else "td", inner, data_heading=heading)
+
     def row(cells: Iterable[Content]) -> Markup:
-        pairs = zip(headings, cells, strict=True)
-        return tag("tr", (tag("td", tag("div", cell), data_heading=h) for h, cell in pairs))
+        return tag("tr", itertools.starmap(cell, zip(headings, cells, strict=True)))
 
     head = tag("thead", tag("tr", (tag("th", heading) for heading in headings)))
     return tag("div.scrolls", tag("table", head, tag("tbody", map(row, rows))))
 
 
 def breakable(name: str) -> Content:
-    """A long id or path, which may wrap between its parts."""
-    first, *others = re.split(r"(?<=[/_:.])(?=\w)", name)
+    """A long id, path or call, which may wrap between its parts."""
+    first, *others = re.split(r"(?<=[/_:.(=@])(?=[\w\"'])", name)
     return [first, [[tag("wbr"), part] for part in others]] if name[24:] else name
 
 

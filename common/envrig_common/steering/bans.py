@@ -1,7 +1,9 @@
-"""Tells what an environment's steering forbids."""
+"""Tells what the steering forbids."""
 
 import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from envrig.v1 import admin_pb2 as admin
 
@@ -31,3 +33,24 @@ class Bans:
         return parts["remedy"] in self.remedies or bool(
             parts["limit"] and "tight-budget" in self.remedies
         )
+
+
+def bans_of(steering: admin.Steering) -> dict[str, Bans]:
+    """Of each environment that has any."""
+    every = {own.env: Bans.of(own) for own in steering.environments}
+    return {env: bans for env, bans in every.items() if bans != Bans()}
+
+
+def is_banned(
+    bans: Mapping[str, Bans], env: str, name: str, digest: str, legs: Iterable[tuple[str, str]]
+) -> bool:
+    """Whether a draw of `env` is, by its harness or by any leg's environment and task."""
+    if env in bans and bans[env].forbids(name, digest):
+        return True
+    return any(task in bans[own].tasks for own, task in legs if own in bans)
+
+
+def chained_tasks(layers: Iterable[Mapping[str, Any]], env: str) -> Iterator[tuple[str, str]]:
+    """The environment and the task of each leg that these layers add to an episode of `env`."""
+    chains = (layer["chain"]["then"] for layer in layers if "chain" in layer)
+    return ((leg.get("env", env), leg["task"]) for legs in chains for leg in legs)

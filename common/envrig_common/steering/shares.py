@@ -1,11 +1,13 @@
 """What share of an environment's draws each thing gets, by its curriculum and its steering."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from envrig.v1 import admin_pb2 as admin
 from envrig_common.curriculum_notes import EntryNotes
-from envrig_common.steering.bans import Bans
+from envrig_common.steering.bans import bans_of, chained_tasks, is_banned
+from envrig_common.steering.messages import of_environment
 
 
 @dataclass(frozen=True)
@@ -30,27 +32,32 @@ class DrawnEntry:
 
 
 def shares(
-    curriculum: admin.Curriculum, steering: admin.EnvironmentSteering, name_of: Callable[[str], str]
+    curriculum: admin.Curriculum,
+    steering: admin.Steering,
+    harness_of: Callable[[str], admin.Harness],
 ) -> tuple[float, list[DrawnEntry]]:
     """The share of uniform draws; and the pins, and then the entries from the largest share on.
 
-    `name_of` gives a harness's name by its digest.
+    `harness_of` finds a harness by its digest, and is asked only if there are bans.
     """
-    bans = Bans.of(steering)
-    entries = [
-        entry
-        for entry in sorted(curriculum.entries, key=lambda entry: -entry.weight)
-        if entry.task not in bans.tasks
-        and not (entry.harness and bans.forbids(name_of(entry.harness), entry.harness))
-    ]
-    left = max(0, 1 - sum(pin.share for pin in steering.pins))
+    env, pins = curriculum.env, of_environment(steering, curriculum.env).pins
+    bans = bans_of(steering)
+
+    def is_allowed(entry: admin.CurriculumEntry) -> bool:
+        harness = harness_of(entry.harness) if entry.harness and bans else admin.Harness()
+        layers = json.loads(harness.content_json or "{}").get("layers", [])
+        legs = [(env, entry.task), *chained_tasks(layers, env)]
+        return not is_banned(bans, env, harness.name, entry.harness, legs)
+
+    entries = sorted(filter(is_allowed, curriculum.entries), key=lambda entry: -entry.weight)
+    left = max(0, 1 - sum(pin.share for pin in pins))
     total = sum(entry.weight for entry in entries)
     uniform = left * curriculum.bare_share if total else left
     drawn = [
         DrawnEntry(
             p.task, p.harness, p.share, p.seed if p.HasField("seed") else None, is_pinned=True
         )
-        for p in steering.pins
+        for p in pins
     ]
     for entry in entries:
         share = (left - uniform) * entry.weight / (total or 1)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from envrig_common.rigger_output import RARE_TASK_WEIGHT
 from envrig_rigger.diagnose.verbs import ActionKinds
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
+from envrig_rigger.live import reasons
 from envrig_rigger.live.decisions import DecisionLog
 from envrig_rigger.live.entries import LiveEntry
 from envrig_rigger.live.feed import FEWEST_ROLLOUTS, GroupResult
@@ -31,9 +32,6 @@ _GROUPS_TO_PROMOTE = 2
 _DIAGNOSED_TASKS = 24
 _DIAGNOSE_EVERY = 8
 _RESULTS_KEPT = 192
-_OUTDATED = "groups on other tasks show that the agent now needs another amount of help"
-_OUTGROWN = "groups on other tasks show that the agent no longer needs this help"
-_MEANINGS = {"too-easy": "too easy", "too-hard": "too hard", "in-band": "within the band"}
 
 
 class TaskController:
@@ -102,7 +100,7 @@ class TaskController:
         """Retunes a scaffold that other tasks' groups show to be too easy or too hard by now."""
         if successor := await self.rig(entry.record, in_place_of=entry):
             return successor
-        self.decide("faded", entry, _OUTGROWN)
+        self.decide("faded", entry, reasons.OUTGROWN)
         return LiveEntry.of_bare(entry.record)
 
     async def review_bare(
@@ -123,8 +121,7 @@ class TaskController:
         if entry and entry.harness_digest:
             if record.bare.finding == ("too-hard" if entry.scaffold else "too-easy"):
                 return entry
-            reason = f"with no harness, {record.bare.reason}"
-            self.decide("faded" if entry.scaffold else "retired", entry, reason)
+            self.decide("faded" if entry.scaffold else "retired", entry, reasons.of_bare(record))
         if record.bare.finding == "in-band":
             return fresh
         # A bare task that is out of the band still teaches, as long as its groups are mixed.
@@ -155,7 +152,7 @@ class TaskController:
         if entry.can_be_redesigned and (successor := await self.rig(record)):
             return successor
         faded = entry.scaffold and variant.finding == "too-easy"
-        self.decide("faded" if faded else "retired", entry, _why(variant))
+        self.decide("faded" if faded else "retired", entry, reasons.of(record, variant))
         exhausted = len(record.variants) >= self._options.candidates
         return LiveEntry.of_bare(record) if faded or exhausted or not record.bare.scored else None
 
@@ -167,7 +164,7 @@ class TaskController:
         others = {other.task: other for other in self._observed if other.task != record.task}
         evidence = Evidence(self.weaknesses, (*others.values(), record), tuple(self._results))
         current = in_place_of.variant if in_place_of else None
-        reason = _OUTDATED if current else _why_it_needs_a_harness(record)
+        reason = reasons.for_a_new_harness(record)
         try:
             result = await self.loop.run(record, evidence, CandidateJudge(), scaffold, current)
         except DesignerFailure as failure:
@@ -183,6 +180,7 @@ class TaskController:
         record.variants = [variant for variant in record.variants if variant is not current]
         prospect = result.candidate.prospect
         entry = LiveEntry(record, result, digest, scaffold=scaffold, prospect=prospect)
+        reason = reasons.for_a_refresh(current, result) if current else reason
         self.decide("retuned" if tried else "written", entry, reason)
         return entry
 
@@ -210,7 +208,7 @@ class TaskController:
         entry.variant.conclude(finding, f"the agent {describe(entry.tally, entry.tally_by_score)}")
         if finding == "in-band" and entry.groups >= _GROUPS_TO_PROMOTE and entry.state == "trial":
             entry.state = "promoted"
-            self.decide("promoted", entry, _why(entry.variant))
+            self.decide("promoted", entry, reasons.of(entry.record, entry.variant))
 
     def _finding(self, entry: LiveEntry) -> Finding:
         """A scaffold, unless it is a hint, counts as too easy in the band's upper half."""
@@ -221,16 +219,3 @@ class TaskController:
         if (rate := entry.tally_by_score.rate) in band:
             return "in-band"
         return miss("too-hard" if rate < band.low else "too-easy", entry.tally)
-
-
-def _why(variant: Variant) -> str:
-    meaning = _MEANINGS.get(variant.finding)
-    return f"{variant.reason}, which is {meaning}" if meaning else variant.reason
-
-
-def _why_it_needs_a_harness(record: TaskRecord) -> str:
-    if record.variants:
-        return f"under the harness before, {_why(record.variants[-1])}"
-    if record.bare.scored:
-        return f"with no harness, {_why(record.bare)}"
-    return "the agent has not played this task, and has needed such help on others"

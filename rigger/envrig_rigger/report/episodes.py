@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from envrig_common.pages.markup import Content, Markup, tag
+from envrig_common.pages.markup import Content, Markup, breakable, tag
 from envrig_common.wording import clip
 from envrig_rigger.observe.traces import Trace, TracedTurn
 
@@ -47,7 +47,7 @@ def _step(turn: TracedTurn, unfolded: bool, went_wrong: bool) -> Markup:
     pills: Content = ((" ", tag("span.pill", mark)) for mark, holds in marks.items() if holds)
     details = tag(
         "details",
-        tag("summary", tag("code", clip(str(turn.action), _LONGEST_TEXT)), pills),
+        tag("summary", tag("code", breakable(clip(str(turn.action), _LONGEST_TEXT))), pills),
         tag("p.quiet", clip(turn.note, _LONGEST_TEXT)) if turn.note else None,
         tag("pre", clip(turn.observation.text, _LONGEST_TEXT)),
         **({"open": ""} if unfolded or any(marks.values()) else {}),

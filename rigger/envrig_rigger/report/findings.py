@@ -21,10 +21,10 @@ _MEANINGS = {
 
 def rule(band: Band) -> str:
     return (
-        f"A task teaches most if the agent succeeds in {band.low:.0%} to {band.high:.0%} of its "
-        f"rollouts, which is called the band. It is kept, bare or under a harness, only once "
-        f"{GROUP} fresh rollouts would likely land in the band too. So a rate just inside the "
-        "band, or one from few rollouts, is not enough."
+        f"A task teaches most if {band.low:.0%} to {band.high:.0%} of its rollouts, the agent's "
+        "attempts, succeed. That range is the band. A task is kept, under a harness or bare with "
+        f"none, only once {GROUP} fresh rollouts would likely land in the band too. So a rate just "
+        "inside the band, or one from few rollouts, is not enough."
     )
 
 

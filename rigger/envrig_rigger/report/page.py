@@ -72,7 +72,7 @@ def _harness(name: str, text: str, uses: list[tuple[TaskRecord, HarnessedVariant
         tag("details", tag("summary", f"harnesses/{name}.yaml"), tag("pre.file", text)),
         tag(
             "details",
-            tag("summary", "Two episodes of ", breakable(record.task), " under it"),
+            tag("summary", "Two rollouts of ", breakable(record.task), " under it"),
             tag("div.columns", pair),
             open="",
         ),

@@ -71,7 +71,7 @@ def _listed(tasks: Sequence[str]) -> Content:
 
 
 def _example(example: WeaknessExample) -> Markup:
-    calls = [clip(str(action), _LONGEST_TEXT) for action in example.success]
+    calls = [breakable(clip(str(action), _LONGEST_TEXT)) for action in example.success]
     hidden = len(calls) - _MOST_CALLS_OF_A_SUCCESS
     success = [
         tag("h4", "The quickest that passes this task"),

@@ -1,7 +1,6 @@
 """What is being drawn, by the curriculum and the steering."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from envrig.v1 import admin_pb2 as admin
 from envrig_common.pages.markup import Content, tag
@@ -16,8 +15,7 @@ _ENTRIES_SHOWN = 8
 
 
 def drawn_entries(request: PageRequest) -> tuple[float, list[DrawnEntry]]:
-    steering = of_environment(request.notes.steering().steering, request.env)
-    return shares(request.curriculum, steering, _names(request))
+    return shares(request.curriculum, request.notes.steering().steering, request.harness)
 
 
 def section(request: PageRequest) -> Content:
@@ -37,7 +35,7 @@ def entry_table(
     request: PageRequest, entries: Sequence[DrawnEntry], within: EpisodeFilter
 ) -> Content:
     """Its successes are the store's own counts, as the list behind each has them."""
-    env, name_of = request.env, _names(request)
+    env = request.env
     played = {(r.name, r.harness_digest): r for r in request.stats.by_task(within)}
 
     def row(entry: DrawnEntry) -> list[Content]:
@@ -45,7 +43,10 @@ def entry_table(
         results = played.get((task, digest))
         return [
             task_link(env, task),
-            [harness_link(env, name_of(digest), digest), tag("p.quiet", entry.description)],
+            [
+                harness_link(env, request.harness(digest).name, digest),
+                tag("p.quiet", entry.description),
+            ],
             f"{entry.share:.1%}",
             tag("span.pill", entry.state) if entry.state else "-",
             successes(results, env=env, task=task) if results else "not played yet",
@@ -67,7 +68,3 @@ def _bans(steering: admin.EnvironmentSteering) -> Content:
         for kind, banned in kinds.items()
         if banned
     ]
-
-
-def _names(request: PageRequest) -> Callable[[str], str]:
-    return functools.cache(lambda digest: (request.reader.harness(digest) or admin.Harness()).name)

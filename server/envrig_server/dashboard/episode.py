@@ -61,8 +61,7 @@ def stored_episode(request: PageRequest, number: int) -> admin.Trajectory:
 
 
 def harness_of(request: PageRequest, record: admin.Trajectory) -> Any:
-    stored = request.reader.harness(record.harness_digest)
-    return json.loads(stored.content_json) if stored else {}
+    return json.loads(request.harness(record.harness_digest).content_json or "{}")
 
 
 def _facts(record: admin.Trajectory) -> Markup:

@@ -62,6 +62,10 @@ class PageRequest:
             raise BadQuery(f"{key} takes a whole number.")
         return int(text)
 
+    def harness(self, digest: str) -> admin.Harness:
+        """An empty one if the store lacks it."""
+        return self.reader.harness(digest) or admin.Harness()
+
     @property
     def stats(self) -> EpisodeStats:
         return EpisodeStats(self.reader.connection, self.env)

@@ -7,7 +7,7 @@ from typing import Any
 
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import values_pb2 as pb
-from envrig_common.pages.markup import Content, Markup, tag
+from envrig_common.pages.markup import Content, Markup, breakable, tag
 from envrig_common.wording import clip
 from envrig_server.dashboard import observations
 
@@ -107,4 +107,5 @@ def _rule(harness: Any, location: str) -> Content:
 
 
 def _action(action: pb.Action) -> Markup:
-    return tag("code", clip(f"{action.tool or '(no tool)'} {action.args_json}", _LONGEST_ACTION))
+    text = f"{action.tool or '(no tool)'} {action.args_json}"
+    return tag("code", breakable(clip(text, _LONGEST_ACTION)))

@@ -2,11 +2,12 @@
 
 import bisect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
+from envrig_common.steering.bans import Bans, is_banned
 from envrig_server.service import draws
 
 
@@ -22,6 +23,9 @@ class CheckedEntry:
     weight: float
     legs: frozenset[tuple[str, str]]
     """The environment and the task of each leg, the first one included."""
+
+    def is_banned(self, env: str, bans: Mapping[str, Bans]) -> bool:
+        return is_banned(bans, env, self.harness, self.harness_digest, self.legs)
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ class CurriculumValidator:
         bare_tasks = bare_tasks or [
             t for t in self.bare_tasks(admin.Curriculum()) if t not in banned
         ]
-        allowed = [e for e in entries if not is_banned(e, self._backend.name, self.bans)]
+        allowed = [e for e in entries if not e.is_banned(self._backend.name, self.bans)]
         return CurriculumSampler(curriculum, bare_tasks, allowed, self.pins)
 
     async def _harness(self, harness: str) -> ServedHarness:
@@ -112,12 +112,6 @@ class CurriculumValidator:
             for task, split in self._backend.tasks.items()
             if split not in held_out and task not in skipped and (split in splits or not splits)
         ]
-
-
-def is_banned(entry: CheckedEntry, env: str, bans: Mapping[str, Bans]) -> bool:
-    if env in bans and bans[env].forbids(entry.harness, entry.harness_digest):
-        return True
-    return any(task in bans[name].tasks for name, task in entry.legs if name in bans)
 
 
 def _require_trainable(backend: Backend, task: str) -> None:

@@ -9,7 +9,7 @@ from envrig.v1 import admin_pb2 as admin
 from envrig_common.steering.bans import Bans
 from envrig_server.proxy.backends.backend import Backend, Backends
 from envrig_server.proxy.curriculum.sampler import CheckedPin
-from envrig_server.proxy.curriculum.validator import CurriculumError, CurriculumValidator, is_banned
+from envrig_server.proxy.curriculum.validator import CurriculumError, CurriculumValidator
 
 # Shares such as 0.1 have no exact sum.
 _ROUNDING = 1e-9
@@ -67,7 +67,7 @@ class CheckedSteering:
                 task=pin.task, seed=pin.seed, harness=pin.harness, weight=pin.share
             )
         )
-        if is_banned(entry, backend.name, self.bans):
+        if entry.is_banned(backend.name, self.bans):
             raise CurriculumError(
                 "its task or its harness is also banned; remove the pin or the ban"
             )
