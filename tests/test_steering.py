@@ -252,12 +252,8 @@ async def test_a_live_rigger_obeys_the_proxys_file_and_says_why_it_did_what_it_d
         steer(sound={"bans": {"tasks": near, "remedies": ["head-start"]}})
         await eventually(has_none_left)
         await eventually(lambda: any(d.reason == "The steering bans it." for d in decisions()))
-        with pytest.raises(SetupError, match="follows its own steering file"):
-            await rig_live(
-                LiveJob(admins=[front.admin.address], options=RigOptions(steering=Path(path))),
-                print,
-                print,
-            )
+        with pytest.raises(envrig.RequestError, match="follows its own steering file"):
+            await front.admin.put_steering(admin.Steering())
     first = next(d for d in reversed(decisions()) if d.kind == "written")
     assert first.reason == "With no harness, the agent succeeds in 0 of 4, which is too hard."
     assert {d.task for d in decisions()} <= set(FAR)

@@ -67,6 +67,4 @@ async def send(loaded: LoadedSteering, proxy: AdminConnection, *, check_only: bo
     except RequestError as error:
         if error.code == "UNIMPLEMENTED":
             raise SetupError(f"{proxy.address} cannot be steered; upgrade that proxy") from None
-        if error.code == "FAILED_PRECONDITION":
-            raise SetupError(f"{proxy.address}: {error.message}; change that one") from None
         raise SetupError(error.message) from None

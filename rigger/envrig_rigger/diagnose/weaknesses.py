@@ -20,6 +20,7 @@ from envrig_rigger.records import TaskRecord
 _MOST_EXAMPLES = 3
 _TURNS_IN_AN_EXAMPLE = 4
 _MOST_TURNS_BEFORE = 4
+_MOST_WASTED_TURNS = 40
 # In the ranking, a weakness counts this much if it names no cause, or if a costlier one is the same
 # habit with another tool.
 _WEIGHT_IF_IT_SAYS_LESS = 0.25
@@ -205,7 +206,9 @@ def _example(occurrence: Occurrence) -> WeaknessExample:
     if occurrence.name == "wastes-steps":
         # Waste shows only in the whole rollout, beside a quicker one.
         remark = f"It took {len(turns)} steps, and the quickest success {len(success)}."
-        return WeaknessExample(record.task, 1, turns, success=success, remark=remark)
+        return WeaknessExample(
+            record.task, 1, turns[:_MOST_WASTED_TURNS], success=success, remark=remark
+        )
     if not (occurrence.suspect or occurrence.check):
         start = max(0, min(middle - 1, len(turns) - _TURNS_IN_AN_EXAMPLE))
         return WeaknessExample(record.task, start + 1, turns[start : start + _TURNS_IN_AN_EXAMPLE])

@@ -69,7 +69,7 @@ async def rig_live(
         async with connections.first_to_answer(warn) as (client, admin):
             infos = await _chosen(client, job.env)
             if steering:
-                await send(steering.loaded, admin)
+                await send(steering.loaded, admin, check_only=True)
             opening = open_sources(job.options.solutions, admin, job.concurrency, is_live=True)
             sources = await resources.enter_async_context(opening)
             for info in infos:

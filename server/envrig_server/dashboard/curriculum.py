@@ -27,7 +27,7 @@ def section(request: PageRequest) -> Content:
         tag("p.quiet", f"{lead} {uniform:.0%} of draws are uniform."),
         _bans(of_environment(request.notes.steering().steering, request.env)),
         entry_table(request, entries, EpisodeFilter()) if entries else None,
-        explained("curriculum", "draw", "harness", "bare", "steering"),
+        explained("curriculum", "draw", "harness", "bare", "steering", "remedy"),
     ]
 
 

@@ -84,7 +84,7 @@ def _lead(call: admin.EnvironmentCall, sent: pb.Action) -> Content:
     if call.HasField("action") and call.action != sent:
         return tag("p.fired", "The harness changed the action to ", _action(call.action))
     if call.leg and not call.HasField("action"):
-        return tag("p.fired", f"The harness began task {call.leg + 1} of its Chain.")
+        return tag("p.fired", f"The harness began task {call.leg + 1} of those that it joins.")
     return None
 
 
