@@ -18,6 +18,7 @@ import envrig.integrations.gymnasium
 from envrig.protocol.arguments import argument_problem
 from envrig_adapters.bridges.spaces import from_json, member, schema_of, to_json
 from envrig_common.conformance import suite
+from envrig_server.host.loading import find_environment
 from support import (
     ENVRIG,
     ROOT,
@@ -227,3 +228,56 @@ async def test_the_seeds_that_it_invents_fit_any_generator(rig):
 
     recorded = await rig.admin.trajectory(await asyncio.to_thread(play))
     assert 0 < recorded.seed < 2**31
+
+
+@pytest.mark.outside
+async def test_reasoning_gym_is_judged_by_its_own_grader():
+    take_time()
+    import reasoning_gym
+
+    entry = reasoning_gym.create_dataset("leg_counting", seed=3, size=1)[0]
+    async with server("reasoning-gym:leg_counting") as backend:
+        results = [rule async for rule in suite.check(backend.listen, None, 300)]
+        assert [rule for rule in results if rule.result == "failed"] == []
+        assert (await backend.admin.verify_reference("leg_counting", "3", 0)).success
+        for text in (entry["answer"], f"It is {entry['answer']}", "none"):
+            async with await backend.client.reset(task="3") as episode:
+                assert episode.observation.text == entry["question"]
+                await episode.step("answer", {"text": text})
+                verdict = await episode.verify()
+            score = reasoning_gym.get_score_answer_fn("leg_counting")(text, entry)
+            assert (verdict.success, verdict.score) == (text == entry["answer"], score)
+
+
+@pytest.mark.outside
+async def test_a_textarena_game_shows_only_what_is_new_and_is_won_by_playing_well():
+    take_time()
+    async with server("textarena:GuessTheNumber-v0") as backend:
+        results = [rule async for rule in suite.check(backend.listen, None, 300)]
+        assert [rule for rule in results if rule.result == "failed"] == []
+        async with await backend.client.reset(task="0") as episode:
+            assert "Guess The Number" in episode.observation.text
+            assert (await episode.step("act", {"text": "no number"})).invalid
+            low, high = 1, 20
+            while not episode.done:
+                step = await episode.step("act", {"text": f"[{(guess := (low + high) // 2)}]"})
+                assert not step.invalid
+                assert "Guess The Number" not in step.observation.text
+                low, high = (
+                    (guess + 1, high) if "higher" in step.observation.text else (low, guess - 1)
+                )
+            assert (await episode.verify()).success
+    with pytest.raises(envrig.SetupError, match="no game for one player"):
+        async with server("textarena:TicTacToe-v0"):
+            pass
+
+
+@pytest.mark.parametrize(
+    "spec", ["gymnasum:FrozenLake-v1", "gymnasum:module:Class", "gymnasum:a/b.c"]
+)
+def test_an_unknown_bridge_lists_the_bridges(spec):
+    with pytest.raises(
+        envrig.SetupError, match=r"bridges are dataset, .*did you mean 'gymnasium'"
+    ) as raised:
+        find_environment(spec)
+    assert "install" not in str(raised.value)

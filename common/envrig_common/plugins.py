@@ -1,4 +1,4 @@
-"""Loads a user's class from `module:Class` or `file.py:Class`."""
+"""Loads a user's code, as from `module:Class` or `file.py:Class`."""
 
 import importlib
 import importlib.util
@@ -14,17 +14,22 @@ def load_class(spec: str) -> type:
     where, _, name = spec.rpartition(":")
     if not where or not name:
         raise SetupError(f"{spec!r} names no class: write file.py:Class or module:Class")
-    try:
-        module = _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
-    except SetupError:
-        raise
-    except Exception as error:
-        raise SetupError(f"cannot load {where}: {summarize(error)}{origin(error)}") from error
+    module = load_module(where)
     found = getattr(module, name, None)
     if not isinstance(found, type):
         classes = [key for key, value in vars(module).items() if isinstance(value, type)]
         raise SetupError(f"{where} has no class {name!r}; {suggest(name, classes)}")
     return found
+
+
+def load_module(where: str) -> ModuleType:
+    """From `file.py`, or by a module's name."""
+    try:
+        return _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+    except SetupError:
+        raise
+    except Exception as error:
+        raise SetupError(f"cannot load {where}: {summarize(error)}{origin(error)}") from error
 
 
 def origin(error: BaseException) -> str:

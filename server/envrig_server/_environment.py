@@ -140,11 +140,14 @@ class Environment(ABC):
         """
         raise NotImplementedError
 
-    def apply_reference(self) -> MaybeAsync[None]:
+    def apply_reference(self) -> MaybeAsync[bool | None]:
         """Optional. Puts the benchmark's own solution in place, for an audit of the verifier.
 
         It follows `reset`, on an instance that no agent sees. Without it, an audit plays
         `solution()`, or else the expert.
+
+        Returns:
+            False if this task has no reference.
         """
         raise NotImplementedError
 

@@ -1,13 +1,13 @@
 """Reads SWE-bench's records, in the forms in which they are published."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from envrig import SetupError, Task
+from envrig_adapters.shared.rows import json_or_parquet_rows
 
 _ENDINGS = (".parquet", ".jsonl", ".json")
 _METADATA_FILES = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
@@ -45,7 +45,7 @@ def load_tasks(data: Path | None, train: Path | None) -> list[Task]:
 def load_records(path: Path) -> dict[str, Record]:
     records: dict[str, Record] = {}
     for file in data_files(path):
-        for place, row in _rows(file):
+        for place, row in json_or_parquet_rows(file, "swebench"):
             try:
                 record = Record.model_validate(row)
             except ValidationError as error:
@@ -75,49 +75,3 @@ def data_files(path: Path) -> list[Path]:
         if files:
             return [file for file in files if file.name.startswith(("test-", "test."))] or files
     raise SetupError(f"{path} holds no {', '.join(_ENDINGS)} file")
-
-
-def _rows(file: Path) -> Iterator[tuple[str, Any]]:
-    """Yields each row with its place, such as `line 3`, for error messages."""
-    try:
-        content = file.read_bytes()
-        if content.startswith(b"version https://git-lfs"):
-            raise SetupError(f"{file} is only a pointer to the data; run: git lfs pull")
-        if file.suffix.lower() == ".parquet":
-            yield from _numbered(_parquet_rows(file))
-        else:
-            yield from _json_rows(file, content.decode(json.detect_encoding(content)))
-    except (OSError, ValueError) as error:
-        raise SetupError(f"{file} is not readable as Parquet or JSON: {error}") from None
-
-
-def _parquet_rows(file: Path) -> list[Any]:
-    try:
-        from pyarrow import parquet
-    except ImportError:
-        raise SetupError("Parquet needs the extra: pip install '.[swebench]'") from None
-    return list(parquet.read_table(file).to_pylist())
-
-
-def _json_rows(file: Path, text: str) -> Iterator[tuple[str, Any]]:
-    try:
-        whole = json.loads(text)
-    except json.JSONDecodeError as error:
-        if text.strip() and error.msg != "Extra data":
-            raise
-    else:
-        if isinstance(whole, dict) and all(isinstance(row, dict) for row in whole.values()):
-            whole = list(whole.values())
-        yield from _numbered(whole if isinstance(whole, list) else [whole])
-        return
-    # Not splitlines(), which also splits at characters that JSON allows within a string.
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            if line.strip():
-                yield f"line {number}", json.loads(line)
-        except json.JSONDecodeError as error:
-            raise SetupError(f"{file}, line {number}: not JSON: {error.msg}") from None
-
-
-def _numbered(rows: list[Any]) -> Iterator[tuple[str, Any]]:
-    return ((f"record {number}", row) for number, row in enumerate(rows, 1))

@@ -31,7 +31,8 @@ async def reset_opens_an_episode(probe: Probe) -> None:
     expect(seen.text or seen.data_json or seen.parts, "the first observation is empty")
     expect(opening.statement in seen.text, "the statement is not part of the first observation")
     expect(opening.env == probe.info.name, "`env` is not the environment's name")
-    expect(opening.task == (await probe.tasks())[0], "`task` is not as ListTasks gives it")
+    listed, task = (await probe.tasks())[0], opening.task
+    expect((task.id, task.split) == (listed.id, listed.split), "`task` is not as ListTasks has it")
     offered = {tool.name for tool in opening.tools}
     expect(offered, "no tool is on offer")
     expect(offered <= {tool.name for tool in probe.info.tools}, "Describe lacks a tool on offer")

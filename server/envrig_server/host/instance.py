@@ -100,8 +100,8 @@ class Instance:
             raise TypeError("solution() must return a list of envrig.Action, or None")
         return admin.GetSolutionResponse(found=True, actions=map(wire.encode_action, actions))
 
-    async def apply_reference(self) -> None:
-        await self._invoke(self._env.apply_reference)
+    async def apply_reference(self) -> bool:
+        return await self._invoke(self._env.apply_reference) is not False
 
     async def state(self) -> str:
         return _dump(await self._invoke(self._env.contract_state), "the contract state")

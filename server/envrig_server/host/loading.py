@@ -1,10 +1,12 @@
 """Finds an environment's class, and converts its options."""
 
+import difflib
 import inspect
 import json
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -38,7 +40,7 @@ def find_environment(spec: str) -> type[Environment]:
         bridge, _, target = spec.partition(":")
         cls: type = metadata.entry_points(group=BRIDGES)[bridge].load()(target)
     elif ":" in spec or spec.endswith(".py"):
-        cls = load_class(spec)
+        cls = _class_or_misspelt_bridge(spec)
     elif path := registered().get(spec):
         cls = load_class(path)
     else:
@@ -59,8 +61,25 @@ def find_environment(spec: str) -> type[Environment]:
     return cls
 
 
+def _class_or_misspelt_bridge(spec: str) -> type:
+    try:
+        return load_class(spec)
+    except SetupError as error:
+        name, cause = spec.partition(":")[0], error.__cause__
+        missing = cause.name or "" if isinstance(cause, ModuleNotFoundError) else ""
+        # A module that is there may itself import one that is not.
+        if missing.partition(":")[0] != name:
+            raise
+    bridges = sorted(metadata.entry_points(group=BRIDGES).names)
+    guess = "".join(f"; did you mean {x!r}?" for x in difflib.get_close_matches(name, bridges, 1))
+    problem = f"{name!r} is neither a bridge nor a module that can be imported"
+    raise SetupError(f"{problem}; the bridges are {', '.join(bridges)}{guess}")
+
+
 def environment_name(spec: str) -> str:
     """A registered name as it is, a URL's bridge, and otherwise the last part in lower case."""
+    if spec.startswith("dataset:"):
+        return Path(spec.partition(":")[2]).stem.lower()
     if "://" in spec:
         return spec.partition(":")[0]
     return spec.rpartition(":")[2].lower() if ":" in spec else spec

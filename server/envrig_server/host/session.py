@@ -165,14 +165,16 @@ class HostedSession(Session):
     async def solve(self) -> None:
         """Applies the benchmark's reference, or plays its reference actions, or else its expert."""
         info = self._host.info
+        lacking = RequestError("NOT_FOUND", f"{info.name} has no reference for {self._task.id}")
         if self._host.has_reference:
             # The reference is applied by no action, so a replay could not restore this episode.
             self._exact = False
-            await self._call("apply_reference")
+            if not await self._call("apply_reference"):
+                raise lacking
         elif info.has_solution and (reference := await self.solution()).found:
             await replay(self._step_message, reference.actions)
         elif info.has_solution and not info.has_expert:
-            raise RequestError("NOT_FOUND", f"{info.name} has no reference for {self._task.id}")
+            raise lacking
         else:
             await follow_expert(self._step_message, self.expert)
 
