@@ -64,7 +64,7 @@ class Dataset(Environment):
             inspect.signature(functions[name]).bind({}, "")
         except TypeError:
             raise SetupError(f"{grader} must take the row and the answer, in that order") from None
-        cls._grade = staticmethod(functions[name])
+        cls._grade = functions[name]
         # Only those with the mark of `@tool` become tools.
         for attribute, function in functions.items():
             setattr(cls, f"_users_{attribute}", _with_row(function))
@@ -95,7 +95,7 @@ class Dataset(Environment):
     def verify(self) -> Verdict:
         if self._answer is None:
             return Verdict(False, details={"answered": False})
-        result = self._grade(self._row, self._answer)
+        result = type(self)._grade(self._row, self._answer)
         result = asyncio.run(result) if inspect.iscoroutine(result) else result
         if isinstance(result, Verdict):
             return result
