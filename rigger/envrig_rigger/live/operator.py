@@ -31,15 +31,20 @@ class OperatorLink:
     async def take_steering(self) -> None:
         """That of the proxy on which the free checks run."""
         loop = self._rigger.controller.loop
-        try:
-            state = await loop.runner.admin.steering()
-        except RequestError as error:
-            if error.code == "UNIMPLEMENTED":
-                return
-            raise
-        if (own := of_environment(state.steering, loop.runner.info.name)) != self._steering:
-            loop.steering = await LoopSteering.of(own, loop.runner.admin)
-            self._steering = own
+
+        async def ask(proxy: PooledProxy) -> admin.Steering | None:
+            if proxy.admin.address == loop.runner.admin.address:
+                with contextlib.suppress(RequestError):
+                    return (await proxy.admin.steering()).steering
+            return None
+
+        # Through the pool, which must notice if that proxy is away, so that another takes over.
+        for _, steering in await self._rigger.pool.ask_all(ask):
+            if steering is None:
+                continue
+            if (own := of_environment(steering, loop.runner.info.name)) != self._steering:
+                loop.steering = await LoopSteering.of(own, loop.runner.admin)
+                self._steering = own
 
     async def report(self) -> None:
         if time.monotonic() - self._reported_at < _REPORT_SECONDS:
