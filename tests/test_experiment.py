@@ -38,16 +38,18 @@ def episodes_of(store, *flags):
 
 
 def test_the_arms_spend_the_same_and_train_on_no_held_out_task(tmp_path):
-    result = command("experiment", written(tmp_path), "--out", tmp_path, "--keep-stores", "--json")
+    # The rigger writes its first harness only once a task is mastered.
+    file = written(tmp_path, rollouts=128)
+    result = command("experiment", file, "--out", tmp_path, "--keep-stores", "--json")
     results = json.loads(result.stdout)
     assert results == json.loads((tmp_path / "results.json").read_text())
     assert list(results["arms"]) == ["untrained", "static", "untargeted", "rigged"]
-    assert [point["rollouts"] for point in results["arms"]["rigged"]["curve"]] == [32, 64]
+    assert [point["rollouts"] for point in results["arms"]["rigged"]["curve"]] == [64, 128]
     assert "<polyline" in (tmp_path / "report.html").read_text()
     for arm in ("static", "untargeted", "rigged"):
         episodes = episodes_of(tmp_path / "runs" / f"{arm}-0.db")
         drawn = [e for e in episodes if e["curriculum_version"] is not None]
-        assert len(drawn) == 64
+        assert len(drawn) == 128
         assert not any(episode["held_out"] for episode in drawn)
         assert any(episode["harness"] for episode in drawn) == (arm != "static")
         assert [e["harness"] for e in episodes if e["held_out"]] == [None, None]

@@ -12,7 +12,7 @@ from envrig.text.actions import parse_action, spell_action
 from envrig_common.intervals import wilson_interval
 from envrig_rigger import Policy
 from envrig_rigger.models.settings import ChatSettings, ModelSettings
-from envrig_rigger.observe.evaluation import RolloutResult, _as_independent, evaluate
+from envrig_rigger.observe.evaluation import RolloutResult, evaluate, success_of
 from envrig_rigger.observe.rollouts import Assignment
 from envrig_rigger.policies.naming import make_policy
 from scripted_model import calling
@@ -41,7 +41,7 @@ def test_the_interval_is_wilsons_and_does_not_narrow_for_repeats_that_all_agree(
     assert wilson_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
     assert wilson_interval(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
     results = [RolloutResult(str(n % 4), 0, None, 1, n % 4 == 0, 0, None) for n in range(400)]
-    assert _as_independent(results) == pytest.approx((1, 4))
+    assert success_of(results).interval() == pytest.approx(wilson_interval(1, 4))
 
 
 async def test_the_random_policy_is_seeded_for_each_rollout_and_can_do_without_choices(rig):
