@@ -5,6 +5,7 @@ from pathlib import Path
 
 from envrig_rigger.experiment.config import ExperimentConfig, load_config
 from envrig_rigger.experiment.folder import Run
+from envrig_rigger.experiment.results import ExperimentResults, summarize
 
 FOLDER = Path(__file__).parent
 # As `python -m learning.draw_levels` drew them.
@@ -45,3 +46,12 @@ EXPERIMENTS = {
         *(Experiment(name, f"{name}.yaml") for name in ("alfworld", "tau2", "language-model")),
     )
 }
+
+
+def results_so_far(results: Path) -> dict[str, ExperimentResults]:
+    """Of each experiment that has any finished run."""
+    return {
+        name: summarize(experiment.config(), sorted(runs.values(), key=lambda run: run.seed))
+        for name, experiment in EXPERIMENTS.items()
+        if (runs := experiment.finished(results))
+    }

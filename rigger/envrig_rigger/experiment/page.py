@@ -5,7 +5,7 @@ from collections.abc import Callable
 from envrig_common.pages.chart import Point, chart
 from envrig_common.pages.markup import Markup, document, table, tag
 from envrig_rigger.experiment import tables
-from envrig_rigger.experiment.arms.names import UNTRAINED, WARM_START, starts_warm
+from envrig_rigger.experiment.arms.names import UNTRAINED, WARM_START
 from envrig_rigger.experiment.results import CurvePoint, Estimate, ExperimentResults
 
 Measure = Callable[[CurvePoint], Estimate]
@@ -30,9 +30,8 @@ def render(results: ExperimentResults) -> str:
 
 def _chart(results: ExperimentResults, title: str, measure: Measure) -> Markup:
     def curve(arm: str) -> list[Point]:
-        start = results.arms.get(WARM_START if starts_warm(arm) else UNTRAINED)
         points = []
-        for point in (start.curve if start else []) + results.arms[arm].curve:
+        for point in results.whole_curve(arm):
             spent, estimate = point.rollouts if results.rollouts else point.steps, measure(point)
             if spent is not None and estimate.mean is not None:
                 label = f"{arm}, at {spent:,} {results.unit}: {estimate.mean:.1%}"

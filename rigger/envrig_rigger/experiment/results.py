@@ -90,6 +90,11 @@ class ExperimentResults(BaseModel):
     budget: int = Field(exclude=True)
     unit: str = Field(exclude=True)
 
+    def whole_curve(self, arm: str) -> list[CurvePoint]:
+        """The arm's curve, after the point that it began from."""
+        start = self.arms.get(WARM_START if starts_warm(arm) else UNTRAINED)
+        return (start.curve if start else []) + self.arms[arm].curve
+
 
 def summarize(config: ExperimentConfig, runs: Sequence[Run]) -> ExperimentResults:
     """Summarizes those of the runs that have finished."""

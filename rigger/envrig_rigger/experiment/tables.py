@@ -34,7 +34,7 @@ def _arms(results: ExperimentResults) -> Table:
 
 def _differences(results: ExperimentResults) -> Table:
     rows = [
-        [f"{pair.arm} - {pair.minus}", _spelled(pair.success, 100, (-100, 100), "+")]
+        [f"{pair.arm} - {pair.minus}", spelled_difference(pair.success)]
         for pair in results.differences
     ]
     return [["Paired by seed", "Success, points"], *rows]
@@ -78,6 +78,10 @@ def caveats(results: ExperimentResults) -> list[str]:
     if len({size for bank in banks if bank for size in bank.values}) > 1:
         notes.append("The banks differ in size: some lessons failed, or an arm had fewer updates.")
     return notes
+
+
+def spelled_difference(success: Estimate) -> str:
+    return _spelled(success, 100, (-100, 100), "+")
 
 
 def _spelled(estimate: Estimate, scale: int, within: tuple[float, float], sign: str = "") -> str:
