@@ -1,4 +1,6 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
+# The tests compare the reading of tasks with that of Harbor, which needs it.
+PYTHON_3_12 ?= python3.12
 BIN := .venv/bin
 PROJECT := --constraint constraints.txt --editable
 SOURCES := pyproject.toml constraints.txt
@@ -24,7 +26,7 @@ test-all: .venv/.test test-outside test-trainers
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not outside"
 
 # The tests that `make test` skips. Here, whatever is missing is a failure.
-test-outside: .venv/.test .venv/.benchmarks peers typescript
+test-outside: .venv/.test .venv/.benchmarks peers .venv/harbor/.done typescript
 	ENVRIG_TEST_ALL=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m outside
 
 test-trainers: .venv/trainers/.done
@@ -77,6 +79,7 @@ oldest := pydantic grpcio==1.71.2 protobuf==5.29.1
 openenv := openenv==0.10.0 uvloop
 verifiers := 'verifiers[openenv]==0.4.0' uv
 agents := openai-agents==0.28.0 rllm-model-gateway==0.1.0 grpcio protobuf
+harbor := harbor==0.26.0
 # verl imports cachetools and fastapi, and does not ask for them.
 trainers := torch==2.13.0 transformers==5.10.4 trl==1.20.0 jmespath verl==0.9.1 cachetools fastapi \
 	TransferQueue==0.1.11 skyrl-gym==0.4.0 cloudpathlib jaxtyping loguru pybase64 zstandard \
@@ -87,6 +90,7 @@ trainers-alone := --no-deps --python-version 3.12 skyrl==0.4.0
 tau2_imports := addict deepdiff docstring-parser litellm loguru python-dotenv PyYAML toml
 
 .venv/trainers/.done: pyproject.toml
+.venv/harbor/.done: private PYTHON := $(PYTHON_3_12)
 .venv/%/.done: | $(BIN)/uv
 	$(PYTHON) -m venv --without-pip $(@D)
 	$(UV) --python $(@D) $($*)

@@ -23,7 +23,10 @@ if not os.environ.get("ENVRIG_TEST_ALL"):
     forking.install()
 
 # Some of these count the sandboxes or containers on the whole machine.
-SANDBOXED = ("test_officeqa", "test_sandbox", "test_spreadsheetbench", "test_swebench")
+SANDBOXED = (
+    *("test_harbor_containers", "test_officeqa", "test_sandbox"),
+    *("test_spreadsheetbench", "test_swebench"),
+)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -67,9 +67,10 @@ class CommandResult:
 
 
 class Sandbox(ABC):
-    """A place to run an agent's commands, with no network.
+    """A place to run an agent's commands.
 
-    Its private `folder` and /tmp last until it is closed. Processes last for only one command.
+    Its private `folder` and /tmp last until it is closed. Except in a `LastingContainer`, it has
+    no network, and processes last for only one command.
     """
 
     def __init__(self, folder: str, limits: CommandLimits, clean_up: Sequence[str]) -> None:

@@ -17,6 +17,11 @@ rm -rf "$2"
 """
 
 
+def proxy_flags(engine: str) -> list[str]:
+    """Else Podman passes on the server's proxy variables, which may hold a password."""
+    return ["--http-proxy=false"] * (Path(engine).name == "podman")
+
+
 class Container(Sandbox):
     """A sandbox that runs each command in a new container of an image.
 
@@ -47,8 +52,7 @@ class Container(Sandbox):
             *(f"--volume={self._name}-folder:{folder}", f"--volume={self._name}-tmp:/tmp"),
             *(f"--volume={outside.resolve()}:{inside}:ro" for inside, outside in mounts.items()),
             *(f"--env={name}={value}" for name, value in variables.items()),
-            # Else Podman passes on the server's proxy variables, which may hold a password.
-            *["--http-proxy=false"] * (Path(engine).name == "podman"),
+            *proxy_flags(engine),
         ]
 
     def _start(

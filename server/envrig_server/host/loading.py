@@ -80,6 +80,8 @@ def environment_name(spec: str) -> str:
     """A registered name as it is, a URL's bridge, and otherwise the last part in lower case."""
     if spec.startswith("dataset:"):
         return Path(spec.partition(":")[2]).stem.lower()
+    if spec.startswith("harbor:"):
+        return Path(spec.partition(":")[2]).expanduser().resolve().name.lower()
     if "://" in spec:
         return spec.partition(":")[0]
     return spec.rpartition(":")[2].lower() if ":" in spec else spec

@@ -1,0 +1,2 @@
+#!/bin/bash
+printf '%s\n' "$@" | sort | sed -n "$((($# + 1) / 2))p"
