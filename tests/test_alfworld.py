@@ -13,6 +13,7 @@ from envrig_adapters.alfworld import planner
 from envrig_adapters.alfworld.engine import Engines
 from envrig_adapters.alfworld.games import games_folder
 from envrig_adapters.alfworld.pruning import pruned
+from envrig_rigger.importing import ImportedCorpus
 from support import FREE_PORTS, ROOT, chain, command, need, proxy, server, serving, stage
 
 pytestmark = pytest.mark.outside
@@ -78,6 +79,21 @@ async def wins_cut_short(house, task, commands):
     async with await house.client.reset("alfworld", task) as episode:
         await play(episode, commands[:-1])
         return (await episode.verify()).success
+
+
+async def test_an_imported_entry_starts_the_game_where_its_actions_end(
+    house, walkthroughs, tmp_path
+):
+    task, commands = next(iter(walkthroughs.items()))
+    actions = [{"name": "do", "kwargs": {"text": text}} for text in commands[:-1]]
+    entry = {"game_file": f"json_2.1.1/{task}/game.tw-pddl", "in_env_actions": actions}
+    (file := tmp_path / "corpus.jsonl").write_text(json.dumps(entry))
+    corpus = ImportedCorpus.read(file, "alfworld")
+    ((found, name),) = corpus.entries
+    await house.admin.put_harness(corpus.harnesses[name], name)
+    async with await house.client.reset("alfworld", found, harness=name) as episode:
+        await play(episode, commands[-1:])
+        assert (await episode.verify()).success
 
 
 async def test_every_walkthrough_wins_whole_or_half_staged_and_fails_cut_short(house, walkthroughs):

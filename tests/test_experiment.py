@@ -155,6 +155,27 @@ async def test_lessons_come_from_pairs_and_the_closest_reach_the_prompt(tmp_path
     assert {prompt.count("\n- Lesson") for prompt in prompts} == {0, 4, 5}
 
 
+async def test_every_arm_begins_with_a_bank_of_envharness(tmp_path, model):
+    skill = {"title": "Add", "description": "for goals", "content": "Add\nit.", "embedding": [1]}
+    (bank := tmp_path / "bank.jsonl").write_text(json.dumps(skill | {"source": {}}) + "\n")
+    model.script = [lambda request: calling("give_up", "{}") if "tools" in request else "Learnt."]
+    skills = {"model": "openai:any", "base_url": model.url, "embedder": "openai:any", "lessons": 1}
+    changes = {"rollouts": 16, "batch": 2, "arms": ["static"]}
+    config = ExperimentConfig(
+        **SMALL | changes | {"learner": {"skills": skills | {"bank": str(bank)}}}
+    )
+    arms = (await run_experiment(config, tmp_path / "out")).arms
+    assert [arm.facts["lessons"].mean for arm in arms.values()] == [0, 2]
+    prompts = [
+        request["messages"][0]["content"] for request in model.requests if "tools" in request
+    ]
+    assert all("\n- Add (for goals): Add it." in prompt for prompt in prompts)
+    assert any("\n- Learnt." in prompt for prompt in prompts)
+    without = ExperimentConfig(**SMALL | changes | {"learner": {"skills": skills}})
+    with pytest.raises(SetupError, match=r"differs in: learner\.skills\.bank\."):
+        await run_experiment(without, tmp_path / "out")
+
+
 @pytest.mark.outside
 def test_the_skill_bank_runs_with_a_real_model(tmp_path):
     how = "set ENVRIG_TEST_LLM to the URL of an OpenAI-compatible server, such as llama.cpp's"

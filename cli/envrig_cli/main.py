@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import keyword
 import os
 import sys
 from typing import Annotated
@@ -26,6 +27,7 @@ _COMMANDS = {
     "rig": "rig",
     "solve": "solve",
     "curriculum": "curriculum",
+    "import": "importing",
     "experiment": "experiment",
     "audit": "audit",
     "check": "check",
@@ -61,7 +63,8 @@ def _app(commands: list[str]) -> typer.Typer:
     app.callback()(_root)
     for name in commands:
         module = importlib.import_module(f"envrig_cli.{_COMMANDS[name]}")
-        app.command()(flags.with_groups(getattr(module, name)))
+        function = getattr(module, f"{name}_" if keyword.iskeyword(name) else name)
+        app.command(name)(flags.with_groups(function))
     return app
 
 

@@ -62,6 +62,8 @@ class SkillsConfig(Model):
     lessons: Count = 8
     """The number of lessons added to the bank after each batch."""
     retrieve: Count = 5
+    bank: Name | None = None
+    """A bank of google-research/envharness, with which every arm begins."""
 
 
 class TrlConfig(Model):

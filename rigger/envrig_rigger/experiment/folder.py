@@ -2,8 +2,10 @@
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import json
+import operator
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +22,7 @@ M = TypeVar("M", bound=BaseModel)
 # Changing these changes no run, so a finished experiment can be extended.
 _FREE_SETTINGS = {"arms", "seeds", "concurrency", "max_episodes"}
 # These are hashed apart from their parents, whose hashes must stay what every release has stored.
-_HASHED_APART = [("learner", "custom"), ("learner", "trl"), ("rigger", "search_steps")]
+_HASHED_APART = ["learner.custom", "learner.trl", "learner.skills.bank", "rigger.search_steps"]
 
 
 class EvaluationPoint(BaseModel):
@@ -172,8 +174,10 @@ class ExperimentFolder:
 
     def _check(self, file: Path, config: ExperimentConfig) -> None:
         settings = config.model_dump(exclude=_FREE_SETTINGS)
-        for parent, key in _HASHED_APART:
-            settings[f"{parent}.{key}"] = settings[parent].pop(key)
+        for path in _HASHED_APART:
+            *parents, key = path.split(".")
+            parent = functools.reduce(operator.getitem, parents, settings)
+            settings[path] = parent and parent.pop(key)
         # The settings are hashed, since options and addresses may hold secrets.
         hashes = {
             key: hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,21 +1,19 @@
 """Reads `--solutions`: lines that a user wrote, the output of `envrig solve`, or an export."""
 
-import io
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError, field_validator
+from pydantic import BaseModel, field_validator
 
 from envrig import Action, SetupError
 from envrig.protocol import json_fields
 from envrig.protocol.replay import CHECK_GROUP
+from envrig_rigger.support.json_lines import json_lines, parse_line
 
 VERSION = 1
 _MOST_FOR_A_TASK = 4
-M = TypeVar("M", bound=BaseModel)
 
 
 class ActionFields(BaseModel, extra="forbid"):
@@ -103,7 +101,7 @@ class SolutionFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._by_task: dict[str, list[ListedSolution]] = {}
-        for number, fields in json_lines(path):
+        for number, fields in versioned_lines(path):
             is_exported = "steps" in fields and "actions" not in fields
             kind: type[_Exported | _Listed] = _Exported if is_exported else _Listed
             line = parse_line(kind, fields, f"{path}:{number}")
@@ -124,36 +122,10 @@ class SolutionFile:
         return sorted(own, key=lambda listed: listed.seed not in (None, seed))[:_MOST_FOR_A_TASK]
 
 
-def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object in a JSON Lines file, with its line's number. Raises SetupError."""
-    try:
-        with path.open("rb") as file:
-            lines = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]))
-            for number, line in enumerate(lines, start=1):
-                if line.strip():
-                    yield number, _object(line, f"{path}:{number}")
-    except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise SetupError(f"cannot read {path}: it is not UTF-8 text") from None
-
-
-def parse_line(kind: type[M], fields: dict[str, Any], place: str) -> M:
-    try:
-        return kind.model_validate(fields)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise SetupError(f"{place}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-
-
-def _object(line: str, place: str) -> dict[str, Any]:
-    advice = "each line must be one whole JSON object"
-    try:
-        fields = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        raise SetupError(f"{place}: {getattr(error, 'msg', error)}; {advice}") from None
-    if not isinstance(fields, dict):
-        raise SetupError(f"{place}: {advice}")
-    if (version := fields.get("version", VERSION)) != VERSION:
-        raise SetupError(f"{place} has version {version!r}, and this envrig reads {VERSION}")
-    return fields
+def versioned_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """As `json_lines`, and refuses a line of another version."""
+    for number, fields in json_lines(path):
+        if (version := fields.get("version", VERSION)) != VERSION:
+            reads = f"this envrig reads {VERSION}"
+            raise SetupError(f"{path}:{number} has version {version!r}, and {reads}")
+        yield number, fields

@@ -14,8 +14,9 @@ from envrig import Observation, SetupError, Tool
 from envrig.protocol import json_fields, wire
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import values_pb2 as pb
-from envrig_rigger.solutions.files import VERSION, ActionFields, LineHead, json_lines, parse_line
+from envrig_rigger.solutions.files import VERSION, ActionFields, LineHead, versioned_lines
 from envrig_rigger.support.files import replace_file
+from envrig_rigger.support.json_lines import parse_line
 
 _LINE_START = json.dumps({"version": VERSION, "effort": ""}).encode()[:-2]
 
@@ -78,7 +79,7 @@ class OutputFile:
 
     def sort(self) -> None:
         """Keeps each task's latest line, in an order that does not depend on timing."""
-        latest = {(f["env"], f["task"], f["seed"]): f for _, f in json_lines(self._path)}
+        latest = {(f["env"], f["task"], f["seed"]): f for _, f in versioned_lines(self._path)}
         replace_file(self._path, "".join(json.dumps(latest[key]) + "\n" for key in sorted(latest)))
 
     def __enter__(self) -> Self:
@@ -99,7 +100,7 @@ class OutputFile:
         if _LINE_START.startswith(last[: len(_LINE_START)]) and not _is_json(last):
             self._file.truncate(len(content) - len(last))
             last = b""
-        for number, fields in json_lines(self._path):
+        for number, fields in versioned_lines(self._path):
             if not {"effort", "env", "seed"} <= fields.keys():
                 problem = "was not written by `envrig solve`; choose another --out"
                 raise SetupError(f"{self._path}:{number} {problem}")
@@ -132,7 +133,7 @@ def example_fields(instructions: str, trajectory: admin.Trajectory) -> dict[str,
 
 def examples(path: Path, env: str, task: str) -> Iterator[tuple[str, list[admin.TrajectoryStep]]]:
     """The instructions and steps of each grounded solution. An empty filter matches all."""
-    for number, fields in json_lines(path):
+    for number, fields in versioned_lines(path):
         place = f"{path}:{number}"
         if "effort" not in fields:
             advice = f"run `envrig solve ENV --solutions {path} --out FILE`, and export that"

@@ -8,6 +8,7 @@ import logging
 import typing
 from collections.abc import Awaitable, Collection, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import typing_extensions
@@ -21,7 +22,7 @@ from envrig.v1 import environment_pb2 as rpc
 from envrig_common.plugins import origin
 from envrig_server import Environment
 from envrig_server._tools import UntitledSchema
-from envrig_server.host import loading
+from envrig_server.host import loading, split_lists
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,11 @@ class EnvironmentFactory:
     def __init__(self, spec: str, options: Mapping[str, str]) -> None:
         self.name = loading.environment_name(spec)
         self.cls = loading.find_environment(spec)
+        options = dict(options)
+        # An environment that has an option of this name keeps it.
+        is_its_own = loading.takes_option(self.cls, split_lists.OPTION)
+        lists = None if is_its_own else options.pop(split_lists.OPTION, None)
+        self._split_lists = None if lists is None else Path(lists).expanduser()
         self._options = loading.convert_options(self.cls, options)
         self._init_options = loading.accepted(self.cls, self._options)
 
@@ -69,6 +75,8 @@ class EnvironmentFactory:
             env: Environment = await invoke(self.build)
             try:
                 tasks = _index(await invoke(list, await invoke(env.tasks)))
+                if self._split_lists is not None:
+                    tasks = split_lists.as_listed(tasks, self._split_lists)
                 return Catalog(await self._describe(env, tasks, invoke), tasks)
             finally:
                 await _close_unused(env, invoke)
@@ -80,7 +88,10 @@ class EnvironmentFactory:
     ) -> rpc.EnvironmentInfo:
         cls = self.cls
         counts = collections.Counter(task.split for task in tasks.values())
-        held_out = _held_out(self.name, env, counts)
+        if self._split_lists is None:
+            held_out = _held_out(self.name, env, counts)
+        else:
+            held_out = set(counts) - {split_lists.TRAIN}
         tools = list(await invoke(env.tools))
         for tool in tools:
             _require_unicode("the tool name", tool.name)

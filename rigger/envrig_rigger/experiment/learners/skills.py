@@ -1,5 +1,6 @@
 """A frozen model with a bank of lessons, of which it is shown those closest to its task."""
 
+import asyncio
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from string import Template
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
 from envrig import AsyncEpisode, EnvironmentInfo, Fault
 from envrig_common.wording import clip
@@ -23,11 +25,13 @@ from envrig_rigger.observe.rollouts import Rollout
 from envrig_rigger.policies.base import Player
 from envrig_rigger.policies.chat import ChatPolicy
 from envrig_rigger.support.concurrency import together
+from envrig_rigger.support.json_lines import json_lines, parse_line
 
 _LONGEST_LESSON = 400
 _LONGEST_KEY = 1000
 _TURN_TEXT = 300
 _TRIES_FOR_A_LESSON = 3
+_EMBEDDED_AT_ONCE = 32
 # The share of the context that episodes may fill.
 _EVIDENCE_SHARE = 0.5
 
@@ -43,6 +47,14 @@ class Lesson:
     statement: str
     """The statement of the task that it came from."""
     from_pair: bool
+
+
+class _Skill(BaseModel):
+    """One line of a bank of google-research/envharness."""
+
+    title: str
+    description: str
+    content: str
 
 
 class SkillLearner(RolloutLearner):
@@ -69,6 +81,9 @@ class SkillLearner(RolloutLearner):
             self._embed: Embed = self._models[-1].embed
         else:
             self._embed = local_embedder(config.embedder)
+        self._given = _read_bank(Path(config.bank)) if config.bank else []
+        self._given_vectors: list[Vectors] = []
+        self._embedding_given = asyncio.Lock()
         self._bank: list[Lesson] = []
         self._vectors: list[Vectors] = []
         self._earlier_tokens = 0
@@ -81,11 +96,15 @@ class SkillLearner(RolloutLearner):
         return await self._agent.start(episode, info, seed)
 
     async def closest(self, statement: str) -> list[str]:
-        if not self._bank:
+        if not (texts := self._given + [lesson.text for lesson in self._bank]):
             return []
+        # A file's own embeddings are another model's, so they are made anew.
+        async with self._embedding_given:
+            while rest := self._given[len(self._given_vectors) :]:
+                self._given_vectors += list(unit(await self._embed(rest[:_EMBEDDED_AT_ONCE])))
         (wanted,) = unit(await self._embed([clip(statement, _LONGEST_KEY) or "none"]))
-        ranks = np.argsort(-(np.array(self._vectors) @ wanted), kind="stable")
-        return list(dict.fromkeys(self._bank[n].text for n in ranks))[: self._config.retrieve]
+        ranks = np.argsort(-(np.array(self._given_vectors + self._vectors) @ wanted), kind="stable")
+        return list(dict.fromkeys(texts[n] for n in ranks))[: self._config.retrieve]
 
     async def learn(self, groups: Sequence[RolloutGroup]) -> None:
         sources = itertools.cycle(list(_sources(groups)))
@@ -139,6 +158,11 @@ class SkillLearner(RolloutLearner):
             return None
         text, statement = " ".join(answer.content.split()), clip(source[0].statement, _LONGEST_KEY)
         return Lesson(text[:_LONGEST_LESSON], statement, len(source) == 2) if text else None
+
+
+def _read_bank(file: Path) -> list[str]:
+    skills = (parse_line(_Skill, fields, f"{file}:{line}") for line, fields in json_lines(file))
+    return [" ".join(f"{s.title} ({s.description}): {s.content}".split()) for s in skills]
 
 
 def _sources(groups: Sequence[RolloutGroup]) -> Iterator[_Source]:

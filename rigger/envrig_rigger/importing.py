@@ -1,0 +1,119 @@
+"""Turns a corpus of google-research/envharness into a folder that `--curriculum` reads."""
+
+import ast
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from envrig import SetupError
+from envrig.harness.load import load_text
+from envrig_common.harness_yaml import harness_text
+from envrig_common.rigger_output import SUMMARY_VERSION
+from envrig_rigger.support.files import replace_file
+from envrig_rigger.support.json_lines import json_lines, parse_line
+
+_GAME = "game.tw-pddl"
+_SOURCE = "From a corpus of google-research/envharness."
+# A corpus may still have these methods of an older base class, which envharness never calls.
+_DEAD_METHODS = {"setup_initial_state", "execute_in_env_mutation", "step_reward"}
+
+
+class _Action(BaseModel):
+    """One step of an entry's start."""
+
+    name: str
+    kwargs: dict[str, Any] | None = None
+
+
+class _Entry(BaseModel):
+    """One line of a corpus."""
+
+    game_file: str
+    rules_code: str | None = None
+    in_env_actions: list[_Action] | None = None
+
+
+@dataclass(frozen=True)
+class Omission:
+    """A part of an entry that is not carried over."""
+
+    line: int
+    task: str
+    what: str
+
+
+@dataclass
+class ImportedCorpus:
+    """`entries` are tasks, each with the name of its harness or None."""
+
+    env: str
+    entries: list[tuple[str, str | None]] = field(default_factory=list)
+    harnesses: dict[str, str] = field(default_factory=dict)
+    omissions: list[Omission] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, file: Path, env: str) -> "ImportedCorpus":
+        corpus = cls(env)
+        for line, fields in json_lines(file):
+            entry = parse_line(_Entry, fields, f"{file}:{line}")
+            *folders, last = entry.game_file.replace("\\", "/").split("/")
+            task = "/".join(folders[-3:]) if last == _GAME else entry.game_file
+            actions, idle = _stage(entry, is_alfworld=last == _GAME)
+            omitted = [*_rules(entry.rules_code or ""), *idle]
+            corpus.omissions += [Omission(line, task, what) for what in omitted]
+            corpus.entries.append((task, corpus._harness(actions, f"{file}:{line}")))
+        if not corpus.entries:
+            raise SetupError(f"{file} holds no entry")
+        corpus.entries = list(dict.fromkeys(corpus.entries))
+        return corpus
+
+    def write(self, folder: Path) -> None:
+        if (summary := folder / "summary.json").exists():
+            raise SetupError(f"{folder} has a {summary.name} already; choose another --out")
+        try:
+            (folder / "harnesses").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise SetupError(f"cannot write to {folder}: {error.strerror}") from None
+        for name, text in self.harnesses.items():
+            replace_file(folder / "harnesses" / f"{name}.yaml", text)
+        accepted = [{"task": task, "seed": 0, "harness": name} for task, name in self.entries]
+        content = {"version": SUMMARY_VERSION, "env": self.env, "accepted": accepted}
+        replace_file(summary, json.dumps(content, indent=2) + "\n")
+
+    def _harness(self, actions: list[dict[str, Any]], place: str) -> str | None:
+        if not actions:
+            return None
+        content = {"description": _SOURCE, "layers": [{"stage": {"actions": actions}}]}
+        name = f"imported-{load_text(json.dumps(content), place).digest[-8:]}"
+        self.harnesses[name] = harness_text({"version": 1, "name": name} | content)
+        return name
+
+
+def _stage(entry: _Entry, is_alfworld: bool) -> tuple[list[dict[str, Any]], list[str]]:
+    """The actions in this envrig's terms, and words for those that are left out."""
+    actions, idle = [], []
+    for action in entry.in_env_actions or ():
+        args = action.kwargs or {}
+        if not is_alfworld:
+            actions.append({"tool": action.name, "args": args})
+        elif action.name == "do":
+            actions.append({"tool": "act", "args": {"command": str(args.get("text", ""))}})
+        else:
+            idle.append(f"the action {action.name!r}, which does nothing in envharness either")
+    return actions, idle
+
+
+def _rules(code: str) -> Iterator[str]:
+    """The code is parsed, and never run."""
+    try:
+        classes = [node for node in ast.parse(code).body if isinstance(node, ast.ClassDef)]
+    except (SyntaxError, ValueError):
+        yield "its rules, which are no valid Python"
+        return
+    methods = {m.name for own in classes for m in own.body if isinstance(m, ast.FunctionDef)}
+    if live := sorted(methods - _DEAD_METHODS):
+        yield f"its Python rules: {', '.join(live)}"

@@ -1,0 +1,46 @@
+"""Reads a JSON Lines file of objects, with the line in each error."""
+
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from envrig import SetupError
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object in a JSON Lines file, with its line's number. Raises SetupError."""
+    try:
+        with path.open("rb") as file:
+            lines = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]))
+            for number, line in enumerate(lines, start=1):
+                if line.strip():
+                    yield number, _object(line, f"{path}:{number}")
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise SetupError(f"cannot read {path}: it is not UTF-8 text") from None
+
+
+def parse_line(kind: type[M], fields: dict[str, Any], place: str) -> M:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise SetupError(f"{place}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def _object(line: str, place: str) -> dict[str, Any]:
+    advice = "each line must be one whole JSON object"
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"{place}: {getattr(error, 'msg', error)}; {advice}") from None
+    if not isinstance(fields, dict):
+        raise SetupError(f"{place}: {advice}")
+    return fields

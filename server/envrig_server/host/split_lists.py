@@ -1,0 +1,55 @@
+"""The option `splits`: a folder of lists of task ids, in place of an environment's own splits."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from envrig import SetupError, Task
+from envrig.errors import suggest
+
+OPTION = "splits"
+TRAIN = "train"
+
+
+def as_listed(tasks: Mapping[str, Task], folder: Path) -> dict[str, Task]:
+    """Only the tasks that are listed, each in the split of its list."""
+    listed: dict[str, Task] = {}
+    for split, file in _lists(folder).items():
+        for task_id in _ids(file):
+            if task_id not in tasks:
+                fix = suggest(task_id, tasks)
+                raise SetupError(f"{file} lists {task_id!r}, which is no task; {fix}")
+            task = listed.setdefault(task_id, dataclasses.replace(tasks[task_id], split=split))
+            if task.split != split:
+                raise SetupError(f"the task {task_id!r} is listed in {task.split} and in {split}")
+    if not listed:
+        raise SetupError(f"{folder} lists no task; give a folder with train.txt and test.txt")
+    return listed
+
+
+def _lists(folder: Path) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for split, file in _files(folder):
+        if files.setdefault(split.lower(), file) != file:
+            raise SetupError(f"{folder} has two lists of the split {split}")
+    return files
+
+
+def _files(folder: Path) -> Iterator[tuple[str, Path]]:
+    yield from ((file.stem, file) for file in sorted(folder.glob("[!.]*.txt")))
+    # As google-research/envharness keeps them.
+    yield from ((file.parent.name, file) for file in sorted(folder.glob("*/items.json")))
+
+
+def _ids(file: Path) -> list[str]:
+    try:
+        text = file.read_text("utf-8-sig")
+        if file.suffix == ".json":
+            return [str(item["id"]) for item in json.loads(text)]
+    except UnicodeDecodeError:
+        raise SetupError(f"{file} is not UTF-8; save it so") from None
+    except (ValueError, LookupError, TypeError):
+        raise SetupError(f"{file} must be a JSON list of objects, each with an `id`") from None
+    return [task_id for part in re.split("[\n,]", text) if (task_id := part.strip())]
