@@ -61,6 +61,9 @@ async def test_a_proxy_draws_from_an_imported_corpus(tmp_path):
 def test_a_bad_line_of_a_corpus_is_named(tmp_path):
     with pytest.raises(SetupError, match=r"corpus\.jsonl:2.*game_file"):
         ImportedCorpus.read(corpus(tmp_path, {"game_file": GAME}, {"task": "1"}), "alfworld")
+    blank = {"game_file": GAME, "in_env_actions": [{"name": "do", "kwargs": {"text": None}}]}
+    with pytest.raises(SetupError, match=r"corpus\.jsonl:1: the action `do`: text"):
+        ImportedCorpus.read(corpus(tmp_path, blank), "alfworld")
 
 
 @pytest.mark.parametrize("isolation", ["inline", "thread"])
@@ -87,6 +90,7 @@ async def test_lists_of_ids_replace_the_splits_and_all_but_train_are_held_out(tm
     [
         ({"train.txt": "1\n2", "test.txt": "2"}, "'2' is listed in test and in train"),
         ({"train.txt": "1\n77"}, r"train\.txt lists '77', which is no task"),
+        ({"train.txt": "1", "test.txt": ""}, r"test\.txt lists no task"),
         ({"train.csv": "1"}, "give a folder with train.txt"),
     ],
 )

@@ -29,6 +29,12 @@ class _Action(BaseModel):
     kwargs: dict[str, Any] | None = None
 
 
+class _Command(BaseModel):
+    """The arguments of ALFWorld's one action."""
+
+    text: str
+
+
 class _Entry(BaseModel):
     """One line of a corpus."""
 
@@ -59,13 +65,13 @@ class ImportedCorpus:
     def read(cls, file: Path, env: str) -> "ImportedCorpus":
         corpus = cls(env)
         for line, fields in json_lines(file):
-            entry = parse_line(_Entry, fields, f"{file}:{line}")
+            entry = parse_line(_Entry, fields, place := f"{file}:{line}")
             *folders, last = entry.game_file.replace("\\", "/").split("/")
             task = "/".join(folders[-3:]) if last == _GAME else entry.game_file
-            actions, idle = _stage(entry, is_alfworld=last == _GAME)
+            actions, idle = _stage(entry, place, is_alfworld=last == _GAME)
             omitted = [*_rules(entry.rules_code or ""), *idle]
             corpus.omissions += [Omission(line, task, what) for what in omitted]
-            corpus.entries.append((task, corpus._harness(actions, f"{file}:{line}")))
+            corpus.entries.append((task, corpus._harness(actions, place)))
         if not corpus.entries:
             raise SetupError(f"{file} holds no entry")
         corpus.entries = list(dict.fromkeys(corpus.entries))
@@ -93,7 +99,7 @@ class ImportedCorpus:
         return name
 
 
-def _stage(entry: _Entry, is_alfworld: bool) -> tuple[list[dict[str, Any]], list[str]]:
+def _stage(entry: _Entry, place: str, is_alfworld: bool) -> tuple[list[dict[str, Any]], list[str]]:
     """The actions in this envrig's terms, and words for those that are left out."""
     actions, idle = [], []
     for action in entry.in_env_actions or ():
@@ -101,7 +107,8 @@ def _stage(entry: _Entry, is_alfworld: bool) -> tuple[list[dict[str, Any]], list
         if not is_alfworld:
             actions.append({"tool": action.name, "args": args})
         elif action.name == "do":
-            actions.append({"tool": "act", "args": {"command": str(args.get("text", ""))}})
+            command = parse_line(_Command, args, f"{place}: the action `do`").text
+            actions.append({"tool": "act", "args": {"command": command}})
         else:
             idle.append(f"the action {action.name!r}, which does nothing in envharness either")
     return actions, idle

@@ -17,7 +17,9 @@ def as_listed(tasks: Mapping[str, Task], folder: Path) -> dict[str, Task]:
     """Only the tasks that are listed, each in the split of its list."""
     listed: dict[str, Task] = {}
     for split, file in _lists(folder).items():
-        for task_id in _ids(file):
+        if not (ids := _ids(file)):
+            raise SetupError(f"{file} lists no task")
+        for task_id in ids:
             if task_id not in tasks:
                 fix = suggest(task_id, tasks)
                 raise SetupError(f"{file} lists {task_id!r}, which is no task; {fix}")
