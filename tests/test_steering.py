@@ -274,15 +274,27 @@ async def test_pins_and_bans_hold_through_a_thousand_live_groups_and_a_restart(
             draw for _ in range(groups // 20) for draw, _ in await train(front, pupil(4), 20, 4)
         ]
 
+    async def play_live(front, groups):
+        """The groups are played in seconds, so they pause until the rigger has acted on some."""
+        earlier = (await front.admin.curriculum()).version
+
+        async def has_acted():
+            now = await front.admin.curriculum()
+            return now.version > earlier and any("head-start" in e.notes_json for e in now.entries)
+
+        first = await play(front, 100)
+        await eventually(has_acted, patience=120)
+        return first + await play(front, groups - 100)
+
     async with mortal_proxy(tmp_path, sound, steering=path if at_proxy else None) as front:
         async with live_rigger(front, steering=None if at_proxy else Path(path)):
             await in_force(front, lambda state: state.steering.environments)
-            before = await play(front, 500)
+            before = await play_live(front, 500)
         await front.kill()
         await front.start()
         after = await play(front, 100)
         async with live_rigger(front):
-            after += await play(front, 400)
+            after += await play_live(front, 400)
     for drawn in (before, after):
         names = [draw.harness or "" for draw in drawn]
         assert names.count("mine") == pytest.approx(100, abs=35)
