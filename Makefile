@@ -14,7 +14,7 @@ PEERS := oldest openenv verifiers agents
 # The tests start hundreds of interpreters, which would each compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-outside test-trainers peers typescript lint stubs bench sizing chaos soak
+.PHONY: demo docs test test-all test-outside test-trainers peers typescript lint stubs bench sizing chaos soak
 
 demo: .venv/.base
 	$(BIN)/envrig demo tools
@@ -46,6 +46,10 @@ lint: .venv/.lint
 	$(BIN)/buf format --diff --exit-code
 	scripts/check-protocol
 	PYTHON=$(PYTHON) scripts/generate-stubs --check
+
+# It fails on a broken link.
+docs: .venv/manual/.done
+	.venv/manual/bin/mkdocs build
 
 stubs:
 	PYTHON=$(PYTHON) scripts/generate-stubs
@@ -79,6 +83,7 @@ oldest := pydantic grpcio==1.71.2 protobuf==5.29.1
 openenv := openenv==0.10.0 uvloop
 verifiers := 'verifiers[openenv]==0.4.0' uv
 agents := openai-agents==0.28.0 rllm-model-gateway==0.1.0 grpcio protobuf
+manual := mkdocs==1.6.1 mkdocstrings-python==2.0.12 pygments
 harbor := harbor==0.26.0
 # verl imports cachetools and fastapi, and does not ask for them.
 trainers := torch==2.13.0 transformers==5.10.4 trl==1.20.0 jmespath verl==0.9.1 cachetools fastapi \

@@ -1,5 +1,6 @@
 """The files in deploy/. No container engine runs them here: their commands run as processes."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ import venv
 import pytest
 from ruamel.yaml import YAML
 
+import tutorial
 from support import ROOT, need, output_of, take_time
 
 pytestmark = pytest.mark.outside
@@ -122,7 +124,7 @@ async def test_the_compose_file_is_valid_and_its_commands_train(tmp_path):
 
 
 @pytest.mark.parametrize(("source", "demo"), [("wheel", "babyai"), ("git", "tools")])
-async def test_a_newcomer_installs_it_and_runs_the_demo(source, demo, tmp_path):
+async def test_a_newcomer_installs_it_and_runs_the_demo_and_the_tutorial(source, demo, tmp_path):
     take_time()
     if source == "git":
         # A repository of its own, so that the test sees the tree as it is now.
@@ -146,3 +148,5 @@ async def test_a_newcomer_installs_it_and_runs_the_demo(source, demo, tmp_path):
     )
     assert "Kept " in said
     assert "<style>" in (tmp_path / "demo" / "report.html").read_text()
+    (empty := tmp_path / "tutorial").mkdir()
+    await asyncio.to_thread(tutorial.follow, python.parent, empty)

@@ -1,0 +1,71 @@
+site_name: envrig
+site_dir: build/site
+strict: true
+use_directory_urls: false
+hooks: [scripts/manual_links.py]
+# Its own highlighter would load from another site.
+theme: {name: mkdocs, color_mode: auto, highlightjs: false}
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.highlight: {noclasses: true, pygments_style: github-dark}
+  - pymdownx.superfences
+  - toc: {permalink: true}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [clients/python, server, rigger]
+          options: {show_root_heading: true, show_source: false, heading_level: 2, filters: ["!^_"]}
+nav:
+  - index.md
+  - tutorial.md
+  - Guides:
+      - Bring tasks:
+          - environments.md
+          - bridges.md
+          - harbor.md
+          - envharness.md
+          - benchmarks.md
+          - spreadsheetbench.md
+          - swebench.md
+          - browser.md
+          - officeqa.md
+          - tau2.md
+          - audit.md
+      - Connect an agent:
+          - client.md
+          - models.md
+          - doors.md
+          - trainers.md
+      - Improve it:
+          - evaluation.md
+          - diagnosis.md
+          - rigger.md
+          - solutions.md
+          - curriculum.md
+          - steering.md
+          - learners.md
+      - Run it:
+          - operating.md
+          - monitoring.md
+          - cluster.md
+          - security.md
+  - Reference:
+      - commands.md
+      - harnesses.md
+      - api.md
+      - protocol.md
+      - store.md
+      - sandbox.md
+      - glossary.md
+  - Results:
+      - experiments.md
+      - rigger-benchmarks.md
+      - speed.md
+  - Working on envrig:
+      - architecture.md
+      - development.md
