@@ -4,13 +4,13 @@ strict: true
 use_directory_urls: false
 hooks: [scripts/manual_links.py]
 # Its own highlighter would load from another site.
-theme: {name: mkdocs, color_mode: auto, highlightjs: false}
+theme: {name: mkdocs, highlightjs: false, navigation_depth: 3}
 validation:
   omitted_files: warn
   unrecognized_links: warn
   anchors: warn
 markdown_extensions:
-  - pymdownx.highlight: {noclasses: true, pygments_style: github-dark}
+  - pymdownx.highlight: {noclasses: true, pygments_style: default}
   - pymdownx.superfences
   - toc: {permalink: true}
 plugins:
@@ -66,6 +66,6 @@ nav:
       - experiments.md
       - rigger-benchmarks.md
       - speed.md
-  - Working on envrig:
+  - Developing:
       - architecture.md
       - development.md

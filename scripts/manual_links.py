@@ -1,4 +1,4 @@
-"""A hook of MkDocs. The site lacks the repository's other files, so a link to one becomes its path."""
+"""A hook of MkDocs, which turns a link to a file outside the manual into that file's path."""
 
 import logging
 import re
