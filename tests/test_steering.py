@@ -237,8 +237,7 @@ async def test_a_live_rigger_obeys_the_proxys_file_and_says_why_it_did_what_it_d
         with open_reader(store) as reader:
             return NoteReader(reader.connection).decisions("sound")
 
-    async def has_written():
-        await train(front, pupil(2), size=4)
+    def has_written():
         return any(d.harness.startswith("head-start") and d.harness_digest for d in decisions())
 
     async def has_none_left():
@@ -248,6 +247,8 @@ async def test_a_live_rigger_obeys_the_proxys_file_and_says_why_it_did_what_it_d
         proxy(sound, store=str(store), steering=path) as front,
         live_rigger(front, allow=["stage"]),
     ):
+        # With more groups, the rigger might drop the harness by itself before it is banned.
+        await train(front, pupil(2), groups=1, size=4)
         await eventually(has_written)
         steer(sound={"bans": {"tasks": near, "remedies": ["head-start"]}})
         await eventually(has_none_left)

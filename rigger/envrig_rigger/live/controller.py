@@ -100,7 +100,7 @@ class TaskController:
         """Retunes a scaffold that other tasks' groups show to be too easy or too hard by now."""
         if successor := await self.rig(entry.record, in_place_of=entry):
             return successor
-        self.decide("faded", entry, reasons.OUTGROWN)
+        self.decide("faded", entry, reasons.NO_LONGER_FITS)
         return LiveEntry.of_bare(entry.record)
 
     async def review_bare(

@@ -2,7 +2,7 @@
 
 from envrig_rigger.records import HarnessedVariant, TaskRecord, Variant
 
-OUTGROWN = "groups on other tasks show that the agent no longer needs this help"
+NO_LONGER_FITS = "groups on other tasks show that this help no longer fits, and no other does"
 _MEANINGS = {"too-easy": "too easy", "too-hard": "too hard", "in-band": "within the band"}
 
 
