@@ -13,7 +13,7 @@ from trl import GRPOTrainer
 
 from envrig import Action, SetupError, Tool
 from envrig_rigger.experiment.config import ExperimentConfig
-from envrig_rigger.experiment.learners.language_model import updates
+from envrig_rigger.experiment.learners.language_model import attention, updates
 from envrig_rigger.experiment.learners.language_model.calls import read_call, write_call
 from envrig_rigger.experiment.learners.language_model.sampling import Sampler
 from envrig_rigger.experiment.learners.language_model.transcript import ChatFormat, Transcript
@@ -63,9 +63,13 @@ def test_a_transcript_is_the_models_own_chat_and_only_its_answers_are_learned():
     assert learned(transcript.tokens, transcript.learned) == "cut("
 
 
-async def test_sampling_together_gives_what_the_model_gives_each_chat_alone():
+@pytest.mark.parametrize("queries_in_a_block", [16, 2])
+async def test_sampling_together_gives_what_the_model_gives_each_chat_alone(
+    monkeypatch, queries_in_a_block
+):
+    monkeypatch.setattr(attention, "_QUERIES_IN_A_BLOCK", queries_in_a_block)
     torch.manual_seed(0)
-    model = tiny_model()
+    model = tiny_model(num_attention_heads=4, num_key_value_heads=2)
     for weights in model.parameters():
         torch.nn.init.normal_(weights)
     contexts = [[5, 6, 7], [5, 6, 8, 9, 10, 11], [5, 6, 7], [5, 6]]

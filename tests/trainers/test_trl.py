@@ -45,10 +45,11 @@ def small_tokenizer():
     return tokenizer
 
 
-def tiny_model():
+def tiny_model(**changes):
     tiny = {"num_hidden_layers": 1, "hidden_size": 36, "head_dim": 4, "intermediate_size": 8}
     tiny |= {"num_attention_heads": 1, "num_key_value_heads": 1, "vocab_size": VOCABULARY}
-    return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(MODEL, **tiny)).float()
+    config = AutoConfig.from_pretrained(MODEL, **tiny | changes)
+    return AutoModelForCausalLM.from_config(config).float()
 
 
 def scripted(rollouts, calls, staged=0, **settings):

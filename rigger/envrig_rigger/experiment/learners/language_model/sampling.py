@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from transformers import DynamicCache
 
+from envrig_rigger.experiment.learners.language_model import attention
 from envrig_rigger.experiment.learners.language_model.token_tree import TokenTree
 
 # The rollouts of a batch ask within this time of each other.
@@ -30,6 +31,7 @@ class Sampler:
     """Each rollout draws from its own generator, so its answer does not depend on the others."""
 
     def __init__(self, model: Any, end: int, temperature: float, max_tokens: int) -> None:
+        model.set_attn_implementation(attention.NAME)
         self._model = model
         self._end = end
         self._temperature = temperature

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from envrig_rigger.experiment.learners.language_model.attention import blocks_of
+
 _ROOT = -1
 
 
@@ -42,15 +44,18 @@ class TokenTree:
     def logits(self, model: Any, nodes: Sequence[int], cache: Any = None) -> Any:
         """The model's logits after each of these nodes. It reads those that the cache lacks."""
         first = cache.get_seq_length() if cache is not None else 0
-        mask = torch.zeros(len(self) - first, len(self), dtype=model.dtype)
-        mask.masked_fill_(~self._ancestry(first), torch.finfo(model.dtype).min)
+        visible = self._ancestry(first).to(model.device)
+        mask = torch.zeros_like(visible, dtype=model.dtype)
+        mask.masked_fill_(~visible, torch.finfo(model.dtype).min)
         output = model(
             torch.tensor([self._tokens[first:]], device=model.device),
-            attention_mask=mask[None, None].to(model.device),
+            attention_mask=mask[None, None],
             position_ids=torch.tensor([self._depths[first:]], device=model.device),
             past_key_values=cache,
             use_cache=cache is not None,
             logits_to_keep=torch.tensor(nodes, device=model.device) - first,
+            # An update reads few chats, and its backward pass is quicker without blocks.
+            tree_blocks=blocks_of(visible) if cache is not None else None,
         )
         return output.logits[0]
 
