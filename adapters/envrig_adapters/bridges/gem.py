@@ -4,12 +4,9 @@ import importlib
 from importlib import metadata
 from typing import Any
 
-from pydantic import NonNegativeInt, PositiveInt
-
 from envrig import Outcome, SetupError, Task
 from envrig.errors import suggest
-from envrig.values import Replay
-from envrig_adapters.bridges.seeded import RewardBridge, RewardVerifier
+from envrig_adapters.bridges.seeded import GameBridge, RewardVerifier
 from envrig_adapters.shared.needs import extra, require
 from envrig_server import Environment, tool
 
@@ -18,23 +15,8 @@ def bridge(env_id: str) -> type[Environment]:
     return type(f"gem:{env_id}", (GEM,), {"env_id": env_id})
 
 
-class GEM(RewardBridge):
+class GEM(GameBridge):
     """Give each answer to the tool `act`, in the form that the task asks for."""
-
-    env_id: str
-    # GEM seeds the global generators, so episodes in one process would disturb each other.
-    isolation = "process"
-
-    def __init__(
-        self,
-        success: str = "reward>=1",
-        train: NonNegativeInt = 200,
-        test: NonNegativeInt = 50,
-        max_steps: PositiveInt | None = None,
-        kwargs: dict[str, Any] | None = None,
-        replay: Replay = "exact",
-    ) -> None:
-        super().__init__(success, train, test, max_steps, kwargs, replay=replay)
 
     def _prepare(self, success: str | None) -> None:
         self._verifier = RewardVerifier(success, f"gem-llm {metadata.version('gem-llm')}")

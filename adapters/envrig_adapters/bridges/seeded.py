@@ -92,3 +92,22 @@ class RewardBridge(Environment):
 
     def verify(self) -> Verdict:
         return self._verifier.verdict()
+
+
+class GameBridge(RewardBridge):
+    """A bridge to a registry of text games, which give a reward of 1 for a win."""
+
+    env_id: str
+    # The games seed the global generators, so episodes in one process would disturb each other.
+    isolation = "process"
+
+    def __init__(
+        self,
+        success: str = "reward>=1",
+        train: NonNegativeInt = 200,
+        test: NonNegativeInt = 50,
+        max_steps: PositiveInt | None = None,
+        kwargs: dict[str, Any] | None = None,
+        replay: Replay = "exact",
+    ) -> None:
+        super().__init__(success, train, test, max_steps, kwargs, replay=replay)

@@ -5,12 +5,9 @@ import random
 from importlib import metadata
 from typing import Any
 
-from pydantic import NonNegativeInt, PositiveInt
-
 from envrig import Outcome, SetupError, Task
 from envrig.errors import suggest
-from envrig.values import Replay
-from envrig_adapters.bridges.seeded import RewardBridge, RewardVerifier
+from envrig_adapters.bridges.seeded import GameBridge, RewardVerifier
 from envrig_adapters.shared.needs import extra, require
 from envrig_server import Environment, tool
 
@@ -19,23 +16,8 @@ def bridge(env_id: str) -> type[Environment]:
     return type(f"textarena:{env_id}", (TextArena,), {"env_id": env_id})
 
 
-class TextArena(RewardBridge):
+class TextArena(GameBridge):
     """Give each move to the tool `act`, in the form that the game asks for."""
-
-    env_id: str
-    # TextArena seeds the global generator, so games in one process would disturb each other.
-    isolation = "process"
-
-    def __init__(
-        self,
-        success: str = "reward>=1",
-        train: NonNegativeInt = 200,
-        test: NonNegativeInt = 50,
-        max_steps: PositiveInt | None = None,
-        kwargs: dict[str, Any] | None = None,
-        replay: Replay = "exact",
-    ) -> None:
-        super().__init__(success, train, test, max_steps, kwargs, replay=replay)
 
     def _prepare(self, success: str | None) -> None:
         self._verifier = RewardVerifier(success, f"textarena {metadata.version('textarena')}")

@@ -17,6 +17,10 @@ rm -rf "$2"
 """
 
 
+def variable_flags(variables: Mapping[str, str]) -> list[str]:
+    return [f"--env={name}={value}" for name, value in variables.items()]
+
+
 def proxy_flags(engine: str) -> list[str]:
     """Else Podman passes on the server's proxy variables, which may hold a password."""
     return ["--http-proxy=false"] * (Path(engine).name == "podman")
@@ -51,7 +55,7 @@ class Container(Sandbox):
             *("--security-opt=no-new-privileges", "--entrypoint="),
             *(f"--volume={self._name}-folder:{folder}", f"--volume={self._name}-tmp:/tmp"),
             *(f"--volume={outside.resolve()}:{inside}:ro" for inside, outside in mounts.items()),
-            *(f"--env={name}={value}" for name, value in variables.items()),
+            *variable_flags(variables),
             *proxy_flags(engine),
         ]
 

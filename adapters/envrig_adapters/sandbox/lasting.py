@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import IO, Self
 
 from envrig_adapters.sandbox.base import MIB, CommandLimits, CommandResult, Sandbox, SandboxError
-from envrig_adapters.sandbox.container import proxy_flags
+from envrig_adapters.sandbox.container import proxy_flags, variable_flags
 
 _CLEAN_UP = '"$0" kill "$1"; "$0" rm --force --volumes "$1"; rm -rf "$2"'
 # The first process adopts orphans, and outlives a `pkill sleep`.
@@ -81,7 +81,7 @@ class LastingContainer(Sandbox):
             *(f"--memory={memory}", f"--memory-swap={memory}", f"--pids-limit={limits.processes}"),
             *[f"--cpus={cpus}"] * bool(cpus),
             *["--network=none"] * (not network),
-            *_variable_flags(variables),
+            *variable_flags(variables),
             *proxy_flags(engine),
         ]
         try:
@@ -98,7 +98,7 @@ class LastingContainer(Sandbox):
     def acting_as(self, user: str | int | None, variables: Mapping[str, str] = {}) -> Self:
         """The same container, whose commands have this user and these further variables."""
         other = copy.copy(self)
-        other._identity = [*[f"--user={user}"] * (user is not None), *_variable_flags(variables)]
+        other._identity = [*[f"--user={user}"] * (user is not None), *variable_flags(variables)]
         return other
 
     def shell(self, command: str, limits: CommandLimits | None = None) -> CommandResult:
@@ -150,7 +150,3 @@ class LastingContainer(Sandbox):
 
     def _kill(self, process: subprocess.Popen[bytes]) -> None:
         process.kill()
-
-
-def _variable_flags(variables: Mapping[str, str]) -> list[str]:
-    return [f"--env={name}={value}" for name, value in variables.items()]

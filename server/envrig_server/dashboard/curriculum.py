@@ -15,7 +15,7 @@ _ENTRIES_SHOWN = 8
 
 
 def drawn_entries(request: PageRequest) -> tuple[float, list[DrawnEntry]]:
-    return shares(request.curriculum, request.notes.steering().steering, request.harness)
+    return shares(request.curriculum, request.steering.steering, request.harness)
 
 
 def section(request: PageRequest) -> Content:
@@ -25,7 +25,7 @@ def section(request: PageRequest) -> Content:
     return [
         tag("h2", "Curriculum"),
         tag("p.quiet", f"{lead} {uniform:.0%} of draws are uniform."),
-        _bans(of_environment(request.notes.steering().steering, request.env)),
+        _bans(of_environment(request.steering.steering, request.env)),
         entry_table(request, entries, EpisodeFilter()) if entries else None,
         explained("curriculum", "draw", "harness", "bare", "steering", "remedy"),
     ]

@@ -37,9 +37,7 @@ def page(request: PageRequest) -> Content:
         _lesson(request, digest),
         tag("h2", "Its tasks"),
         _tasks(request, digest),
-        [tag("h2", "The rigger's decisions"), rigger.decision_list(env, decisions)]
-        if decisions
-        else None,
+        rigger.decision_section(env, decisions),
         tag("h2", "Its file"),
         tag("pre.file", harness_text(content)),
         tag(

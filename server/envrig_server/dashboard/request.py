@@ -83,6 +83,10 @@ class PageRequest:
         return self.reader.curriculum(self.env) or admin.Curriculum(env=self.env, bare_share=1)
 
     @functools.cached_property
+    def steering(self) -> admin.GetSteeringResponse:
+        return self.notes.steering()
+
+    @functools.cached_property
     def decisions(self) -> list[admin.RiggerDecision]:
         """The latest first."""
         return self.notes.decisions(self.env)

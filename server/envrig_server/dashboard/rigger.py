@@ -66,6 +66,12 @@ def decision_list(env: str, decisions: Sequence[admin.RiggerDecision]) -> Conten
     return [tag("ul.decisions", map(item, decisions)), explained(*kinds, "band")]
 
 
+def decision_section(env: str, decisions: Sequence[admin.RiggerDecision]) -> Content:
+    if not decisions:
+        return None
+    return [tag("h2", "The rigger's decisions"), decision_list(env, decisions)]
+
+
 def latest_decisions(request: PageRequest, most: int) -> Content:
     if not request.decisions:
         return None

@@ -83,7 +83,7 @@ class Dashboard:
 
 
 def _frame(request: PageRequest) -> Content:
-    env, problem = request.env, request.notes.steering().problem
+    env, problem = request.env, request.steering.problem
     own = {"Overview": "./", "Episodes": "episodes", "Decisions": "decisions"}
     others = [
         link(name(other), env=other) for other in request.reader.environments() if other != env

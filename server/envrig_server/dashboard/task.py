@@ -43,8 +43,6 @@ def page(request: PageRequest) -> Content:
         tag("h2", "In the curriculum"),
         curriculum.entry_table(request, drawn, within) if drawn else unlisted,
         explained("curriculum", "draw", "uniform draw", "harness", "bare", "group"),
-        [tag("h2", "The rigger's decisions"), rigger.decision_list(env, decisions)]
-        if decisions
-        else None,
+        rigger.decision_section(env, decisions),
         played if rows else tag("p", "The agent has not played it yet."),
     ]
