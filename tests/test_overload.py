@@ -87,7 +87,7 @@ async def test_a_store_at_its_limit_drops_the_oldest_closed_episodes(tally, tmp_
         assert db.execute("SELECT count(*) FROM steps").fetchone() == (2 * len(kept),)
     assert kept[1:] == ids[1 - len(kept) :]
     # Each takes about 20 KB, and the empty tables and their indexes take room too.
-    assert len(kept) > 15
+    assert len(kept) >= 20
     assert path.stat().st_size < 1.1 * MIB
 
 
