@@ -131,6 +131,7 @@ async def test_a_wrong_option_is_named(serve, options, message):
         ("a.csv", f"\ufeffMy prompts\n\n{CSV.replace('id,prompt', 'ID, Prompt ')},,,\n".encode()),
         ("a.json", json.dumps(ROWS, indent=2).encode("utf-8-sig")),
         ("a.jsonl", "\r\n\r\n".join(map(json.dumps, ROWS)).encode()),
+        ("a.jsonl", "\r".join(map(json.dumps, ROWS)).encode()),
     ],
 )
 def test_a_file_as_people_save_it_gives_the_same_tasks(tmp_path, name, content):

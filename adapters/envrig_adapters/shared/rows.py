@@ -91,7 +91,7 @@ def _json_rows(file: Path, text: str) -> Iterator[tuple[str, Any]]:
         yield from _numbered(whole if isinstance(whole, list) else [whole])
         return
     # Not splitlines(), which also splits at characters that JSON allows within a string.
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
         try:
             if line.strip():
                 yield f"line {number}", json.loads(line)
