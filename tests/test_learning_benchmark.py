@@ -10,16 +10,16 @@ from envrig_rigger.experiment.folder import EvaluationPoint, Run
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 
 from learning.experiments import EXPERIMENTS, FOLDER, LEVELS, results_so_far
-from learning.tables import lead_table
+from learning.tables import BABYAI_MEAN, all_tables, markdown
 
-# Each arm's successes of 100, with seeds 0 and 1. `prefix` wins one seed, and `sampled` the mean.
+# Each arm's successes of 100, by seed. `prefix` wins one seed, and `sampled` the mean.
 SUCCESSES = {
-    "untrained": (0, 0),
-    "static": (5, 5),
-    "filtered": (6, 6),
-    "sampled": (20, 22),
-    "prefix": (30, 2),
-    "rigged": (50, 53),
+    "untrained": (0, 0, 0, 0, 0),
+    "static": (5, 5, 5, 5, 5),
+    "filtered": (6, 6, 6, 6, 6),
+    "sampled": (20, 22, 21, 21, 21),
+    "prefix": (30, 2, 2, 2, 2),
+    "rigged": (50, 54, 52, 52, 52),
 }
 
 
@@ -32,21 +32,33 @@ def keep(folder, name, successes):
             EXPERIMENTS[name].keep(Run(arm=arm, seed=seed, points=[point], finished=True), folder)
 
 
+def leads_over_the_best(folder):
+    _, (_, *rows), *_ = all_tables(results_so_far(folder))
+    return {row[0]: row[-1] for row in rows}
+
+
 def test_rigged_is_paired_with_the_alternative_whose_mean_is_best(tmp_path):
     for level in LEVELS[1:]:
         keep(tmp_path, level, SUCCESSES)
-    keep(tmp_path, LEVELS[0], SUCCESSES | {"static": (80, 82)})
-    _, first, second, *_, mean = lead_table(results_so_far(tmp_path))
-    assert first[1:] == ["static", "-29.5 (-35.9 to -23.1)"]
-    assert second[1:] == ["sampled", "+30.5 (+24.1 to +36.9)"]
-    assert mean[2] == "+20.5 (+14.1 to +26.9)"
+    keep(tmp_path, LEVELS[0], SUCCESSES | {"static": (80, 82, 81, 81, 81)})
+    leads = leads_over_the_best(tmp_path)
+    assert leads[LEVELS[0]] == "-29.0 (-29.9 to -28.1)"
+    assert leads[LEVELS[1]] == "+31.0 (+30.1 to +31.9)"
+    assert leads[BABYAI_MEAN] == "+21.0 (+20.1 to +21.9)"
 
 
-@pytest.mark.parametrize("lacking", [{"rigged": (50,)}, {"sampled": ()}])
+@pytest.mark.parametrize("lacking", [{"rigged": (50,)}, {"sampled": (20,)}, {"sampled": ()}])
 def test_a_level_that_lacks_a_run_has_no_lead_and_there_is_no_mean(tmp_path, lacking):
     for level in LEVELS:
         keep(tmp_path, level, SUCCESSES | (lacking if level == LEVELS[0] else {}))
-    assert [row[0] for row in lead_table(results_so_far(tmp_path))[1:]] == list(LEVELS[1:])
+    leads = leads_over_the_best(tmp_path)
+    assert [name for name, lead in leads.items() if lead] == list(LEVELS[1:])
+
+
+def test_the_manual_has_the_tables_of_the_kept_runs():
+    page = (FOLDER.parents[1] / "docs" / "experiments.md").read_text()
+    for table in all_tables(results_so_far(FOLDER / "results")):
+        assert f"\n\n{markdown(table)}\n\n" in page
 
 
 def test_the_kept_runs_fit_their_settings():
@@ -68,5 +80,5 @@ def test_a_curve_begins_where_the_untrained_learner_stands(tmp_path):
     keep(tmp_path, "tau2", SUCCESSES)
     (axes,) = plot(results_so_far(tmp_path)).axes
     curves = {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
-    assert curves["rigged"] == [[0, 0], [64, pytest.approx(0.515)]]
+    assert curves["rigged"] == [[0, 0], [64, pytest.approx(0.52)]]
     assert "untrained" not in curves

@@ -1,45 +1,100 @@
-"""Prints the tables of the runs that have finished, in Markdown.
+"""Prints the tables of docs/experiments.md, from the runs that have finished.
 
 PYTHONPATH=benchmarks python -m learning.tables
 """
 
 import argparse
 import statistics
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 from envrig_rigger.experiment.results import Estimate, ExperimentResults
-from envrig_rigger.experiment.tables import Table, all_tables, caption, spelled_difference
-from learning.experiments import FOLDER, LEVELS, results_so_far
+from envrig_rigger.experiment.tables import Table, spelled_difference, spelled_rate
+from learning.experiments import EXPERIMENTS, FOLDER, LEVELS, results_so_far
 
 ALTERNATIVES = ("static", "filtered", "sampled", "prefix")
+BABYAI_MEAN = "BabyAI, mean"
+
+Results = Mapping[str, ExperimentResults]
+Column = Callable[[ExperimentResults], list[float | None]]
+"""Gives each seed's value, or an empty list if the experiment has no such arm."""
 
 
-def leads(results: ExperimentResults) -> tuple[str, list[float]] | None:
-    """The best alternative, and by how much `rigged` leads it with each seed.
-
-    It is chosen by its held-out mean, which favours it. None until all these arms have every seed.
-    """
-    arms = [results.arms.get(name) for name in ("untrained", "rigged", *ALTERNATIVES)]
-    if len({frozenset(arm.seeds if arm else ()) for arm in arms}) > 1:
-        return None
-    best = max(ALTERNATIVES, key=lambda name: results.arms[name].success.mean or 0)
-    (pair,) = (d for d in results.differences if (d.arm, d.minus) == ("rigged", best))
-    values = [value for value in pair.success.values if value is not None]
-    return (best, values) if len(values) == len(pair.success.values) else None
+def measure(arm: str, field: str, results: ExperimentResults) -> list[float | None]:
+    return list(getattr(results.arms[arm], field).values) if arm in results.arms else []
 
 
-def lead_table(results: Mapping[str, ExperimentResults]) -> Table:
-    known = {name: lead for name, own in results.items() if (lead := leads(own))}
-    rows = [
-        [name, best, spelled_difference(Estimate.of(values))]
-        for name, (best, values) in known.items()
+def difference(arm: str, minus: str, results: ExperimentResults) -> list[float | None]:
+    pairs = (pair for pair in results.differences if (pair.arm, pair.minus) == (arm, minus))
+    return next((pair.success.values for pair in pairs), [])
+
+
+def lead_over_the_best(results: ExperimentResults) -> list[float | None]:
+    """The best alternative is chosen by its held-out mean, which favours it."""
+    if len({len(measure(arm, "success", results)) for arm in ("rigged", *ALTERNATIVES)}) > 1:
+        return []
+    means = {arm: Estimate.of(measure(arm, "success", results)).mean or 0 for arm in ALTERNATIVES}
+    return difference("rigged", max(means, key=means.__getitem__), results)
+
+
+def table(
+    results: Results, corner: str, columns: Mapping[str, Column], spell: Callable[[Estimate], str]
+) -> Table:
+    """A row for each experiment that has any value. A cell is empty until it has every seed."""
+    rows: dict[str, list[list[float | None]]] = {}
+    for name, own in results.items():
+        seeds = EXPERIMENTS[name].config().seeds
+        cells = (column(own) for column in columns.values())
+        rows[name] = [cell if len(cell) == seeds and None not in cell else [] for cell in cells]
+        if name == LEVELS[-1] and rows.keys() >= set(LEVELS):
+            rows[BABYAI_MEAN] = list(map(_mean_by_seed, *(rows[level] for level in LEVELS)))
+    spelled = (
+        [name, *(spell(Estimate.of(cell)) if cell else "" for cell in cells)]
+        for name, cells in rows.items()
+        if any(cells)
+    )
+    return [[corner, *columns], *spelled]
+
+
+def _mean_by_seed(*levels: list[float | None]) -> list[float | None]:
+    return list(map(statistics.fmean, zip(*levels, strict=True))) if all(levels) else []
+
+
+def all_tables(results: Results) -> list[Table]:
+    def measures(field: str, *arms: str) -> dict[str, Column]:
+        return {f"`{arm}`": partial(measure, arm, field) for arm in arms}
+
+    def leads(arm: str, *others: str) -> dict[str, Column]:
+        return {f"`{other}`": partial(difference, arm, other) for other in others}
+
+    cold = measures("success", "untrained", *ALTERNATIVES, "rigged")
+    cold_leads = leads("rigged", *ALTERNATIVES) | {"The best of the four": lead_over_the_best}
+    warm = measures("success", "warm-start", "imitated", "imitated+rigged")
+    warm_leads: dict[str, Column] = {
+        "`rigged` less `imitated`": partial(difference, "rigged", "imitated"),
+        "`imitated+rigged` less `imitated`": partial(difference, "imitated+rigged", "imitated"),
+        "`imitated+rigged` less `warm-start`": partial(difference, "imitated+rigged", "warm-start"),
+    }
+    trained = (*ALTERNATIVES, "rigged", "imitated", "imitated+rigged")
+    checking = measures("check_steps", "rigged", "warm-start", "imitated+rigged")
+    return [
+        table(results, "Success, %", cold, spelled_rate),
+        table(results, "`rigged` less, in points", cold_leads, spelled_difference),
+        table(results, "Success, %", warm, spelled_rate),
+        table(results, "In points", warm_leads, spelled_difference),
+        table(results, "Mixed groups, %", measures("mixed_share", *trained), _percent),
+        table(results, "Policy steps, thousands", measures("steps", *trained), _thousands),
+        table(results, "Steps of replays and searches, thousands", checking, _thousands),
     ]
-    if known.keys() >= set(LEVELS):
-        by_seed = zip(*(known[level][1] for level in LEVELS), strict=True)
-        mean = Estimate.of(map(statistics.fmean, by_seed))
-        rows.append(["The mean of BabyAI's levels", "", spelled_difference(mean)])
-    return [["Experiment", "The best alternative", "The lead of rigged, in points"], *rows]
+
+
+def _percent(estimate: Estimate) -> str:
+    return f"{100 * (estimate.mean or 0):.0f}"
+
+
+def _thousands(estimate: Estimate) -> str:
+    return f"{(estimate.mean or 0) / 1000:.1f}"
 
 
 def markdown(table: Table) -> str:
@@ -50,10 +105,7 @@ def markdown(table: Table) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results", type=Path, default=FOLDER / "results")
-    results = results_so_far(parser.parse_args().results)
-    print(markdown(lead_table(results)))
-    for name, own in results.items():
-        print(f"\n### {name}", caption(own), *map(markdown, all_tables(own)), sep="\n\n")
+    print(*map(markdown, all_tables(results_so_far(parser.parse_args().results))), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -21,9 +21,9 @@ def _arms(results: ExperimentResults) -> Table:
         [
             name,
             str(len(arm.seeds)),
-            _spelled(arm.success, 100, within=(0, 100)),
+            spelled_rate(arm.success),
             _spelled(arm.steps_to_success, 1, within=(0, 1e9)),
-            _spelled(arm.mixed_share, 100, within=(0, 100)),
+            spelled_rate(arm.mixed_share),
             str(arm.faults),
             *(f"{arm.facts[fact].mean:,.0f}" for fact in facts),
         ]
@@ -78,6 +78,10 @@ def caveats(results: ExperimentResults) -> list[str]:
     if len({size for bank in banks if bank for size in bank.values}) > 1:
         notes.append("The banks differ in size: some lessons failed, or an arm had fewer updates.")
     return notes
+
+
+def spelled_rate(rate: Estimate) -> str:
+    return _spelled(rate, 100, (0, 100))
 
 
 def spelled_difference(success: Estimate) -> str:
