@@ -22,11 +22,8 @@ os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 if not os.environ.get("ENVRIG_TEST_ALL"):
     forking.install()
 
-# Some of these count the sandboxes or containers on the whole machine.
-SANDBOXED = (
-    *("test_harbor_containers", "test_officeqa", "test_sandbox"),
-    *("test_spreadsheetbench", "test_swebench"),
-)
+# Some of these count the containers on the whole machine, so no two may run at once.
+WITH_PODMAN = ("test_harbor_containers", "test_officeqa", "test_sandbox", "test_swebench")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -35,11 +32,12 @@ def pytest_collection_modifyitems(config, items):
         # The limit is there to end a hang. On a busy machine, one of these can take minutes.
         if item.get_closest_marker("outside"):
             item.add_marker(pytest.mark.timeout(900))
-    # Under `--dist loadgroup`, one worker runs a whole file, and one all that use a sandbox.
+    # Under `--dist loadgroup`, one worker runs a whole file, and one all that use Podman.
     if config.pluginmanager.hasplugin("xdist"):
         for item in items:
-            group = "sandboxed" if item.path.stem.startswith(SANDBOXED) else item.path.stem
-            item.add_marker(pytest.mark.xdist_group(group))
+            if not item.get_closest_marker("xdist_group"):
+                group = "podman" if item.path.stem in WITH_PODMAN else item.path.stem
+                item.add_marker(pytest.mark.xdist_group(group))
 
 
 def pytest_collection_finish():

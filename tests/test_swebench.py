@@ -20,6 +20,8 @@ from envrig_adapters.swebench.records import load_tasks
 from support import FREE_PORTS, ROOT, command, need, proxy, serving
 
 outside = pytest.mark.outside
+# These take minutes, and need not wait for the tests that use Podman.
+without_podman = pytest.mark.xdist_group("swebench-records")
 HARNESS = ROOT / "examples/harnesses/tests-before-submit.yaml"
 TOY = "toy__calc-1"
 ONLY_THE_BUG = {
@@ -183,6 +185,7 @@ def solve(client, record):
 
 
 @outside
+@without_podman
 @pytest.mark.parametrize("number", range(10))
 def test_a_real_record_fails_untouched_and_passes_with_its_gold_patch(real, number):
     with contextlib.closing(real()) as env:
@@ -289,6 +292,7 @@ def test_nothing_that_an_agent_does_is_a_fault(local):
 
 
 @outside
+@without_podman
 def test_output_that_breaks_the_official_parser_is_a_failure(real):
     with contextlib.closing(real()) as env:
         env.reset(next(task for task in env.tasks() if task.id == "django__django-11951"), 0)
