@@ -6,7 +6,6 @@ Many chats are sampled together, and dense attention would cost the square of th
 from typing import Any
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
@@ -30,7 +29,7 @@ def _attend(
     if (blocks := options.pop("tree_blocks", None)) is None:
         return sdpa_attention_forward(module, query, key, value, *args, **options)[0], None
     outputs = [
-        scaled_dot_product_attention(
+        torch.nn.functional.scaled_dot_product_attention(
             queries,
             key.index_select(2, seen),
             value.index_select(2, seen),
