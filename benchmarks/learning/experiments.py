@@ -1,5 +1,6 @@
 """The experiments, and the files that keep their finished runs."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,9 +50,11 @@ EXPERIMENTS = {
 
 
 def results_so_far(results: Path) -> dict[str, ExperimentResults]:
-    """Of each experiment that has any finished run."""
-    return {
-        name: summarize(experiment.config(), sorted(runs.values(), key=lambda run: run.seed))
-        for name, experiment in EXPERIMENTS.items()
-        if (runs := experiment.finished(results))
-    }
+    """Of the arms that have every seed, so that no figure rests on the runs that came first."""
+    found = {}
+    for name, experiment in EXPERIMENTS.items():
+        config, runs = experiment.config(), experiment.finished(results).values()
+        seeds = Counter(run.arm for run in runs)
+        if complete := [run for run in runs if seeds[run.arm] == config.seeds]:
+            found[name] = summarize(config, sorted(complete, key=lambda run: run.seed))
+    return found

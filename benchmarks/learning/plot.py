@@ -1,6 +1,6 @@
 """Draws the learning curves of the runs that have finished. It needs matplotlib.
 
-PYTHONPATH=benchmarks python -m learning.plot curves.svg
+PYTHONPATH=benchmarks python -m learning.plot docs/curves.png
 """
 
 import argparse
@@ -61,7 +61,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--results", type=Path, default=FOLDER / "results")
     args = parser.parse_args()
-    plot(results_so_far(args.results)).savefig(args.out)
+    plot(results_so_far(args.results)).savefig(args.out, dpi=130)
 
 
 if __name__ == "__main__":

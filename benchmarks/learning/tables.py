@@ -4,14 +4,13 @@ PYTHONPATH=benchmarks python -m learning.tables
 """
 
 import argparse
-import statistics
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
 from envrig_rigger.experiment.results import Estimate, ExperimentResults
 from envrig_rigger.experiment.tables import Table, spelled_difference, spelled_rate
-from learning.experiments import EXPERIMENTS, FOLDER, LEVELS, results_so_far
+from learning.experiments import FOLDER, LEVELS, results_so_far
 
 ALTERNATIVES = ("static", "filtered", "sampled", "prefix")
 BABYAI_MEAN = "BabyAI, mean"
@@ -32,21 +31,19 @@ def difference(arm: str, minus: str, results: ExperimentResults) -> list[float |
 
 def lead_over_the_best(results: ExperimentResults) -> list[float | None]:
     """The best alternative is chosen by its held-out mean, which favours it."""
-    if len({len(measure(arm, "success", results)) for arm in ("rigged", *ALTERNATIVES)}) > 1:
+    if not results.arms.keys() >= set(ALTERNATIVES):
         return []
-    means = {arm: Estimate.of(measure(arm, "success", results)).mean or 0 for arm in ALTERNATIVES}
-    return difference("rigged", max(means, key=means.__getitem__), results)
+    best = max(ALTERNATIVES, key=lambda arm: results.arms[arm].success.mean or 0)
+    return difference("rigged", best, results)
 
 
 def table(
     results: Results, corner: str, columns: Mapping[str, Column], spell: Callable[[Estimate], str]
 ) -> Table:
-    """A row for each experiment that has any value. A cell is empty until it has every seed."""
+    """A row for each experiment that has any value, and one for the mean of BabyAI's levels."""
     rows: dict[str, list[list[float | None]]] = {}
     for name, own in results.items():
-        seeds = EXPERIMENTS[name].config().seeds
-        cells = (column(own) for column in columns.values())
-        rows[name] = [cell if len(cell) == seeds and None not in cell else [] for cell in cells]
+        rows[name] = [column(own) for column in columns.values()]
         if name == LEVELS[-1] and rows.keys() >= set(LEVELS):
             rows[BABYAI_MEAN] = list(map(_mean_by_seed, *(rows[level] for level in LEVELS)))
     spelled = (
@@ -58,7 +55,7 @@ def table(
 
 
 def _mean_by_seed(*levels: list[float | None]) -> list[float | None]:
-    return list(map(statistics.fmean, zip(*levels, strict=True))) if all(levels) else []
+    return [Estimate.of(seed).mean for seed in zip(*levels, strict=True)] if all(levels) else []
 
 
 def all_tables(results: Results) -> list[Table]:
