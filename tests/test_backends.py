@@ -86,6 +86,36 @@ async def test_a_connection_that_goes_silent_is_replaced_and_the_episode_stays()
         assert (await episode.step("add", {"n": 1})).terminated
 
 
+async def test_a_fork_whose_original_comes_back_to_the_same_server_is_made_anew(tmp_path, caplog):
+    gate, waiting = tmp_path / "gate", tmp_path / "gate.waiting"
+    async with (
+        server("Unruly") as one,
+        server("Unruly") as other,
+        relay(one.listen) as first,
+        relay(other.listen) as second,
+        proxy(f"{first.listen},{second.listen}", freeze_timeout=1) as front,
+    ):
+        episode = await front.client.reset(task="9")
+        gate.touch()
+        await episode.step("wait_for", {"path": str(gate)})
+        gate.unlink()
+        waiting.unlink(missing_ok=True)
+        # A fork and a replay both play that step again, and so wait at the gate.
+        forking = asyncio.ensure_future(episode.fork())
+        await eventually(waiting.exists)
+        waiting.unlink()
+        first.silent = True
+        await eventually(waiting.exists)
+        first.silent = False
+        await eventually(lambda: "is back in use" in caplog.text)
+        second.silent = True
+        gate.touch()
+        twin = await forking
+        second.silent = False
+        assert twin.steps == 1
+        assert (await twin.verify()).details == (await episode.verify()).details
+
+
 async def test_a_slow_call_is_no_freeze(tmp_path, caplog):
     async with server("Unruly") as backend, proxy(backend, freeze_timeout=1) as front:
         episode = await front.client.reset(task="1")

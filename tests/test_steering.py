@@ -13,7 +13,10 @@ import pytest
 import envrig
 from envrig import SetupError
 from envrig.harness.fields import plain
+from envrig.transport.connection import Connection
+from envrig.transport.streams import AioTransport
 from envrig.v1 import admin_pb2 as admin
+from envrig.v1 import environment_pb2 as rpc
 from envrig_common.rigger_output import read_rigger_output
 from envrig_common.steering import file as steering_file
 from envrig_common.steering.bans import Bans
@@ -130,6 +133,20 @@ async def test_a_reset_with_no_environment_draws_one_by_weight_and_a_group_keeps
         assert {env for env, _ in await draws(front, 20, "new")} == {"sound"}
         with pytest.raises(envrig.RequestError, match="name an `env`"):
             await front.client.reset(task="3")
+
+
+async def test_a_repeated_reset_keeps_its_environment_when_the_weights_change(tally, sound, steer):
+    async with proxy(tally, sound, steering=steer(tally={"weight": 1})) as front:
+        connection = Connection(AioTransport(front.listen))
+        request = rpc.ResetRequest(episode_id="repeated")
+        first = (await connection.call(reset=request)).reset
+        assert first.env == "tally"
+        for weights in ({"sound": {"weight": 1}}, {}):
+            before = (await front.admin.steering()).steering
+            steer(**weights)
+            await in_force(front, lambda state, before=before: state.steering != before)
+            assert (await connection.call(reset=request)).reset == first
+        await connection.close()
 
 
 MISTAKES = {

@@ -52,6 +52,12 @@ class ServedEpisode:
     def came_from(self, origin: Origin) -> bool:
         return self._origin == (type(origin), origin.SerializeToString())
 
+    @property
+    def env(self) -> str:
+        """That of its Reset. It is empty for a fork."""
+        kind, request = self._origin
+        return rpc.ResetRequest.FromString(request).env if kind is rpc.ResetRequest else ""
+
     def begin(self, session: Session, opening: rpc.ResetResponse) -> None:
         self._session = session
         self.opening = self._first = opening.SerializeToString()

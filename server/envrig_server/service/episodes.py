@@ -52,7 +52,7 @@ class Episodes:
 
     async def reset(self, request: rpc.ResetRequest, deadline: float) -> bytes:
         request.episode_id = request.episode_id or new_episode_id()
-        wanted = request.env or self._source.draw_env(request)
+        wanted = request.env or self._env_of_repeat(request) or self._source.draw_env(request)
         request.env = resolve_env(wanted, self._source.environments)
         draws.check(request)
 
@@ -183,6 +183,11 @@ class Episodes:
                 async with episode.lock:
                     await self._resume(episode_id, episode)
             await asyncio.sleep(0)
+
+    def _env_of_repeat(self, request: rpc.ResetRequest) -> str:
+        """What this Reset drew the first time, since the weights may have changed meanwhile."""
+        earlier = len(self._source.environments) > 1 and self._find(request.episode_id)
+        return earlier.env if earlier else ""
 
     async def _open_once(
         self, episode_id: str, origin: Origin, begin: Callable[[ServedEpisode], Awaitable[None]]

@@ -91,16 +91,23 @@ class BackendEpisode:
         return await self._call(RemoteEpisode.verify)
 
     async def fork(self, owner: LeaseOwner, deadline: float) -> "BackendEpisode":
-        forked = copy.copy(self)
+        forked, attempts = copy.copy(self), OpenAttempts(owner, self.leg)
+        original: RemoteEpisode | None = None
 
-        async def fork(remote: RemoteEpisode, lease: BackendLease) -> None:
-            lease.remote, _ = await remote.fork(_left(deadline), lease.id)
-
-        with closing(OpenAttempts(owner, self.leg)) as attempts:
-            forked._lease, _ = await self._call(
-                lambda remote: attempts.make(self._replica, lambda lease: fork(remote, lease)),
-                deadline=deadline,
+        async def attempt(remote: RemoteEpisode) -> BackendLease:
+            nonlocal original
+            # A replayed original has a new id, with which a server would refuse the same fork id.
+            if remote is not original:
+                attempts.close()
+                original = remote
+            lease, (twin, _) = await attempts.make(
+                self._replica, lambda unsure: remote.fork(_left(deadline), unsure.id)
             )
+            lease.remote = twin
+            return lease
+
+        with closing(attempts):
+            forked._lease = await self._call(attempt, deadline=deadline)
         forked._lease.confirm()
         forked._owner, forked._transcript = owner, self._transcript and self._transcript.copy()
         forked._inherited = False

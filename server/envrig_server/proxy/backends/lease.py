@@ -123,5 +123,5 @@ class OpenAttempts:
         return self._unsure.pop(replica), result
 
     def close(self) -> None:
-        for lease in self._unsure.values():
-            lease.abandon()
+        while self._unsure:
+            self._unsure.popitem()[1].abandon()
