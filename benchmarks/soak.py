@@ -12,7 +12,6 @@ import json
 import os
 import random
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -38,9 +37,12 @@ _HOOK_EVERY = 8 * _OWN_HARNESS_EVERY
 # The store fills early, so that dropping is part of the load.
 _STORE_BYTES = 64 * MIB
 _SAMPLES = 200
-# Memory at a point is the median of this many samples before it, since it rises and falls.
-_WINDOW = 10
+# Memory at a point is the lowest of this many samples before it. A leak raises that. The rigger's
+# batches, which take up to a third more for a few seconds, do not.
+_WINDOW = 20
 _MOST_GROWTH = 0.05
+# A hook's worker has about 1 MiB in all, so that a dozen pages are 5% of it.
+_IGNORED_GROWTH_MIB = 1
 _ROLES = {"envrig_cli": "proxy", "envrig_server": "server", "envrig_cli.live": "rigger"}
 
 
@@ -77,7 +79,10 @@ class Processes:
         """Its memory once this share of the run was over, or None if it did not run then."""
         window = self.samples[: round(share * len(self.samples))][-_WINDOW:]
         sizes = [sample[pid] for sample in window if pid in sample]
-        return statistics.median(sizes) / MIB if sizes else None
+        return min(sizes) / MIB if sizes else None
+
+    def peak_mebibytes(self, pid: int) -> float:
+        return max(sample.get(pid, 0) for sample in self.samples) / MIB
 
 
 class Trainer:
@@ -139,13 +144,14 @@ def _up() -> Iterator[tuple[int, dict[str, str]]]:
 def _report(processes: Processes) -> list[str]:
     """Prints each process's memory, and returns what is wrong."""
     problems = []
-    print("MiB at      25%    50%    75%   100%  growth  CPU s")
+    print("MiB at      25%    50%    75%   100%   peak  growth  CPU s")
     for pid, role in processes.roles.items():
         sizes = [processes.mebibytes(pid, share) for share in (0.25, 0.5, 0.75, 1)]
         if (half := sizes[1]) and (end := sizes[3]):
-            cells = "".join(f"{size or 0:7.1f}" for size in sizes)
+            peak = processes.peak_mebibytes(pid)
+            cells = "".join(f"{size or 0:7.1f}" for size in [*sizes, peak])
             print(f"{role:8}{cells}{end / half - 1:+8.1%}{processes.cpu_seconds[pid]:7.0f}")
-            if end > half * (1 + _MOST_GROWTH):
+            if end - half > max(half * _MOST_GROWTH, _IGNORED_GROWTH_MIB):
                 problems.append(f"the {role} grew by {end / half - 1:.1%} over the second half")
     for role in _ROLES.values():
         if (started := list(processes.roles.values()).count(role)) != 1:
