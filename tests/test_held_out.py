@@ -50,14 +50,14 @@ async def win(episode):
 @pytest.mark.parametrize(
     ("splits", "held", "difference"),
     [
-        ("train,test,test", "", "differs in its splits"),
-        ("train,test,extra", "", "task '2' in the split 'test'"),
+        ("train,test,test", "test", "differs in its splits"),
+        ("train,test,extra", "test", "task '2' in the split 'test'"),
         ("train,extra,test", "extra,test", "differs in its splits"),
     ],
 )
 async def test_a_server_that_returns_with_other_splits_is_refused(splits, held, difference):
     async with contextlib.AsyncExitStack() as resources:
-        async with dealt("train,extra,test") as first:
+        async with dealt("train,extra,test", "test") as first:
             front = await resources.enter_async_context(proxy(first, recovery_timeout=0.3))
         async with dealt(splits, held, listen=first.listen):
             for call in front.admin.verify_reference("dealt", "2", 0), front.client.reset():
@@ -96,17 +96,26 @@ async def test_an_open_episode_whose_task_is_held_out_after_a_restart_is_marked(
 
 
 @pytest.mark.parametrize(
-    ("splits", "held", "warning"),
+    ("splits", "held", "for_training"),
     [
-        ("train,validation,test", "valid,test", "'valid'.*did you mean 'validation'"),
-        ("train,Test", "", "'test'.*did you mean 'Test'"),
-        ("train,test", "", None),
-        ("train", "", None),
+        ("train,validation,dev,eval,holdout,test_ood,Test", "", {"train"}),
+        ("Train,test", "", {"Train"}),
+        ("easy,hard,Dev", "dev", {"easy", "hard"}),
+        ("train,dev", "dev,test", {"train"}),
     ],
 )
-async def test_a_held_out_name_that_is_no_split_draws_a_warning(splits, held, warning, caplog):
-    async with dealt(splits, held):
-        assert re.search(f"held_out.*{warning}", caplog.text) if warning else not caplog.text
+async def test_only_train_is_drawn_unless_the_held_out_splits_are_named(splits, held, for_training):
+    async with dealt(splits, held, isolation="inline") as backend:
+        (info,) = await backend.client.describe()
+        drawn = [await backend.client.reset(group=str(n)) for n in range(20)]
+    assert {split.name for split in info.splits if not split.held_out} == for_training
+    assert {episode.task.split for episode in drawn} == for_training
+
+
+async def test_a_misspelt_held_out_split_stops_the_start():
+    with pytest.raises(envrig.SetupError, match=r"'valid', which is no split.*'validation'"):
+        async with dealt("train,validation,test", "valid,test"):
+            pass
 
 
 def deal(dice):

@@ -14,6 +14,7 @@ from envrig_adapters.shared.needs import Need, extra
 from envrig_server import Environment, tool
 
 _READ_ONLY_COMMANDS = ("look", "inventory", "help", "examine ")
+_TRAINING_SPLITS = {"train", "valid_train"}
 
 
 class State(TypedDict):
@@ -36,7 +37,6 @@ class ALFWorld(Environment):
     replay = "exact"
     max_episodes = 256
     environment_variables = ("ALFWORLD_DATA",)
-    held_out = frozenset({"valid_seen", "valid_unseen"})
 
     _folder: ClassVar[Path]
     _cache: ClassVar[bool]
@@ -65,7 +65,9 @@ class ALFWorld(Environment):
         cls._cache, cls._engines = cache, Engines(cache, kept_games)
 
     def tasks(self) -> list[Task]:
-        return find_games(self._folder)
+        games = find_games(self._folder)
+        self.held_out = {game.split for game in games} - _TRAINING_SPLITS
+        return games
 
     def reset(self, task: Task, seed: int) -> Observation:
         self._taken = self._taken or self._engines.take()

@@ -2,9 +2,7 @@
 
 import collections
 import contextlib
-import difflib
 import inspect
-import logging
 import typing
 from collections.abc import Awaitable, Collection, Mapping
 from dataclasses import dataclass
@@ -24,7 +22,7 @@ from envrig_server import Environment
 from envrig_server._tools import UntitledSchema
 from envrig_server.host import loading, split_lists
 
-log = logging.getLogger(__name__)
+_TRAIN = "train"
 
 
 class Invoke(Protocol):
@@ -88,10 +86,8 @@ class EnvironmentFactory:
     ) -> rpc.EnvironmentInfo:
         cls = self.cls
         counts = collections.Counter(task.split for task in tasks.values())
-        if self._split_lists is None:
-            held_out = _held_out(self.name, env, counts)
-        else:
-            held_out = set(counts) - {split_lists.TRAIN}
+        is_default = self._split_lists or env.held_out is Environment.held_out
+        held_out = _held_out(None if is_default else env.held_out, counts)
         tools = list(await invoke(env.tools))
         for tool in tools:
             _require_unicode("the tool name", tool.name)
@@ -121,17 +117,18 @@ class EnvironmentFactory:
         return SetupError(f"{self.name} cannot start: {summarize(error)}{where}")
 
 
-def _held_out(name: str, env: Environment, splits: Collection[str]) -> set[str]:
-    """The names of the held-out splits. Warns of one that matches none, as it holds nothing out."""
-    held_out = {env.held_out} if isinstance(env.held_out, str) else set(env.held_out)
-    drawn = [split for split in splits if split not in held_out]
-    for missing in sorted(held_out.difference(splits), key=str):
-        # Many environments have no `test`, so the default is suspect only beside several splits
-        # or beside a name that is like it.
-        alike = difflib.get_close_matches(str(missing), [split.lower() for split in drawn])
-        if env.held_out is not Environment.held_out or len(drawn) > 1 or alike:
-            message = "%s: held_out names %r, which is no split, so it holds no task out; %s"
-            log.warning(message, name, missing, suggest(str(missing), drawn))
+def _held_out(named: Collection[str] | None, splits: Collection[str]) -> set[str]:
+    """The splits that the environment names, or else all but `train`. Case does not count."""
+    others = {split for split in splits if split.lower() != _TRAIN}
+    if named is None:
+        return others
+    names = {name.lower() for name in ([named] if isinstance(named, str) else named)}
+    held_out = {split for split in splits if split.lower() in names}
+    missing = names.difference(split.lower() for split in splits)
+    # A misspelt name would have the split that was meant drawn for training.
+    if missing and (drawn := others - held_out):
+        name = min(missing)
+        raise SetupError(f"held_out names {name!r}, which is no split; {suggest(name, drawn)}")
     return held_out
 
 

@@ -10,7 +10,6 @@ from envrig import SetupError, Task
 from envrig.errors import suggest
 
 OPTION = "splits"
-TRAIN = "train"
 
 
 def as_listed(tasks: Mapping[str, Task], folder: Path) -> dict[str, Task]:

@@ -66,6 +66,7 @@ def check(request: rpc.ResetRequest) -> None:
 def bare(numbers: DrawNumbers, tasks: Sequence[str], env: str, version: int = 0) -> rpc.Draw:
     if not tasks:
         message = f"every task of {env} is held out, so none is drawn; name a `task`"
-        raise RequestError("FAILED_PRECONDITION", message)
+        fix = "or put those to train on in the split `train`"
+        raise RequestError("FAILED_PRECONDITION", f"{message}, {fix}")
     task = tasks[int(numbers.task * len(tasks))]
     return rpc.Draw(task=task, seed=seed_from(numbers.seed), curriculum_version=version)
