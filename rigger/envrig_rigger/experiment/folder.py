@@ -14,9 +14,9 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from envrig import Action, SetupError
+from envrig_common.files import replace_file
 from envrig_rigger.experiment.config import ExperimentConfig
 from envrig_rigger.experiment.history import PlayedBatch
-from envrig_rigger.support.files import replace_file
 
 M = TypeVar("M", bound=BaseModel)
 # Changing these changes no run, so a finished experiment can be extended.

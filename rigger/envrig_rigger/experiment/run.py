@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
+from envrig_common.files import replace_file
 from envrig_rigger.experiment.arms.names import WARM_START
 from envrig_rigger.experiment.config import ExperimentConfig
 from envrig_rigger.experiment.folder import ExperimentFolder, Run
@@ -13,7 +14,6 @@ from envrig_rigger.experiment.page import render
 from envrig_rigger.experiment.results import ExperimentResults, summarize
 from envrig_rigger.experiment.worker import start_worker
 from envrig_rigger.support.concurrency import together
-from envrig_rigger.support.files import replace_file
 
 
 async def run_experiment(

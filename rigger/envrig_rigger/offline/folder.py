@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from envrig import SetupError
+from envrig_common.files import replace_file
 from envrig_common.harness_yaml import harness_text
 from envrig_rigger.offline.results import OfflineResults
 from envrig_rigger.report.page import render
-from envrig_rigger.support.files import replace_file
 from envrig_rigger.support.journal import Journal
 
 

@@ -14,8 +14,8 @@ from envrig import Observation, SetupError, Tool
 from envrig.protocol import json_fields, wire
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import values_pb2 as pb
+from envrig_common.files import replace_file
 from envrig_rigger.solutions.files import VERSION, ActionFields, LineHead, versioned_lines
-from envrig_rigger.support.files import replace_file
 from envrig_rigger.support.json_lines import parse_line
 
 _LINE_START = json.dumps({"version": VERSION, "effort": ""}).encode()[:-2]

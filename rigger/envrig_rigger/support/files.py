@@ -1,24 +1,15 @@
-"""Writes files so that a kill leaves nothing half done."""
+"""Prepares a folder for a learner's checkpoint."""
 
 import shutil
 from pathlib import Path
 
-from envrig import SetupError
+from envrig_common.files import replace_file, writing_errors
 
-
-def replace_file(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_text(text, encoding="utf-8", errors="replace")
-        partial.replace(path)
-    except OSError as error:
-        raise SetupError(f"cannot write {path}: {error.strerror}") from None
+__all__ = ["make_empty_folder", "replace_file"]
 
 
 def make_empty_folder(path: Path) -> None:
     """Removes whatever a killed run has left there."""
     shutil.rmtree(path, ignore_errors=True)
-    try:
+    with writing_errors(path):
         path.mkdir(parents=True)
-    except OSError as error:
-        raise SetupError(f"cannot write {path}: {error.strerror}") from None
