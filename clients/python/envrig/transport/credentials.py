@@ -49,6 +49,23 @@ class Credentials:
 NONE = Credentials()
 
 
+def read_token(file: str | Path) -> str:
+    try:
+        text = Path(file).read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise SetupError(f"cannot read the token in {file}: {error.strerror}") from None
+    return usable_token(text, str(file))
+
+
+def usable_token(text: str, source: str) -> str:
+    """An empty token is a secret that failed to arrive, and must not leave an address open."""
+    try:
+        Credentials(token := text.strip())
+    except SetupError as error:
+        raise SetupError(f"{source} holds no usable token: {error}") from None
+    return token
+
+
 def read_pems(tls: TLS) -> tuple[bytes | None, bytes | None, bytes | None]:
     """The authority, key and certificate. gRPC would take bad ones, and then fail with no cause."""
     if bool(tls.cert) != bool(tls.key):
