@@ -34,8 +34,8 @@ class Environment(ABC):
     environment_variables: ClassVar[Collection[str]] = ()
     """The variables that it reads, which `--ray` passes on to its servers."""
 
-    held_out: Collection[str] = frozenset({"test"})
-    """The evaluation splits, from which nothing is ever learned."""
+    held_out: Collection[str] | None = None
+    """The evaluation splits, from which nothing is ever learned. None means all but `train`."""
 
     max_steps: int | None = None
     """The step at which an episode is truncated. `reset` may set it for its own task."""

@@ -47,7 +47,7 @@ class Dataset(Environment):
         self._columns = Columns(prompt, id, split, answer, tags or [])
         self._test_percent, self._pass_score = test_percent, pass_score
         self.instructions, self.max_steps = instructions, max_steps
-        self.held_out = {name.lower() for name in held_out} if held_out else self.held_out
+        self.held_out = held_out or None
         # Nothing is known of what a user's tool does.
         self.replay = replay or ("never" if self._has_tools() else "exact")
         self._answer: str | None = None

@@ -59,12 +59,12 @@ class Instance:
         action = pb.Action.FromString(serialized)
         name = action.tool
         if name not in self._schemas:
-            return self._invalid(_mistakes.unknown_tool(name, self._tools))
+            return await self._refuse(action, _mistakes.unknown_tool(name, self._tools))
         try:
             method, args = self._parse(name, action.args_json)
         except ValueError as error:
-            schema = self._schemas[name]
-            return self._invalid(f"Bad arguments for {name}: {error}. Its schema: {schema}")
+            problem = f"Bad arguments for {name}: {error}. Its schema: {self._schemas[name]}"
+            return await self._refuse(action, problem)
         result = await self._invoke(method, **args)
         response = rpc.StepResponse()
         if isinstance(result, Outcome):
@@ -141,7 +141,9 @@ class Instance:
         self._schemas = {tool.name: tool.parameters_json for tool in reversed(self._tools)}
         return self._tools != before
 
-    def _invalid(self, text: str) -> StepReply:
+    async def _refuse(self, action: pb.Action, text: str) -> StepReply:
+        if action.ends_stage:
+            await self._invoke(self._env.after_stage)
         observation = _mistakes.unchanged(self._observation, text)
         return StepReply.of(rpc.StepResponse(observation=observation, invalid=True))
 
