@@ -67,6 +67,8 @@ def _stage_misfits(stage: Stage, location: Location, info: EnvironmentInfo) -> I
     elif stage.expert and info.replay == "never":
         message = f"{info.name} must not be replayed, which the expert's plan needs"
         yield Problem(f"{message}; stage `actions` instead", *location, "expert")
+    if stage.allow_invalid:
+        return
     for index, action in enumerate(stage.actions or []):
         yield from _action_misfits(action, (*location, "actions", index), [info])
 

@@ -58,6 +58,8 @@ class Stage(Model):
     expert: Expert | None = None
     shown: Flag = False
     """The agent is shown each staged action with its result, as its own earlier turns."""
+    allow_invalid: Flag = False
+    """The Stage goes on past an action that the environment finds invalid, instead of faulting."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
