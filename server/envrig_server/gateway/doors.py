@@ -49,7 +49,7 @@ class Doors:
         """The URL is the only credential, since the trainer's token would open every other door."""
         guard.refuse_other_origins(request.headers)
         token = request.path_params["token"]
-        if (episode_id := self._mcp_urls and self._mcp_urls.episode_id(token)) is None:
+        if (episode_id := self._mcp_urls and self._mcp_urls.connect(token)) is None:
             raise RequestError("NOT_FOUND", "no episode has this URL; its lease may have run out")
         # The import runs on a thread, since the SDK takes a second to load.
         name = f"{__package__}.mcp_http"

@@ -134,7 +134,7 @@ async def run_server(config: ServerConfig) -> AsyncIterator[listener.Served]:
         except WorkerError as error:
             raise SetupError(f"{config.env} cannot start: {error}") from None
         setup_limit.learn(time.monotonic() - began, timeout)
-        info, most = catalog.info, config.max_episodes or cls.max_episodes
+        info, most = catalog.info, config.max_episodes or catalog.info.max_episodes
         info.max_episodes = most or isolation.default_max_episodes
         host = HostContext(cls, info, isolation, timeout)
         episodes = Episodes(Host(host, catalog.tasks, fresh), config.lease, config.limits)

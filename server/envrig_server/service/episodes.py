@@ -75,7 +75,10 @@ class Episodes:
         return self._with_lock(request.episode_id, ServedEpisode.play, request, deadline, limit)
 
     async def observe(self, request: rpc.ObserveRequest, deadline: float) -> rpc.ObserveResponse:
-        return await self._with_lock(request.episode_id, ServedEpisode.observe)
+        latest = await self._with_lock(request.episode_id, ServedEpisode.observe)
+        if self._mcp_urls:
+            latest.mcp_connected = request.episode_id in self._mcp_urls.connected
+        return latest
 
     async def verify(self, request: rpc.VerifyRequest, deadline: float) -> bytes:
         return await self._with_lock(request.episode_id, ServedEpisode.verify)

@@ -14,6 +14,8 @@ class McpUrls:
         self._base = base
         self._key = key
         self._episode_ids: dict[str, str] = {}
+        self.connected: set[str] = set()
+        """The episodes whose URL has been used."""
 
     def issue(self, episode_id: str) -> str:
         token = self._token(episode_id)
@@ -22,9 +24,13 @@ class McpUrls:
 
     def revoke(self, episode_id: str) -> None:
         self._episode_ids.pop(self._token(episode_id), None)
+        self.connected.discard(episode_id)
 
-    def episode_id(self, token: str) -> str | None:
-        return self._episode_ids.get(token)
+    def connect(self, token: str) -> str | None:
+        """The id of the episode that a request is for."""
+        if (episode_id := self._episode_ids.get(token)) is not None:
+            self.connected.add(episode_id)
+        return episode_id
 
     def _token(self, episode_id: str) -> str:
         return hashlib.blake2b(episode_id.encode(), key=self._key, digest_size=16).hexdigest()

@@ -56,6 +56,8 @@ class AsyncEpisode(Unpicklable):
         """The step at which the episode is truncated, if known."""
         self.mcp_url: str | None = start.mcp_url or None
         """A secret URL at which an MCP agent gets this episode's tools, and nothing else."""
+        self.mcp_connected: bool = False
+        """Whether anything had connected to `mcp_url` by the latest `observe`."""
         self.history: Sequence[Turn] = []
         """Under a Stage with `shown`: the opening observation, and each staged action with its
         result. Otherwise empty. The first observation's text is a transcript of it."""
@@ -138,6 +140,7 @@ class AsyncEpisode(Unpicklable):
         if self._unanswered is unanswered:
             self._unanswered = None
         seen = wire.decode_observation(latest.observation)
+        self.mcp_connected = self.mcp_connected or latest.mcp_connected
         # A step of ours may have been answered meanwhile.
         if latest.steps >= self.steps:
             self._remote.steps, self.observation = latest.steps, seen

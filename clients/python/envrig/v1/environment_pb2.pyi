@@ -29,7 +29,7 @@ class Split(_message.Message):
     def __init__(self, name: _Optional[str] = ..., held_out: bool = ..., task_count: _Optional[int] = ...) -> None: ...
 
 class EnvironmentInfo(_message.Message):
-    __slots__ = ("name", "instructions", "tools", "splits", "max_steps", "replay", "can_fork", "max_episodes", "has_expert", "has_view", "state_schema_json", "answer_tool", "curriculum_version", "has_solution", "has_after_stage")
+    __slots__ = ("name", "instructions", "tools", "splits", "max_steps", "replay", "can_fork", "max_episodes", "has_expert", "has_view", "state_schema_json", "answer_tool", "curriculum_version", "has_solution", "has_after_stage", "fingerprint")
     NAME_FIELD_NUMBER: _ClassVar[int]
     INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +45,7 @@ class EnvironmentInfo(_message.Message):
     CURRICULUM_VERSION_FIELD_NUMBER: _ClassVar[int]
     HAS_SOLUTION_FIELD_NUMBER: _ClassVar[int]
     HAS_AFTER_STAGE_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     name: str
     instructions: str
     tools: _containers.RepeatedCompositeFieldContainer[_values_pb2.Tool]
@@ -60,7 +61,8 @@ class EnvironmentInfo(_message.Message):
     curriculum_version: int
     has_solution: bool
     has_after_stage: bool
-    def __init__(self, name: _Optional[str] = ..., instructions: _Optional[str] = ..., tools: _Optional[_Iterable[_Union[_values_pb2.Tool, _Mapping]]] = ..., splits: _Optional[_Iterable[_Union[Split, _Mapping]]] = ..., max_steps: _Optional[int] = ..., replay: _Optional[_Union[Replay, str]] = ..., can_fork: bool = ..., max_episodes: _Optional[int] = ..., has_expert: bool = ..., has_view: bool = ..., state_schema_json: _Optional[str] = ..., answer_tool: _Optional[str] = ..., curriculum_version: _Optional[int] = ..., has_solution: bool = ..., has_after_stage: bool = ...) -> None: ...
+    fingerprint: str
+    def __init__(self, name: _Optional[str] = ..., instructions: _Optional[str] = ..., tools: _Optional[_Iterable[_Union[_values_pb2.Tool, _Mapping]]] = ..., splits: _Optional[_Iterable[_Union[Split, _Mapping]]] = ..., max_steps: _Optional[int] = ..., replay: _Optional[_Union[Replay, str]] = ..., can_fork: bool = ..., max_episodes: _Optional[int] = ..., has_expert: bool = ..., has_view: bool = ..., state_schema_json: _Optional[str] = ..., answer_tool: _Optional[str] = ..., curriculum_version: _Optional[int] = ..., has_solution: bool = ..., has_after_stage: bool = ..., fingerprint: _Optional[str] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
     __slots__ = ()
@@ -213,16 +215,18 @@ class ObserveRequest(_message.Message):
     def __init__(self, episode_id: _Optional[str] = ...) -> None: ...
 
 class ObserveResponse(_message.Message):
-    __slots__ = ("observation", "steps", "tools", "done")
+    __slots__ = ("observation", "steps", "tools", "done", "mcp_connected")
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
+    MCP_CONNECTED_FIELD_NUMBER: _ClassVar[int]
     observation: _values_pb2.Observation
     steps: int
     tools: _values_pb2.ToolList
     done: bool
-    def __init__(self, observation: _Optional[_Union[_values_pb2.Observation, _Mapping]] = ..., steps: _Optional[int] = ..., tools: _Optional[_Union[_values_pb2.ToolList, _Mapping]] = ..., done: bool = ...) -> None: ...
+    mcp_connected: bool
+    def __init__(self, observation: _Optional[_Union[_values_pb2.Observation, _Mapping]] = ..., steps: _Optional[int] = ..., tools: _Optional[_Union[_values_pb2.ToolList, _Mapping]] = ..., done: bool = ..., mcp_connected: bool = ...) -> None: ...
 
 class VerifyRequest(_message.Message):
     __slots__ = ("episode_id",)
