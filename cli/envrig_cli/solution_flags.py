@@ -45,7 +45,7 @@ class Solving(Group):
         bool, flag("teacher-plain-text", "For a teacher without tool calls.")
     ] = False
     teacher_context_tokens: Annotated[
-        int, flag("teacher-context-tokens", "Trim its history to this size.", "N", min=256)
+        int | None, flag("teacher-context-tokens", "Trim its history to this size.", "N", min=256)
     ] = ChatSettings.context_tokens
     teacher_token_budget: Annotated[
         int | None, flag("teacher-token-budget", "Stop asking it after this many.", "N", min=1)

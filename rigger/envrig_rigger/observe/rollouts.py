@@ -96,7 +96,8 @@ async def roll_out(
             limit = max_steps or episode.max_steps or STEPS_WITHOUT_LIMIT
             while not episode.done and episode.steps < limit and (move := await player()):
                 tools = tuple(episode.tools)
-                rollout.turns.append((move, await episode.step(move.action, note=move.note)))
+                step = await episode.step(move.action, note=move.reply or move.note)
+                rollout.turns.append((move, step))
                 rollout.tools.append(tools)
             rollout.steps, rollout.verdict = episode.steps, await episode.verify()
     except Fault as fault:

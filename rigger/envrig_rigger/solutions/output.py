@@ -3,6 +3,7 @@
 import base64
 import fcntl
 import json
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -10,9 +11,10 @@ from typing import Any, Self
 
 from pydantic import Base64Bytes, BaseModel
 
-from envrig import Observation, SetupError, Tool
+from envrig import SetupError, Tool
 from envrig.protocol import json_fields, wire
 from envrig.v1 import admin_pb2 as admin
+from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_common.files import replace_file
 from envrig_rigger.solutions.files import VERSION, ActionFields, LineHead, versioned_lines
@@ -40,11 +42,14 @@ class _Part(BaseModel):
 
 
 class _Seen(BaseModel):
-    """An observation, in the form that `envrig export` gives it."""
+    """An observation, with what else its step gave. `tools` is there if they changed."""
 
     text: str
     data: dict[str, Any] = {}
     parts: list[_Part] = []
+    choices: list[ActionFields] = []
+    invalid: bool = False
+    tools: list[Tool] | None = None
 
 
 class _Example(BaseModel):
@@ -125,22 +130,28 @@ class OutputFile:
 
 def example_fields(instructions: str, trajectory: admin.Trajectory) -> dict[str, Any]:
     """A line's `example`, from the solution's replay."""
-    results = [step.result for step in trajectory.steps]
-    tools = {t.name: asdict(t) for result in results for t in wire.decode_tools(result.tools.tools)}
-    seen = [_seen_fields(wire.decode_observation(result.observation)) for result in results]
-    return {"instructions": instructions, "tools": list(tools.values()), "observations": seen}
+    seen = [_seen_fields(step.result) for step in trajectory.steps]
+    return {"instructions": instructions, "tools": seen[0].pop("tools", []), "observations": seen}
 
 
-def examples(path: Path, env: str, task: str) -> Iterator[tuple[str, list[admin.TrajectoryStep]]]:
-    """The instructions and steps of each grounded solution. An empty filter matches all."""
+def examples(
+    path: Path, env: str, task: str, left_out: Counter[str]
+) -> Iterator[tuple[str, list[admin.TrajectoryStep]]]:
+    """The instructions and steps of each solution that may be trained on.
+
+    It counts the other lines in `left_out`, by reason. An empty filter matches all.
+    """
     for number, fields in versioned_lines(path):
         place = f"{path}:{number}"
         if "effort" not in fields:
             advice = f"run `envrig solve ENV --solutions {path} --out FILE`, and export that"
             raise SetupError(f"{place} has not been checked by replay; {advice}")
         line = parse_line(SolvedLine, fields, place)
-        wanted = env in ("", line.env) and task in ("", line.task)
-        if wanted and line.actions and line.grounded and not line.held_out:
+        if env not in ("", line.env) or task not in ("", line.task):
+            continue
+        if reason := _why_not_trained_on(line):
+            left_out[reason] += 1
+        elif line.actions:
             example = parse_line(_Example, fields.get("example") or {}, f"{place}: example")
             if len(example.observations) != len(line.actions) + 1:
                 raise SetupError(f"{place}: the actions have changed since they were checked")
@@ -151,12 +162,25 @@ def examples(path: Path, env: str, task: str) -> Iterator[tuple[str, list[admin.
             yield example.instructions, steps
 
 
-def _seen_fields(seen: Observation) -> dict[str, Any]:
+def _why_not_trained_on(line: SolvedLine) -> str | None:
+    if line.held_out:
+        return "held out"
+    if not line.actions:
+        return "unsolved"
+    return None if line.grounded else "ungrounded"
+
+
+def _seen_fields(result: rpc.StepResponse) -> dict[str, Any]:
+    seen = wire.decode_observation(result.observation)
     parts = [
         {"media_type": part.media_type, "base64": base64.b64encode(part.data).decode()}
         for part in seen.parts
     ]
-    return {"text": seen.text, "data": seen.data, "parts": parts}
+    fields: dict[str, Any] = {"text": seen.text, "data": seen.data, "parts": parts}
+    fields |= {"choices": list(map(asdict, seen.choices)), "invalid": result.invalid}
+    if result.HasField("tools"):
+        fields["tools"] = list(map(asdict, wire.decode_tools(result.tools.tools)))
+    return fields
 
 
 def _step(seen: _Seen) -> admin.TrajectoryStep:
@@ -165,6 +189,11 @@ def _step(seen: _Seen) -> admin.TrajectoryStep:
     observation.text = wire.encode_text(seen.text)
     observation.data_json = json_fields.dump(seen.data) if seen.data else ""
     observation.parts.extend(pb.Part(media_type=p.media_type, data=p.base64) for p in seen.parts)
+    observation.choices.extend(wire.encode_action(choice.action) for choice in seen.choices)
+    step.result.invalid = seen.invalid
+    if seen.tools is not None:
+        step.result.tools.SetInParent()
+        step.result.tools.tools.extend(wire.encode_tools(seen.tools))
     return step
 
 
