@@ -1,6 +1,7 @@
 """Loads a user's code, as from `module:Class` or `file.py:Class`."""
 
 import importlib
+import importlib.machinery
 import importlib.util
 import sys
 import traceback
@@ -22,10 +23,14 @@ def load_class(spec: str) -> type:
     return found
 
 
+def is_python_file(where: str) -> bool:
+    return where.lower().endswith(".py")
+
+
 def load_module(where: str) -> ModuleType:
     """From `file.py`, or by a module's name."""
     try:
-        return _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+        return _import_file(Path(where)) if is_python_file(where) else _import_module(where)
     except SetupError:
         raise
     except Exception as error:
@@ -57,13 +62,13 @@ def _import_file(path: Path) -> ModuleType:
         if getattr(sys.modules.get(name), "__file__", None) == str(path):
             return sys.modules[name]
         name += "_"
-    spec = importlib.util.spec_from_file_location(name, path)
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None
-    assert spec.loader is not None
     sys.path.append(str(path.parent))
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        loader.exec_module(module)
     except BaseException:
         del sys.modules[name]
         raise

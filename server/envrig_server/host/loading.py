@@ -13,7 +13,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from envrig import SetupError
 from envrig.errors import suggest
-from envrig_common.plugins import load_class
+from envrig_common.plugins import is_python_file, load_class
 from envrig_server import Environment
 
 ENTRY_POINTS = "envrig.environments"
@@ -29,7 +29,7 @@ def registered() -> dict[str, str]:
 def is_bridged(spec: str) -> bool:
     name, colon, _ = spec.partition(":")
     # A file is never a bridge, which spares reading the metadata of every installed package.
-    if not colon or name.endswith(".py"):
+    if not colon or is_python_file(name):
         return False
     return name in metadata.entry_points(group=BRIDGES).names
 
@@ -39,7 +39,7 @@ def find_environment(spec: str) -> type[Environment]:
     if is_bridged(spec):
         bridge, _, target = spec.partition(":")
         cls: type = metadata.entry_points(group=BRIDGES)[bridge].load()(target)
-    elif ":" in spec or spec.endswith(".py"):
+    elif ":" in spec or is_python_file(spec):
         cls = _class_or_misspelt_bridge(spec)
     elif path := registered().get(spec):
         cls = load_class(path)

@@ -2,12 +2,12 @@
 
 import dataclasses
 import json
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 
 from envrig import SetupError, Task
 from envrig.errors import suggest
+from envrig_common.file_names import glob_any_case
 
 OPTION = "splits"
 
@@ -16,7 +16,7 @@ def as_listed(tasks: Mapping[str, Task], folder: Path) -> dict[str, Task]:
     """Only the tasks that are listed, each in the split of its list."""
     listed: dict[str, Task] = {}
     for split, file in _lists(folder).items():
-        if not (ids := _ids(file)):
+        if not (ids := _ids(file, tasks)):
             raise SetupError(f"{file} lists no task")
         for task_id in ids:
             if task_id not in tasks:
@@ -39,18 +39,21 @@ def _lists(folder: Path) -> dict[str, Path]:
 
 
 def _files(folder: Path) -> Iterator[tuple[str, Path]]:
-    yield from ((file.stem, file) for file in sorted(folder.glob("[!.]*.txt")))
+    yield from ((file.stem, file) for file in glob_any_case(folder, "*.txt"))
     # As google-research/envharness keeps them.
-    yield from ((file.parent.name, file) for file in sorted(folder.glob("*/items.json")))
+    yield from ((file.parent.name, file) for file in glob_any_case(folder, "*/items.json"))
 
 
-def _ids(file: Path) -> list[str]:
+def _ids(file: Path, known: Container[str]) -> list[str]:
+    content = file.read_bytes()
     try:
-        text = file.read_text("utf-8-sig")
-        if file.suffix == ".json":
+        text = content.decode(json.detect_encoding(content))
+        if file.suffix.lower() == ".json":
             return [str(item["id"]) for item in json.loads(text)]
     except UnicodeDecodeError:
         raise SetupError(f"{file} is not UTF-8; save it so") from None
     except (ValueError, LookupError, TypeError):
         raise SetupError(f"{file} must be a JSON list of objects, each with an `id`") from None
-    return [task_id for part in re.split("[\n,]", text) if (task_id := part.strip())]
+    # An id may itself hold a comma.
+    rows = ([line] if line.strip() in known else line.split(",") for line in text.splitlines())
+    return [task_id for row in rows for cell in row if (task_id := cell.strip())]
