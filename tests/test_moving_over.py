@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from envrig import SetupError
+from envrig import Fault, SetupError
 from envrig_common.rigger_output import read_rigger_output
 from envrig_rigger.importing import ImportedCorpus
 from rigger_support import in_process
@@ -58,6 +58,22 @@ async def test_a_proxy_draws_from_an_imported_corpus(tmp_path):
         assert (episode.task.id, (await episode.verify()).success) == ("5", True)
 
 
+@pytest.mark.parametrize("beneath", [[], [{"contract": {"rules": []}}]])
+async def test_an_imported_stage_goes_on_past_actions_that_do_nothing(tmp_path, beneath):
+    add, misfit = {"name": "add", "kwargs": {"n": 2}}, {"name": "add", "kwargs": {"n": "two"}}
+    entry = {"game_file": "5", "in_env_actions": [misfit, add, {"name": "jump"}, add, misfit]}
+    ImportedCorpus.read(corpus(tmp_path, entry), "tally").write(tmp_path / "out")
+    (harness,) = read_rigger_output(tmp_path / "out").harnesses
+    (stage,) = json.loads(harness.spec.canonical())["layers"]
+    async with server("Tally") as backend, proxy(backend) as front:
+        episode = await front.client.reset(task="5", harness=await front.put(*beneath, stage))
+        await episode.step("add", {"n": 1})
+        assert (await episode.verify()).success
+        # Nothing is left for the agent of a Stage that ends the episode.
+        with pytest.raises(Fault, match="ends the episode"):
+            await front.client.reset(task="4", harness=await front.put(*beneath, stage))
+
+
 def test_a_bad_line_of_a_corpus_is_named(tmp_path):
     with pytest.raises(SetupError, match=r"corpus\.jsonl:2.*game_file"):
         ImportedCorpus.read(corpus(tmp_path, {"game_file": GAME}, {"task": "1"}), "alfworld")
@@ -68,10 +84,10 @@ def test_a_bad_line_of_a_corpus_is_named(tmp_path):
 
 @pytest.mark.parametrize("isolation", ["inline", "thread"])
 async def test_lists_of_ids_replace_the_splits_and_all_but_train_are_held_out(tmp_path, isolation):
-    (tmp_path / "Train.txt").write_bytes(b"\xef\xbb\xbf1\r\n\r\n 2 \r\n1\r\n")
-    (tmp_path / "test.txt").write_text("3,4")
+    (tmp_path / "Train.TXT").write_bytes(b"\xef\xbb\xbf1\r\n\r\n 2 \r\n1\r\n")
+    (tmp_path / "test.txt").write_text("3,4", "utf-16")
     (tmp_path / "val").mkdir()
-    (tmp_path / "val/items.json").write_text('[{"id": 5, "category": "hard"}]')
+    (tmp_path / "val/Items.JSON").write_text('[{"id": 5, "category": "hard"}]')
     (tmp_path / "split_manifest.json").write_text("{}")
     async with server("Tally", options={"splits": str(tmp_path)}, isolation=isolation) as running:
         (info,) = await running.client.describe()

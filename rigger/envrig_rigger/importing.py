@@ -11,9 +11,9 @@ from pydantic import BaseModel
 
 from envrig import SetupError
 from envrig.harness.load import load_text
+from envrig_common.files import replace_file
 from envrig_common.harness_yaml import harness_text
 from envrig_common.rigger_output import SUMMARY_VERSION
-from envrig_rigger.support.files import replace_file
 from envrig_rigger.support.json_lines import json_lines, parse_line
 
 _GAME = "game.tw-pddl"
@@ -67,8 +67,8 @@ class ImportedCorpus:
         for line, fields in json_lines(file):
             entry = parse_line(_Entry, fields, place := f"{file}:{line}")
             *folders, last = entry.game_file.replace("\\", "/").split("/")
-            task = "/".join(folders[-3:]) if last == _GAME else entry.game_file
-            actions, idle = _stage(entry, place, is_alfworld=last == _GAME)
+            task = "/".join(folders[-3:]) if last.lower() == _GAME else entry.game_file
+            actions, idle = _stage(entry, place, is_alfworld=last.lower() == _GAME)
             omitted = [*_rules(entry.rules_code or ""), *idle]
             corpus.omissions += [Omission(line, task, what) for what in omitted]
             corpus.entries.append((task, corpus._harness(actions, place)))
@@ -93,7 +93,9 @@ class ImportedCorpus:
     def _harness(self, actions: list[dict[str, Any]], place: str) -> str | None:
         if not actions:
             return None
-        content = {"description": _SOURCE, "layers": [{"stage": {"actions": actions}}]}
+        # envharness replays every action, whatever becomes of it.
+        stage = {"actions": actions, "allow_invalid": True}
+        content = {"description": _SOURCE, "layers": [{"stage": stage}]}
         name = f"imported-{load_text(json.dumps(content), place).digest[-8:]}"
         self.harnesses[name] = harness_text({"version": 1, "name": name} | content)
         return name

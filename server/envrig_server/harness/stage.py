@@ -21,7 +21,7 @@ class CompiledStage:
     def __init__(self, spec: schema.Stage, location: str) -> None:
         self._location = location
         self._actions = [encode(action) for action in spec.actions or []]
-        self._shown = spec.shown
+        self._shown, self._allow_invalid = spec.shown, spec.allow_invalid
         self._leave = spec.expert.leave if spec.expert else None
 
     async def play(
@@ -35,12 +35,14 @@ class CompiledStage:
             actions = [action.SerializeToString() for action in plan[: -self._leave]]
         if not actions:
             return history
-        if inner is leg.environment:
-            results = await leg.environment.play_stage(actions)
-        else:
-            results = await _play_through_contracts(inner, leg, actions)
-        if not goes_on(results[-1]):
-            raise self._fault(actions[len(results) - 1], results[-1], leg)
+        results: list[rpc.StepResponse] = []
+        while left := actions[len(results) :]:
+            if inner is leg.environment:
+                results += await leg.environment.play_stage(left)
+            else:
+                results += await _play_through_contracts(inner, leg, left)
+            if problem := self._problem(results[-1]):
+                raise self._fault(actions[len(results) - 1], problem, results[-1], leg)
         if self._shown:
             played = zip(map(pb.Action.FromString, actions), results, strict=True)
             return history + [pb.Turn(action=a, observation=r.observation) for a, r in played]
@@ -52,9 +54,14 @@ class CompiledStage:
         now.text = f"{last.observation.text}\n\n{now.text}"
         return [*earlier, pb.Turn(action=last.action, observation=now)]
 
-    def _fault(self, action: bytes, result: rpc.StepResponse, leg: LegContext) -> Fault:
-        refusal = "is blocked" if result.blocked else "is invalid"
-        what = refusal if result.blocked or result.invalid else "ends the episode"
+    def _problem(self, result: rpc.StepResponse) -> str | None:
+        if result.blocked:
+            return "is blocked"
+        if result.invalid and not self._allow_invalid:
+            return "is invalid"
+        return "ends the episode" if result.terminated or result.truncated else None
+
+    def _fault(self, action: bytes, what: str, result: rpc.StepResponse, leg: LegContext) -> Fault:
         problem = f"{wire.decode_action(pb.Action.FromString(action))} {what} in task {leg.task}"
         return Fault("harness", f"{self._location}: {problem}: {result.observation.text[:200]}")
 
