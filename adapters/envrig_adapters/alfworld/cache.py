@@ -9,7 +9,7 @@ from typing import Any
 
 import cachetools
 
-from envrig_adapters.alfworld.disk import DiskEntry
+from envrig_adapters.shared.disk_cache import DiskEntry
 
 _GRAMMARS = 512
 KEPT_GAMES = 64
@@ -74,7 +74,7 @@ def _memoise_translation(pddl2sas: Callable[..., Any]) -> Callable[..., Any]:
     # A game's two translations, for playing and for planning, are each asked for twice.
     @functools.lru_cache(2)
     def translate(*args: Any, **options: Any) -> Any:
-        entry = DiskEntry((args, options))
+        entry = DiskEntry("alfworld", "fast-downward-textworld", (args, options))
         if (translation := entry.read()) is None:
             entry.write(translation := pddl2sas(*args, **options))
         return translation

@@ -9,8 +9,9 @@ from envrig import Action, Observation, Outcome, SetupError, Task, Verdict
 from envrig_adapters.alfworld import planner
 from envrig_adapters.alfworld.cache import KEPT_GAMES
 from envrig_adapters.alfworld.engine import Engine, Engines
-from envrig_adapters.alfworld.games import find_games, games_folder
+from envrig_adapters.alfworld.games import find_games, games_folder, goal_and_room
 from envrig_adapters.shared.needs import Need, extra
+from envrig_adapters.shared.splits import without_overlap
 from envrig_server import Environment, tool
 
 _READ_ONLY_COMMANDS = ("look", "inventory", "help", "examine ")
@@ -44,7 +45,8 @@ class ALFWorld(Environment):
     # The remaining commands of a solution, keyed by the game and the commands that changed it.
     _plans: ClassVar[dict[tuple[str, ...], list[str]]] = {}
 
-    def __init__(self, max_steps: PositiveInt = 50) -> None:
+    def __init__(self, max_steps: PositiveInt = 50, keep_overlap: bool = False) -> None:
+        self._keep_overlap = keep_overlap
         self.max_steps = max_steps
         self._taken: Engine | None = None
 
@@ -66,6 +68,8 @@ class ALFWorld(Environment):
 
     def tasks(self) -> list[Task]:
         games = find_games(self._folder)
+        if not self._keep_overlap:
+            games = without_overlap(games, goal_and_room, _TRAINING_SPLITS)
         self.held_out = {game.split for game in games} - _TRAINING_SPLITS
         return games
 

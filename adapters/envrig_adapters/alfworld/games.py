@@ -31,6 +31,11 @@ def find_games(folder: Path) -> list[Task]:
     return tasks
 
 
+def goal_and_room(game: Task) -> str:
+    """The folder of the game's trials. They differ only in where some of the objects lie."""
+    return game.id.split("/")[1]
+
+
 def _solvable(game: Path) -> bool:
     try:
         return bool(json.loads(game.read_bytes()).get("solvable"))

@@ -8,9 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from envrig_adapters.alfworld.disk import DiskEntry
 from envrig_adapters.alfworld.engine import Engines
 from envrig_adapters.alfworld.pruning import pruned
+from envrig_adapters.shared.disk_cache import DiskEntry
 
 _AT_ONCE = asyncio.Semaphore(os.cpu_count() or 1)
 
@@ -19,7 +19,8 @@ async def plan(game_file: str, commands: list[str], cache: bool) -> list[str]:
     """The commands that win the game, after these."""
     if not cache:
         return await _run_planner(game_file, commands, cache)
-    entry = DiskEntry(("plan", await asyncio.to_thread(Path(game_file).read_bytes), commands))
+    question = "plan", await asyncio.to_thread(Path(game_file).read_bytes), commands
+    entry = DiskEntry("alfworld", "fast-downward-textworld", question)
     if (found := entry.read()) is None:
         entry.write(found := await _run_planner(game_file, commands, cache))
     return list(found)

@@ -41,7 +41,7 @@ class Images:
         ):
             command = ["pull", "--", name]
         else:
-            name = f"localhost/envrig-harbor:{_digest(spec.folder)}"
+            name = f"localhost/envrig-harbor:{folder_digest(spec.folder)}"
             command = ["build", "--force-rm", f"--tag={name}", str(spec.folder)]
         try:
             run_engine(self.engine, "image", "inspect", "--", name)
@@ -96,7 +96,7 @@ def _await_health(container: LastingContainer, check: Healthcheck) -> None:
         time.sleep(check.start_interval_sec if is_starting else check.interval_sec)
 
 
-def _digest(folder: Path) -> str:
+def folder_digest(folder: Path) -> str:
     """Changes with anything that a build can see, so that an edited task is built anew."""
     digest = hashlib.sha256()
     for path in sorted(folder.rglob("*")):

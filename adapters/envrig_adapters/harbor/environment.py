@@ -12,13 +12,14 @@ from pydantic import PositiveFloat, PositiveInt
 from envrig import Outcome, SetupError, Task, Verdict
 from envrig_adapters.harbor.containers import Containers, Engine, Images
 from envrig_adapters.harbor.permissions import Permissions
+from envrig_adapters.harbor.splits import with_splits
 from envrig_adapters.harbor.tasks import HarborTask, UnservedTask, task_folders
 from envrig_adapters.harbor.transfers import upload
 from envrig_adapters.harbor.verifier import NoRewardError, Verifier
 from envrig_adapters.sandbox import runtime_need
 from envrig_adapters.sandbox.lasting import LastingContainer
 from envrig_adapters.shared.needs import require
-from envrig_adapters.shared.splits import Percent, split_of
+from envrig_adapters.shared.splits import TEST_PERCENT, Percent
 from envrig_server import Environment, tool
 
 _log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class Harbor(Environment):
     def __init__(
         self,
         network: bool = False,
-        test_percent: Percent = 20,
+        test_percent: Percent = TEST_PERCENT,
         reward: str = "reward",
         pass_score: float = 1,
         max_steps: PositiveInt = 100,
@@ -71,10 +72,7 @@ class Harbor(Environment):
         cls._containers = Containers(Images(runtime, build), permissions, memory_mib)
 
     def tasks(self) -> list[Task]:
-        return [
-            Task(name, split_of(task.folder.name, self._test_percent), tags=task.tags)
-            for name, task in self._tasks.items()
-        ]
+        return with_splits(self._tasks, self._test_percent)
 
     def reset(self, task: Task, seed: int) -> str:
         self._task = own = self._tasks[task.id]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from envrig.errors import suggest
 from envrig_adapters.shared.errors import InvalidAction
+from envrig_common.file_names import glob_any_case
 
 _MOST_MATCHES = 40
 _MOST_IN_A_DOCUMENT = 5
@@ -22,7 +23,7 @@ class Corpus:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._names = sorted(file.name for file in folder.glob("*.txt") if file.is_file())
+        self._names = [file.name for file in glob_any_case(folder, "*.txt") if file.is_file()]
 
     def listing(self, pattern: str) -> str:
         names = self._matching(pattern)
@@ -62,7 +63,8 @@ class Corpus:
         return "\n".join([*shown, "[End of the document.]"])
 
     def _matching(self, pattern: str) -> list[str]:
-        if not (names := fnmatch.filter(self._names, f"*{pattern}*")):
+        wanted = f"*{pattern.lower()}*"
+        if not (names := [name for name in self._names if fnmatch.fnmatch(name.lower(), wanted)]):
             raise InvalidAction(f"No document's name matches. They look like {self._names[0]}.")
         return names
 

@@ -13,7 +13,8 @@ from envrig_adapters.sandbox import CommandLimits, PythonSandboxes, Runtime, San
 from envrig_adapters.shared.errors import outcome_of
 from envrig_adapters.shared.graders import GraderFunction, load_grader
 from envrig_adapters.shared.needs import Need, program, require
-from envrig_adapters.shared.splits import Percent, split_of
+from envrig_adapters.shared.splits import TEST_PERCENT, Percent, split_of, without_overlap, wording
+from envrig_common.file_names import glob_any_case
 from envrig_server import Environment, tool
 
 Short = Annotated[str, Field(max_length=500)]
@@ -40,7 +41,7 @@ class OfficeQA(Environment):
         self,
         max_steps: PositiveInt = 50,
         tolerance: Annotated[float, Field(ge=0, le=1)] = 0.0,
-        test_percent: Percent = 0,
+        test_percent: Percent = TEST_PERCENT,
     ) -> None:
         self.max_steps = max_steps
         self._tolerance = tolerance
@@ -81,14 +82,15 @@ class OfficeQA(Environment):
             raise SetupError(f"the option seconds is at most {cls.timeout / 2:g}")
         cls._file, cls._corpus = file, Corpus(corpus)
         cls._grader = load_grader(grader, "score_answer", 3) if grader else builtin_grader.GRADER
-        answers = [file, *file.parent.glob("officeqa*.csv")]
+        answers = [file, *glob_any_case(file.parent, "officeqa*.csv")]
         limits, mounts = CommandLimits(seconds, memory_mib), {"/corpus": corpus}
         cls._sandboxes = PythonSandboxes(runtime, image, limits, mounts, answers)
         cls._sandboxes.check()
 
     def tasks(self) -> list[Task]:
         listed = questions.read_questions(self._file)
-        return [Task(q.uid, split_of(q.uid, self._test_percent), q) for q in listed]
+        tasks = [Task(q.uid, split_of(q.uid, self._test_percent), q) for q in listed]
+        return without_overlap(tasks, lambda task: wording(task.data.text))
 
     def reset(self, task: Task, seed: int) -> str:
         question: Question = task.data

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from envrig import SetupError
 from envrig_adapters.shared.rows import csv_rows
+from envrig_common.file_names import glob_any_case
 
 FIX = "download them from its owners, and pass --data with that folder"
 _FILES = ("officeqa_full.csv", "officeqa.csv", "officeqa_pro.csv")
@@ -26,13 +27,14 @@ def find_questions(data: Path | None) -> Path | None:
     if data is None:
         return None
     data = data.expanduser()
-    return next(filter(Path.is_file, [data, *(data / name for name in _FILES)]), None)
+    within = (file for name in _FILES for file in glob_any_case(data, name))
+    return next(filter(Path.is_file, [data, *within]), None)
 
 
 def find_corpus(data: Path | None, corpus: Path | None) -> Path | None:
     questions = find_questions(data)
     folder = corpus.expanduser() if corpus else questions and questions.parent / _CORPUS
-    return folder.resolve() if folder and any(folder.glob("*.txt")) else None
+    return folder.resolve() if folder and glob_any_case(folder, "*.txt") else None
 
 
 def read_questions(file: Path) -> list[Question]:

@@ -1,4 +1,4 @@
-"""Keeps the planner's slow results on disk, for every worker and run."""
+"""Keeps slow results on disk, for every worker and run."""
 
 import contextlib
 import hashlib
@@ -13,9 +13,10 @@ from typing import Any
 class DiskEntry:
     """The result for one question. A folder that cannot be written only costs time."""
 
-    def __init__(self, question: object) -> None:
+    def __init__(self, benchmark: str, package: str, question: object) -> None:
+        """The result holds for the installed version of `package`, which works it out."""
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-        folder = home / "envrig/alfworld" / metadata.version("fast-downward-textworld")
+        folder = home / "envrig" / benchmark / metadata.version(package)
         self._file = folder / hashlib.sha256(repr(question).encode()).hexdigest()
 
     def read(self) -> Any:
