@@ -87,3 +87,38 @@ def test_what_is_no_schema_is_told_apart(text):
 def test_a_bare_value_is_read_as_the_type_that_the_tool_takes(argument, value):
     tool = Tool("t", "", {"allOf": [one(argument)], "definitions": {"text": {"type": "string"}}})
     assert parse_action("t 12", [tool]) == Action("t", {"x": value})
+
+
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [
+        (r"^(a+)+$", "a" * 99, "a" * 99 + "b"),
+        (r"^(?=(\w+\s?)*$)", "some words", "a" * 99 + "!"),
+        (r"^(a+)+\1$", "aa", "a" * 99 + "b"),
+        (r"^\d+$", "12", "٣"),
+        (r"^a$", "a", "a\n"),
+        (r"^[\w-.]+$", "a-b.c", "a,b"),
+        (r"^\<a\>$", "<a>", "a"),
+        (r"^(?P<twice>a)(?P=twice)\Z", "aa", "aab"),
+        (r"^[[:alpha:]]+$", "ab", "a]"),
+    ],
+)
+def test_a_pattern_gets_its_answer_however_it_would_backtrack(pattern, good, bad):
+    assert argument_problem(one({"pattern": pattern}), {"x": good}) is None
+    assert argument_problem(one({"pattern": pattern}), {"x": bad})
+
+
+def test_checks_that_double_with_each_level_end_as_the_agents_mistake():
+    branch = {"items": {"$ref": "#/properties/x"}, "type": "array"}
+    nested = "leaf"
+    for _ in range(40):
+        nested = [nested]
+    assert "too long to check" in argument_problem(one({"anyOf": [branch, branch]}), {"x": nested})
+
+
+def test_a_long_argument_is_checked_whole():
+    schema = one({"items": {"required": ["n"]}, "uniqueItems": True})
+    rows = [{"n": n} for n in range(40_000)]
+    assert argument_problem(schema, {"x": rows}) is None
+    assert argument_problem(schema, {"x": [{"n": 1}, {"n": True}]}) is None
+    assert argument_problem(schema, {"x": [{"n": 1}, {"n": 1.0}]})

@@ -9,6 +9,7 @@ from envrig.protocol import json_fields, wire
 from envrig.v1 import values_pb2 as pb
 from envrig_server.harness.defaults import Defaults
 from envrig_server.harness.tools import ToolSet
+from envrig_server.harness.work import Job, json_work
 
 
 class ParsedAction:
@@ -37,6 +38,11 @@ class ParsedAction:
     def args(self) -> dict[str, Any]:
         """With the tool's defaults. Malformed arguments are empty, and so match no pattern."""
         return {} if self.given is None else Defaults.of(self.tool, self._tools).fill(self.given)
+
+    def read(self) -> Job[dict[str, Any]]:
+        """`args`, as work that is counted."""
+        yield json_work(self.args_json)
+        return self.args
 
     def is_same_call(self, other: "ParsedAction") -> bool:
         """However the two are written."""

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from envrig.harness import schema
@@ -11,6 +11,7 @@ from envrig.protocol.replay import goes_on
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_server import _mistakes
+from envrig_server.harness import work
 from envrig_server.harness.actions import ParsedAction
 from envrig_server.harness.hooks import CompiledHooks, Hooks
 from envrig_server.harness.layer import LegContext, RunningLayer
@@ -18,6 +19,7 @@ from envrig_server.harness.rules import CompiledRule, Matcher
 from envrig_server.harness.sandbox import HookSandbox
 from envrig_server.harness.tools import ToolSet
 
+_NO_RULES: frozenset[CompiledRule] = frozenset()
 Matched = frozenset[Matcher]
 """The conditions on an action that one action meets."""
 
@@ -42,20 +44,39 @@ class CompiledContract:
         self.code = CompiledHooks(spec.code, f"{location}.code", sandbox) if spec.code else None
         self.has_transition_phase = bool(self.on_transition or self.code)
         self.answers_actions = bool(self.on_tools or self.on_action or self.code)
-        self.reads_last_text = any(rule.text for rule in rules if rule not in self.on_observation)
+        self.on_last_text = [
+            (rule, rule.text)
+            for rule in rules
+            if rule.text and rule.effect not in schema.OBSERVATION_EFFECTS
+        ]
         self.matchers = [m for r in rules for m in (r.action, r.after, r.unless_after) if m]
         self.matched_by_none = frozenset(m for m in self.matchers if not m.needs_action)
-        self.json_depth = limits.json_depth
+        patterns = [pattern for matcher in self.matchers for pattern in matcher.args.values()]
+        self.reads_args = bool(patterns or self.code) or any(r.spec.rewrite for r in rules)
+        searching = _REMEMBERED_ACTION_BYTES * sum(pattern.size for pattern in patterns)
+        self.remembers_actions = searching <= work.MOST_ON_THE_LOOP
+        self.work_for_an_action = work.VALUE + work.TEST_OF_A_RULE * len(rules)
+        self.location = location
+        self.limits = limits
 
 
 def _match(
     contract: CompiledContract, action: bytes, tools: ToolSet
+) -> work.Job[tuple[ParsedAction, Matched]]:
+    parsed, matched = ParsedAction(action, tools, contract.limits.json_depth), []
+    if contract.reads_args:
+        yield from parsed.read()
+    for matcher in contract.matchers:
+        if (yield from matcher.matches(parsed)):
+            matched.append(matcher)
+    return parsed, frozenset(matched)
+
+
+@functools.lru_cache(maxsize=_REMEMBERED_ACTIONS)
+def _match_remembered(
+    contract: CompiledContract, action: bytes, tools: ToolSet
 ) -> tuple[ParsedAction, Matched]:
-    parsed = ParsedAction(action, tools, contract.json_depth)
-    return parsed, frozenset(matcher for matcher in contract.matchers if matcher.matches(parsed))
-
-
-_match_remembered = functools.lru_cache(maxsize=_REMEMBERED_ACTIONS)(_match)
+    return work.finish(_match(contract, action, tools))
 
 
 def _change(observation: pb.Observation, changes: dict[str, Any]) -> None:
@@ -77,10 +98,10 @@ class RunningContract:
         self._hooks = Hooks(compiled.code, leg, {}) if compiled.code else None
         self._firings: dict[CompiledRule, int] = {}
         # The rules whose `after`, and whose `unless_after`, an earlier action has matched.
-        self._armed: tuple[CompiledRule, ...] = ()
-        self._disarmed: tuple[CompiledRule, ...] = ()
+        self._armed = self._disarmed = _NO_RULES
         self._hidden: tuple[str | None, ...] = ()
-        self._last_text = ""
+        # The rules that wait for another text than the one that this layer last gave.
+        self._unmet = _NO_RULES
         # The data and choices that the agent has, and those that the hook made them from.
         self._kept = self._kept_before_hook = b""
         self._last_staged = compiled.matched_by_none
@@ -93,11 +114,13 @@ class RunningContract:
 
     async def open(self, history: Sequence[pb.Turn]) -> None:
         """Edits the opening observation, and then the result of each action of a shown Stage."""
+        await self._begin_pass()
         await self._show(history[0].observation, self._last_staged)
         # Shown actions stand for the agent's own, so later conditions count them as earlier ones.
         for turn in history[1:]:
             self._substep += 1
-            _, self._last_staged = self._match(turn.action.SerializeToString())
+            await self._begin_pass()
+            _, self._last_staged = await self._match(turn.action.SerializeToString())
             await self._show(turn.observation, self._last_staged)
             self._remember(self._last_staged)
 
@@ -123,43 +146,48 @@ class RunningContract:
         return forked
 
     async def step(self, action: bytes, by_harness: bool) -> rpc.StepResponse:
-        """Rules never wait. Only hooks, follow-ups and the layer beneath do."""
         compiled, hooks, step = self._compiled, self._hooks, self._leg.step
         self._step, self._substep = step, self._substep + 1 if step == self._step else 0
+        await self._begin_pass()
         if step == 0:
             self._hide_tools(0)
-        parsed, matched, refusal = self._apply_action_rules(action)
+        parsed, matched, refusal = await self._apply_action_rules(action)
         if hooks and refusal is None:
             parsed, matched, refusal = await self._apply_action_hook(hooks, parsed, matched)
         if (result := refusal) is None:
             result = await self._inner.step(parsed.serialized, by_harness)
             if compiled.has_transition_phase and goes_on(result):
                 await self._follow_up(parsed, matched, result)
-        if hooks:
-            await self._show(result.observation, matched, refused=refusal is not None)
-        else:
-            self._apply_observation_rules(result.observation, matched)
+        await self._show(result.observation, matched, refused=refusal is not None)
         if step == 0:
             self._last_staged = matched
         if compiled.with_history and not (result.invalid or result.blocked):
             self._remember(matched)
         return result
 
-    def _apply_action_rules(
+    def _begin_pass(self) -> Awaitable[None]:
+        """Counts the work of testing every rule once."""
+        compiled, leg = self._compiled, self._leg
+        leg.work.begin(leg.step, compiled.limits.rule_work)
+        return leg.work.spend(compiled.work_for_an_action, compiled.location)
+
+    async def _apply_action_rules(
         self, action: bytes
     ) -> tuple[ParsedAction, Matched, rpc.StepResponse | None]:
         """Returns the action to pass inwards, and a result if the Contract answers it itself."""
-        parsed, matched = self._match(action)
+        parsed, matched = await self._match(action)
         if self._hidden and parsed.tool not in self.tools.names:
             # Any unknown tool is answered here, since the environment would list the hidden ones.
             text = _mistakes.unknown_tool(parsed.tool, self.tools)
             return parsed, matched, self._refusal(text, invalid=True)
         for rule in self._compiled.on_action:
-            if rule.action in matched and self._holds(rule, self._last_text):
+            if rule.action in matched and self._holds(rule):
                 if rule.spec.block is not None:
                     self._fire(rule)
                     return parsed, matched, self._refusal(rule.spec.block)
-                rewritten = self._match(rule.rewrite(parsed))
+                # The new action is tested against every rule.
+                await self._begin_pass()
+                rewritten = await self._match(rule.rewrite(parsed))
                 if not parsed.is_same_call(rewritten[0]):
                     self._fire(rule)
                     parsed, matched = rewritten
@@ -172,16 +200,18 @@ class RunningContract:
         if isinstance(changed, str):
             hooks.fire("on_action")
             return parsed, matched, self._refusal(changed)
-        if changed is not None and not parsed.is_same_call((other := self._match(changed))[0]):
-            hooks.fire("on_action")
-            parsed, matched = other
+        if changed is not None:
+            other = await self._match(changed)
+            if not parsed.is_same_call(other[0]):
+                hooks.fire("on_action")
+                parsed, matched = other
         return parsed, matched, None
 
     async def _follow_up(
         self, parsed: ParsedAction, matched: Matched, result: rpc.StepResponse
     ) -> None:
         for rule in self._compiled.on_transition:
-            holds = rule.action in matched and self._holds(rule, self._last_text)
+            holds = rule.action in matched and self._holds(rule)
             if holds and goes_on(result) and await self._play(rule.follow_ups, result):
                 self._fire(rule)
         if self._hooks and goes_on(result):
@@ -196,6 +226,8 @@ class RunningContract:
         """Plays follow-ups, and says whether any of them changed something."""
         moved = False
         for action in actions:
+            # Follow-ups have their own in the layers beneath, so their number can multiply.
+            await self._leg.work.spend(work.FOLLOW_UP, self._compiled.location)
             follow_up = await self._inner.step(action, by_harness=True)
             # An invalid or blocked follow-up is no fault, since that depends on the agent's play.
             if not (follow_up.invalid or follow_up.blocked):
@@ -206,20 +238,18 @@ class RunningContract:
                 return True
         return moved
 
-    def _apply_observation_rules(
-        self, seen: pb.Observation, matched: Matched, had: pb.Observation | None = None
+    async def _apply_observation_rules(
+        self, seen: pb.Observation, matched: Matched, had: pb.Observation | None
     ) -> None:
-        compiled, tools = self._compiled, self._leg.environment.tools
-        for rule in compiled.on_observation:
-            holds = rule.action in matched and self._holds(rule, seen.text if rule.text else "")
-            if holds and rule.edit(seen, tools):
+        run, tools = self._leg.work.run, self._leg.environment.tools
+        for rule in self._compiled.on_observation:
+            holds = rule.action in matched and self._holds(rule)
+            if holds and rule.text:
+                holds = await run(rule.text.is_in(seen.text), rule.location)
+            if holds and await run(rule.edit(seen, tools), rule.location):
                 self._fire(rule)
                 if had is not None and rule.effect in ("hide_choices", "drop_data"):
-                    rule.edit(had, tools)
-        if compiled.answers_actions:
-            self._kept_before_hook = _mistakes.kept(seen)
-        if compiled.reads_last_text:
-            self._last_text = seen.text
+                    await run(rule.edit(had, tools), rule.location)
 
     async def _show(self, seen: pb.Observation, matched: Matched, refused: bool = False) -> None:
         """Edits an observation by the rules, and then by the hook.
@@ -227,32 +257,43 @@ class RunningContract:
         After this layer's own refusal, the agent keeps the data and choices that it had, unless
         they are edited now. The hook gets them without its earlier edits, so as to make none twice.
         """
-        had = pb.Observation.FromString(self._kept) if refused else None
-        self._apply_observation_rules(seen, matched, had)
-        if not self._hooks:
-            return
-        changes = await self._hooks.on_observation(seen, self._substep)
-        if had is not None:
-            had.text = seen.text
-            seen.CopyFrom(had)
-        if changes:
-            self._hooks.fire("on_observation")
-            _change(seen, changes)
-        self._kept = _mistakes.kept(seen)
-        if self._compiled.reads_last_text:
-            self._last_text = seen.text
+        compiled, hooks = self._compiled, self._hooks
+        had = pb.Observation.FromString(self._kept) if refused and hooks else None
+        await self._apply_observation_rules(seen, matched, had)
+        if compiled.answers_actions:
+            self._kept_before_hook = _mistakes.kept(seen)
+        if hooks:
+            changes = await hooks.on_observation(seen, self._substep)
+            if had is not None:
+                had.text = seen.text
+                seen.CopyFrom(had)
+            if changes:
+                hooks.fire("on_observation")
+                _change(seen, changes)
+            self._kept = _mistakes.kept(seen)
+        if compiled.on_last_text:
+            await self._test_text(seen.text)
 
-    def _match(self, action: bytes) -> tuple[ParsedAction, Matched]:
-        match = _match_remembered if len(action) <= _REMEMBERED_ACTION_BYTES else _match
-        return match(self._compiled, action, self._leg.environment.tools)
+    async def _test_text(self, text: str) -> None:
+        run, rules = self._leg.work.run, self._compiled.on_last_text
+        unmet = [
+            rule for rule, pattern in rules if not await run(pattern.is_in(text), rule.location)
+        ]
+        self._unmet = frozenset(unmet)
+
+    async def _match(self, action: bytes) -> tuple[ParsedAction, Matched]:
+        compiled, tools = self._compiled, self._leg.environment.tools
+        if len(action) <= _REMEMBERED_ACTION_BYTES and compiled.remembers_actions:
+            return _match_remembered(compiled, action, tools)
+        return await self._leg.work.run(_match(compiled, action, tools), compiled.location)
 
     def _hide_tools(self, step: int) -> list[CompiledRule]:
-        rules = [r for r in self._compiled.on_tools if self._holds(r, self._last_text, step)]
+        rules = [rule for rule in self._compiled.on_tools if self._holds(rule, step)]
         self._hidden = tuple(rule.spec.hidden_tool for rule in rules)
         return rules
 
-    def _holds(self, rule: CompiledRule, text: str, at_step: int | None = None) -> bool:
-        """Tests all of a rule's conditions but those on the action."""
+    def _holds(self, rule: CompiledRule, at_step: int | None = None) -> bool:
+        """Tests all of a rule's conditions but those on the action and on the text at hand."""
         step, substep = (self._step, self._substep) if at_step is None else (at_step, 0)
         times, chance = rule.times, rule.probability
         return (
@@ -260,7 +301,7 @@ class RunningContract:
             and (times is None or self._firings.get(rule, 0) < times)
             and (rule.after is None or rule in self._armed)
             and rule not in self._disarmed
-            and (rule.text is None or rule.text.search(text) is not None)
+            and rule not in self._unmet
             and (chance is None or self._leg.random_number(rule.location, step, substep) < chance)
         )
 
@@ -270,11 +311,9 @@ class RunningContract:
         self._leg.fired.append(rule.location)
 
     def _remember(self, matched: Matched) -> None:
-        for rule in self._compiled.with_history:
-            if rule.after in matched and rule not in self._armed:
-                self._armed += (rule,)
-            if rule.unless_after in matched and rule not in self._disarmed:
-                self._disarmed += (rule,)
+        rules = self._compiled.with_history
+        self._armed |= {rule for rule in rules if rule.after in matched}
+        self._disarmed |= {rule for rule in rules if rule.unless_after in matched}
 
     def _refusal(self, text: str, invalid: bool = False) -> rpc.StepResponse:
         result = rpc.StepResponse(invalid=invalid, blocked=not invalid)

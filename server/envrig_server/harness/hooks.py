@@ -1,5 +1,7 @@
 """A Contract's hooks: the plain values that they get, and what they may return."""
 
+import asyncio
+from collections.abc import Awaitable
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -13,6 +15,7 @@ from envrig_server.harness.actions import ParsedAction, same_json
 from envrig_server.harness.layer import LegContext
 from envrig_server.harness.sandbox import CodeError, HookSandbox
 from envrig_server.harness.tools import ToolSet
+from envrig_server.harness.work import MATCH_OR_CHOICE, Job, json_work
 
 
 class _HookResult(BaseModel):
@@ -86,7 +89,7 @@ class Hooks:
             result = await self._call("on_action", [_plain_action(parsed)], substep)
         except _HookFault:
             # A hook that trips over the agent's mistake must not turn it into a fault.
-            if _is_mistake(parsed, tools):
+            if await asyncio.to_thread(_is_mistake, parsed, tools):
                 return None
             raise
         if result is None:
@@ -102,7 +105,7 @@ class Hooks:
         """The actions to follow with, and whether to truncate."""
         if "on_transition" not in self._code.hooks:
             return [], False
-        args = [_plain_action(parsed), _plain(observation)]
+        args = [_plain_action(parsed), await self._plain(observation)]
         result = await self._call("on_transition", args, substep)
         effects = self._read("on_transition", _TransitionEffects, {} if result is None else result)
         return [parsed.derive(new.tool, new.args) for new in effects.follow_with], effects.truncate
@@ -111,7 +114,7 @@ class Hooks:
         """The fields of the observation that the hook changes, with their new values."""
         if "on_observation" not in self._code.hooks:
             return {}
-        old = _plain(observation)
+        old = await self._plain(observation)
         if (result := await self._call("on_observation", [old], substep)) is None:
             return {}
         new = self._read("on_observation", _ObservationChanges, result)
@@ -127,6 +130,9 @@ class Hooks:
     def fire(self, hook: str) -> None:
         """Records that the hook has changed something."""
         self._leg.fired.append(f"{self._code.location}.{hook}")
+
+    def _plain(self, observation: pb.Observation) -> Awaitable[dict[str, Any]]:
+        return self._leg.work.run(_plain(observation), self._code.location)
 
     async def _call(self, hook: str, args: list[Any], substep: int) -> Any:
         code, leg = self._code, self._leg
@@ -162,10 +168,13 @@ def _plain_action(parsed: ParsedAction) -> dict[str, Any]:
     return {"tool": parsed.tool, "args": parsed.args}
 
 
-def _plain(observation: pb.Observation) -> dict[str, Any]:
-    choices = [{"tool": c.tool, "args": json_fields.load(c.args_json)} for c in observation.choices]
-    data = json_fields.load(observation.data_json)
-    return {"text": observation.text, "data": data, "choices": choices}
+def _plain(observation: pb.Observation) -> Job[dict[str, Any]]:
+    text, choices = observation.text, []
+    for choice in observation.choices:
+        yield MATCH_OR_CHOICE + len(choice.args_json)
+        choices.append({"tool": choice.tool, "args": json_fields.load(choice.args_json)})
+    yield len(text) + json_work(observation.data_json)
+    return {"text": text, "data": json_fields.load(observation.data_json), "choices": choices}
 
 
 def _is_mistake(parsed: ParsedAction, tools: ToolSet) -> bool:

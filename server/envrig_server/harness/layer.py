@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Awaitable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_server.harness.tools import ToolSet
+from envrig_server.harness.work import StepWork
 
 
 class RunningLayer(Protocol):
@@ -62,6 +63,7 @@ class LegContext:
     fired: list[str]
     step: int = 0
     """The agent's step: 0 until its first, and so throughout a Stage."""
+    work: StepWork = field(init=False, default_factory=StepWork)
 
     def random_number(self, location: str, step: int, substep: int = 0) -> float:
         """A repeatable number in [0, 1), hashed from the task, the seed and the arguments.

@@ -111,7 +111,7 @@ class Harnesses:
     async def keep(self, loaded: LoadedHarness, *, lasting_name: bool = False) -> ServedHarness:
         """Makes it known by its digest. Raises HarnessError if it fits no environment."""
         loaded.reject(await self._fit.misfits_anywhere(loaded.spec))
-        harness = self._compile(loaded)
+        harness = await asyncio.to_thread(self._compile, loaded)
         await self._store.keep_harness(harness.message(), offer=lasting_name)
         return harness
 
@@ -130,8 +130,8 @@ class Harnesses:
         self._store.retention.use_harness(reference)
         if len(self._by_digest) >= _MOST_CACHED_BY_DIGEST:
             self._by_digest.popitem(last=False)
-        harness = self._by_digest[reference] = self._compile(stored)
-        return harness
+        self._by_digest[reference] = stored
+        return stored
 
     def _release(self, digest: str) -> bool:
         """Forgets a harness that a full store wants to drop, unless it is on offer or steered."""
@@ -140,13 +140,13 @@ class Harnesses:
             h.digest != digest for h in self._by_name.values()
         )
 
-    def _read(self, digest: str) -> LoadedHarness | None:
+    def _read(self, digest: str) -> ServedHarness | None:
         try:
             with open_reader(self._store.path) as reader:
                 stored = reader.harness(digest)
         except SetupError as error:
             raise Fault("capacity", str(error)) from None
-        return None if stored is None else load_stored(stored.content_json)
+        return None if stored is None else self._compile(load_stored(stored.content_json))
 
     def _compile(self, loaded: LoadedHarness) -> ServedHarness:
         compiled = CompiledHarness(loaded.spec, self._sandbox, self._limits)

@@ -43,7 +43,7 @@ class Document:
 
     def __init__(self, content: str | bytes, source: str, limits: Limits) -> None:
         self.source = source
-        self._limits = limits
+        self.limits = limits
         self._lines: dict[Location, int] = {}
         self._block_scalars: set[Location] = set()
         self._anchors: dict[str, tuple[Any, int, int]] = {}
@@ -184,7 +184,7 @@ class Document:
     def _count(self, size: int, depth: int, line: int) -> None:
         self._size += size
         self._deepest = max(self._deepest, depth)
-        limits = self._limits
+        limits = self.limits
         if self._size > limits.harness_bytes:
             message = f"its aliases expand past the limit harness_bytes ({limits.harness_bytes})"
             raise self._error(line, message)

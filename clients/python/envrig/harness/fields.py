@@ -7,7 +7,15 @@ import warnings
 from typing import Annotated, Any
 
 import re2
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 
 from envrig.errors import suggest
 from envrig.harness.document import Location, Unquoted
@@ -22,6 +30,11 @@ GROUP_REFERENCE = re.compile(r"\\([0-9\\])")
 _NULLS = (None, Unquoted(None, "null"))
 _RE2_OPTIONS = re2.Options()
 _RE2_OPTIONS.log_errors = False
+# Reading a pattern costs time that its program does not show. A Unicode class is built wherever it
+# is named, and the time for a row of optional parts grows with the square of the row's length.
+_UNICODE_CLASS = re.compile(r"\\[pP]")
+_INSTRUCTIONS_FOR_A_CLASS = 1000
+_SQUARED_LENGTH_FOR_AN_INSTRUCTION = 4096
 
 
 class Problem(ValueError):
@@ -31,6 +44,34 @@ class Problem(ValueError):
         super().__init__(message)
         self.location: Location = location
         self.offset = offset
+
+
+class OverPatternLimit(Problem):
+    """The patterns up to this one are too large together."""
+
+
+class PatternAllowance:
+    """As the context of a validation, it bounds what all the patterns may cost to compile."""
+
+    def __init__(self, instructions: int) -> None:
+        self._limit = self._left = instructions
+
+    def compile(self, pattern: str) -> None:
+        reading = len(pattern) + len(pattern) ** 2 // _SQUARED_LENGTH_FOR_AN_INSTRUCTION
+        self._spend(reading + _INSTRUCTIONS_FOR_A_CLASS * len(_UNICODE_CLASS.findall(pattern)))
+        try:
+            self._spend(compile_pattern(pattern).programsize)
+        except re2.error as error:
+            if b"too large" in error.args[0]:
+                self._spend(self._limit)
+            raise
+
+    def _spend(self, instructions: int) -> None:
+        self._left -= instructions
+        if self._left < 0:
+            limit = f"the limit pattern_instructions ({self._limit})"
+            fix = "use smaller counts in {}, and fewer Unicode classes"
+            raise OverPatternLimit(f"the patterns up to here are over {limit}; {fix}")
 
 
 class Model(BaseModel):
@@ -115,9 +156,9 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _pattern(pattern: str) -> str:
+def _pattern(pattern: str, info: ValidationInfo) -> str:
     try:
-        compile_pattern(pattern)
+        (info.context.compile if info.context else compile_pattern)(pattern)
     except re2.error as error:
         cause = error.args[0].decode(errors="replace")
         if re.search(r"\(\?<?[=!]|\\[1-9]", pattern):

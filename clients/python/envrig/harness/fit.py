@@ -1,5 +1,6 @@
 """Checks a harness against the environments that it would run on, before any episode starts."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 
 from envrig.errors import suggest
@@ -32,6 +33,14 @@ async def misfits(
     ]
     if unknown:
         return unknown
+    # A long harness has thousands of actions to check, and a proxy's loop must go on meanwhile.
+    found = await asyncio.to_thread(_layer_misfits, harness, names, served)
+    return found + await _missing_tasks(harness, env, lookup)
+
+
+def _layer_misfits(harness: HarnessSpec, names: list[str], served: Environments) -> list[Problem]:
+    """`names` has each leg's environment."""
+    legs = lay_out(harness)
     everywhere = [served[name] for name in dict.fromkeys(names)]
     found: list[Problem] = []
     for leg, name in zip(legs, names, strict=True):
@@ -47,7 +56,7 @@ async def misfits(
             if (needed := names.count(info.name)) > (info.max_episodes or needed):
                 message = f"{needed} legs of {info.name} at once are over its max_episodes"
                 found.append(Problem(f"{message} ({info.max_episodes})", *legs[1].location[:-1]))
-    return found + await _missing_tasks(harness, env, lookup)
+    return found
 
 
 async def _missing_tasks(harness: HarnessSpec, env: str, lookup: TaskLookup) -> list[Problem]:

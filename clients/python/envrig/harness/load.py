@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from envrig.harness.document import Document, HarnessError, Location
-from envrig.harness.fields import Problem, plain
+from envrig.harness.fields import OverPatternLimit, PatternAllowance, Problem, plain
 from envrig.harness.legs import spell_location
 from envrig.harness.schema import VERSION, HarnessSpec
 from envrig.protocol.limits import DEFAULT_LIMITS, Limits
@@ -80,9 +80,16 @@ def validate(document: Document, model: type[M], version: int) -> M:
         message = f"this envrig reads version {version}, not {given}; upgrade envrig"
         raise HarnessError(_line(document, ("version",), message))
     try:
-        return model.model_validate(value)
+        allowance = PatternAllowance(document.limits.pattern_instructions)
+        return model.model_validate(value, context=allowance)
     except ValidationError as error:
-        raise _error([_explain(document, details) for details in error.errors()]) from None
+        problems = []
+        for details in error.errors():
+            problems.append(_explain(document, details))
+            # Every later pattern would only repeat it.
+            if isinstance(details.get("ctx", {}).get("error"), OverPatternLimit):
+                break
+        raise _error(problems) from None
 
 
 def load_stored(canonical: str) -> LoadedHarness:

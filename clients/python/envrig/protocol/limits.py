@@ -14,6 +14,8 @@ class Limits:
     harness_bytes: int = MIB
     harness_layers: int = 64
     harness_legs: int = 64
+    pattern_instructions: int = 250_000
+    rule_work: int = 1 << 32
     hook_milliseconds: int = 100
     hook_bytes: int = 64 * MIB
     stream_calls: int = 65_536

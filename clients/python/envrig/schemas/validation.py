@@ -1,7 +1,9 @@
 """Validates with `jsonschema`, but with patterns and decimals as JSON Schema defines them."""
 
+import contextvars
 import functools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -10,22 +12,48 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from envrig.schemas.drafts import Schema, target_of, upgraded_json
-from envrig.schemas.patterns import searcher
+from envrig.schemas.patterns import UnknownPattern, search
 
 Errors = Iterator[ValidationError]
 
+# Under a recursive union, each level of a value can double the checks. A long value gets more.
+_CHECKS_FOR_ANY_VALUE = 100_000
+_CHECKS_FOR_A_MEMBER = 100
+# A search is tried with few backtracks first, since it cannot tell how many it took.
+_BACKTRACKS = (100, 10_000, 1_000_000)
+_BACKTRACKS_FOR_A_CHECK = 100
 
-class _UnknownPattern(Exception):
-    """The pattern is written in a syntax that cannot be run here."""
+
+class _TooCostly(Exception):
+    """The value has used up its checks."""
+
+
+@dataclass
+class _Allowance:
+    """The checks that are left for the value at hand. They are counted, so that runs agree."""
+
+    checks: int
+
+    def spend(self, checks: int) -> None:
+        self.checks -= checks
+        if self.checks < 0:
+            raise _TooCostly
+
+
+_allowance = contextvars.ContextVar[_Allowance]("allowance")
 
 
 def worst_error(schema_json: str, value: Any) -> ValidationError | None:
     """What is most wrong with the value. A rule that cannot be read here is left to the tool."""
     error: ValidationError | None
+    _allowance.set(_Allowance(_CHECKS_FOR_ANY_VALUE + _CHECKS_FOR_A_MEMBER * _members(value)))
     try:
-        error = exceptions.best_match(_validator(schema_json, False).iter_errors(value))
-    except (Unresolvable, _UnknownPattern):
-        error = exceptions.best_match(_validator(schema_json, True).iter_errors(value))
+        try:
+            error = exceptions.best_match(_validator(schema_json, False).iter_errors(value))
+        except (Unresolvable, UnknownPattern):
+            error = exceptions.best_match(_validator(schema_json, True).iter_errors(value))
+    except _TooCostly:
+        error = ValidationError("they take too long to check; make them shorter or simpler")
     return error
 
 
@@ -39,6 +67,13 @@ def schema_problem(schema_json: str) -> str | None:
     return None if error is None else str(error.message)
 
 
+def _members(value: Any) -> int:
+    """How many values it holds, at any depth."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    return len(value) + sum(map(_members, value)) if isinstance(value, list) else 0
+
+
 @functools.lru_cache(1024)
 def _validator(schema_json: str, lenient: bool) -> Any:
     root, cls = upgraded_json(schema_json), _LENIENT if lenient else _STRICT
@@ -50,9 +85,11 @@ def _validator(schema_json: str, lenient: bool) -> Any:
 
 
 def _matches(pattern: str, text: str) -> bool:
-    if (search := searcher(pattern)) is None:
-        raise _UnknownPattern
-    return search(text) is not None
+    for backtracks in _BACKTRACKS:
+        _allowance.get().spend(backtracks // _BACKTRACKS_FOR_A_CHECK)
+        if (found := search(pattern, text, backtracks)) is not None:
+            return found
+    raise _TooCostly
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Schema) -> Errors:
@@ -116,26 +153,50 @@ def _multiple_of(validator: Any, step: float, value: Any, schema: Schema) -> Err
         yield ValidationError(f"{value!r} is not a multiple of {step}")
 
 
+def _unique_items(validator: Any, wanted: bool, value: Any, schema: Schema) -> Errors:
+    # The library's own rule compares each object with every other.
+    if wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
+        yield ValidationError(f"{value!r} has non-unique elements")
+
+
+def _hashable(value: Any) -> Hashable:
+    """Equal for values that JSON Schema calls equal: 1 is 1.0, and is not true."""
+    _allowance.get().spend(1)
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    return type(value) is bool, value
+
+
+def _counted(check: Any) -> Any:
+    def counted(*args: Any) -> Any:
+        _allowance.get().spend(1)
+        return check(*args)
+
+    return counted
+
+
 def _if_readable(check: Any) -> Any:
     def lenient(*args: Any) -> Errors:
         try:
             yield from check(*args)
-        except (Unresolvable, _UnknownPattern):
+        except (Unresolvable, UnknownPattern):
             return
 
     return lenient
 
 
 _extend: Any = validators.extend
-_STRICT = _extend(
-    Draft202012Validator,
-    {
-        "pattern": _pattern,
-        "patternProperties": _pattern_properties,
-        "additionalProperties": _additional,
-        "multipleOf": _multiple_of,
-    },
-)
+_CHECKS = {
+    **Draft202012Validator.VALIDATORS,
+    "pattern": _pattern,
+    "patternProperties": _pattern_properties,
+    "additionalProperties": _additional,
+    "multipleOf": _multiple_of,
+    "uniqueItems": _unique_items,
+}
+_STRICT = _extend(Draft202012Validator, {key: _counted(check) for key, check in _CHECKS.items()})
 # Here an unreadable rule passes. So the keywords by which a pass could refuse a value are eased.
 _LENIENT = _extend(
     _STRICT,

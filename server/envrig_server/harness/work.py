@@ -1,0 +1,104 @@
+"""Bounds what a step's rules may cost, and keeps them from holding up other episodes.
+
+Work is counted from sizes, and so is the same on every run. Its unit is one byte of text against
+one instruction of a pattern, which is RE2's worst case.
+"""
+
+import asyncio
+import concurrent.futures
+import time
+from collections.abc import Generator
+from typing import TypeVar
+
+from envrig import Fault
+
+T = TypeVar("T")
+Job = Generator[int, None, T]
+"""An operation that yields the work of each of its parts before it does that part."""
+
+# What Python spends on each of these, in that unit.
+TEST_OF_A_RULE = 1 << 8
+VALUE = 1 << 11
+MATCH_OR_CHOICE = 1 << 13
+FOLLOW_UP = 1 << 20
+
+MOST_ON_THE_LOOP = 1 << 23
+"""A job that has a larger part goes on in a thread, where RE2 searches without the GIL."""
+# Nearly all steps do less work than this, and never pause.
+_WITHOUT_A_PAUSE = 1 << 20
+_SECONDS_BETWEEN_PAUSES = 0.002
+# Threads are many, so that a large result does not queue behind a group's costly searches.
+_threads = concurrent.futures.ThreadPoolExecutor(64, "envrig-rules")
+
+
+def json_work(text: str) -> int:
+    """Of reading or writing this JSON. Values are counted by the marks that come before them."""
+    return len(text) + VALUE * sum(map(text.count, ",[{"))
+
+
+def finish(job: Job[T]) -> T:
+    """The result of a job that is known to be small."""
+    try:
+        while True:
+            next(job)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+
+
+class StepWork:
+    """What all the Contracts of a leg have spent on the agent's current step."""
+
+    __slots__ = ("_limit", "_pause_at", "_spent", "_step")
+
+    def __init__(self) -> None:
+        self._step = -1
+        self._limit = self._spent = 0
+        self._pause_at = 0.0
+
+    def begin(self, step: int, limit: int) -> None:
+        """Starts the count anew, unless it is this step's already."""
+        if step != self._step:
+            self._step, self._limit, self._spent = step, limit, 0
+
+    async def spend(self, work: int, location: str) -> None:
+        """Counts work that is about to be done on the loop."""
+        if self._count(work, location):
+            await self._let_others_run()
+
+    async def run(self, job: Job[T], location: str) -> T:
+        """The job's result. Raises a fault if the job takes the step over its limit."""
+        try:
+            while True:
+                is_long = self._count(work := next(job), location)
+                if work > MOST_ON_THE_LOOP:
+                    break
+                if is_long:
+                    await self._let_others_run()
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(_threads, finish, self._counted(job, location))
+
+    def _counted(self, job: Job[T], location: str) -> Job[T]:
+        try:
+            while True:
+                self._count(work := next(job), location)
+                yield work
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    def _count(self, work: int, location: str) -> bool:
+        """Says whether the step has become long enough to need pauses."""
+        self._spent += work
+        if self._spent > self._limit:
+            message = f"this step's rules are over the limit rule_work ({self._limit})"
+            raise Fault("harness", f"{location}: {message}")
+        return self._spent > _WITHOUT_A_PAUSE
+
+    async def _let_others_run(self) -> None:
+        if time.monotonic() > self._pause_at:
+            await asyncio.sleep(0)
+            self._pause_at = time.monotonic() + _SECONDS_BETWEEN_PAUSES
