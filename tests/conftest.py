@@ -1,4 +1,7 @@
+import atexit
 import os
+import shutil
+import tempfile
 import threading
 from types import SimpleNamespace
 
@@ -18,6 +21,9 @@ os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Else pydantic reads the metadata of every installed package in each interpreter.
 os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+# The tests have a token of their own, and leave the user's alone.
+os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="envrig-state-")
+atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
 # The slow tests start every child as users do, in a new interpreter.
 if not os.environ.get("ENVRIG_TEST_ALL"):
     forking.install()

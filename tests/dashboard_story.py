@@ -42,7 +42,7 @@ async def dashboard_proxy(store, *backends, **settings):
     config = ProxyConfig(backends=addresses, store=str(store), **ports, **settings)
     async with (
         run_proxy(config, analyst=RiggerAnalyst()) as served,
-        site(served.listen, served.admin, http=served.http) as running,
+        site(served.listen, served.admin, http=served.http, dashboard=served.dashboard) as running,
     ):
         yield running
 

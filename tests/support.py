@@ -19,7 +19,8 @@ import envrig
 import forking
 from envrig.transport.addresses import ANY_PORT
 from envrig.transport.admin import AdminConnection
-from envrig.transport.credentials import NONE
+from envrig.transport.credentials import NONE, Credentials
+from envrig.transport.local_token import local_token
 from envrig_common.config import ProxyConfig, ServerConfig
 from envrig_common.launching import ChildServer, launch_children
 from envrig_server.host.run import run_server
@@ -59,6 +60,11 @@ def chain(*legs, **more):
     return {"chain": {"then": list(legs), **more}}
 
 
+def signed():
+    """The metadata with which a generated stub shows the default token."""
+    return Credentials(local_token()).metadata
+
+
 @dataclass
 class Site:
     """A running server or proxy, with clients of it."""
@@ -67,6 +73,7 @@ class Site:
     client: envrig.AsyncClient
     admin: AdminConnection
     http: str | None
+    dashboard: str | None
 
     async def put(self, *layers, name="test", **more):
         text = json.dumps({"name": name, "layers": layers, **more})
@@ -78,10 +85,10 @@ class Site:
 
 
 @contextlib.asynccontextmanager
-async def site(listen, admin, agents=NONE, admins=NONE, http=None):
+async def site(listen, admin, agents=NONE, admins=NONE, http=None, dashboard=None):
     client = envrig.connect_async(listen, token=agents.token, tls=agents.tls)
     async with client, AdminConnection(admin, admins) as privileged:
-        yield Site(listen, client, privileged, http)
+        yield Site(listen, client, privileged, http, dashboard)
 
 
 @contextlib.asynccontextmanager
@@ -101,7 +108,9 @@ async def proxy(*backends, **settings):
         config = ProxyConfig(backends=addresses, **usual | settings)
         async with (
             run_proxy(config) as served,
-            site(served.listen, served.admin, http=served.http) as running,
+            site(
+                served.listen, served.admin, http=served.http, dashboard=served.dashboard
+            ) as running,
         ):
             yield running
 
@@ -132,7 +141,8 @@ async def mortal_proxy(folder, *backends, **settings):
         config = dataclasses.replace(config, listen=child.listen, admin=child.admin)
         if child.http:
             config = dataclasses.replace(config, http=child.http.partition("//")[2])
-        async with site(child.listen, child.admin, http=child.http) as running:
+        web = {"http": child.http, "dashboard": child.dashboard}
+        async with site(child.listen, child.admin, **web) as running:
             yield MortalProxy(**vars(running), config=config, child=child, resources=resources)
 
 

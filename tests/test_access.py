@@ -41,14 +41,14 @@ async def test_each_address_takes_its_own_token_alone_and_health_needs_none(sync
         tokens = {backend.listen: "for-proxies", front.listen: "for-agents"}
         tokens[front.admin.address] = "a"
         for address, right in tokens.items():
-            assert "a bearer token is needed" in await refusal(address, sync)
-            for token in tokens.values():
-                cause = None if token == right else f"{address} refuses: the bearer token is wrong"
-                assert await refusal(address, sync, token=token) == cause
+            for token in (None, *tokens.values()):
+                said = await refusal(address, sync, token=token)
+                cause = f"{address} refuses: the bearer token is missing or wrong"
+                assert said is None if token == right else cause in said
         assert await front.admin.is_serving()
-        with pytest.raises(envrig.RequestError, match="token is needed"):
+        with pytest.raises(envrig.RequestError, match="token is missing"):
             await front.put()
-        with pytest.raises(envrig.SetupError, match="token is needed"):
+        with pytest.raises(envrig.SetupError, match="token is missing"):
             async with proxy(backend):
                 pass
 
@@ -112,7 +112,7 @@ async def test_the_servers_that_up_starts_answer_its_proxy_alone(tmp_path):
             with contextlib.closing(sqlite3.connect(tmp_path / "envrig.db")) as db:
                 ((address,),) = db.execute(query)
         async with AdminConnection(address) as admin:
-            with pytest.raises(envrig.RequestError, match="token is needed"):
+            with pytest.raises(envrig.RequestError, match="token is missing"):
                 await admin.expert("any")
 
 

@@ -1,13 +1,17 @@
-"""The flags for tokens and TLS. A token is never an argument, which `ps` would show."""
+"""The flags for tokens, TLS and confinement. A token is no argument, which `ps` would show."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from envrig import TLS, SetupError
-from envrig.transport.credentials import Credentials
+from envrig.transport.credentials import Credentials, read_token, usable_token
 from envrig_cli.flags import Group, flag
+from envrig_common import private_paths
+
+if TYPE_CHECKING:
+    from envrig_rigger.policies.confinement import Confinement
 
 _PUBLIC_AUTHORITIES = "public"
 
@@ -78,11 +82,41 @@ class Calling(Group):
     tls_key: Annotated[str | None, _file("tls-key", "The key of --tls-cert.")] = None
 
     def credentials(self) -> tuple[Credentials, Credentials]:
-        """As an agent, and as an admin. An environment server has one token for both."""
+        """As an agent, and as an admin."""
         tls = _callers_tls(self.tls_ca, self.tls_cert, self.tls_key)
         agents = _credentials("ENVRIG_TOKEN", self.token_file, tls)
         admins = _credentials("ENVRIG_ADMIN_TOKEN", self.admin_token_file, tls)
-        return agents, admins if admins.token else agents
+        return agents, admins
+
+
+@dataclass(frozen=True)
+class Confining(Group):
+    """The flags that say what an `--agent` command can see."""
+
+    agent_hide: Annotated[
+        list[Path] | None, flag("agent-hide", "Hide this from the agent too.", "PATH", exists=True)
+    ] = None
+    agent_show: Annotated[
+        list[Path] | None,
+        flag("agent-show", "Let the agent see this after all.", "PATH", exists=True),
+    ] = None
+    unconfined: Annotated[
+        bool, flag("agent-unconfined", "Let the agent reach all that you can, answers too.")
+    ] = False
+
+    def confinement(self, *answers: str | Path | None) -> "Confinement":
+        """`answers` are the files and folders of the command itself that may hold some."""
+        from envrig_rigger.policies.confinement import Confinement
+
+        if self.unconfined and self.agent_hide:
+            raise SetupError("pass either --agent-hide or --agent-unconfined")
+        hide = [*(self.agent_hide or ()), *map(Path, filter(None, answers))]
+        return Confinement(enabled=not self.unconfined, hide=hide, show=self.agent_show or ())
+
+
+def keep_output_private() -> None:
+    """A server's log has the dashboard's link, episodes' ids and verifiers' errors."""
+    private_paths.of_this_process().add(filter(os.path.isfile, ["/dev/stdout", "/dev/stderr"]))
 
 
 def _tls(ca: str | None, cert: str | None, key: str | None) -> TLS | None:
@@ -95,13 +129,8 @@ def _callers_tls(ca: str | None, cert: str | None, key: str | None) -> TLS | Non
 
 def _credentials(variable: str, file: str | None, tls: TLS | None) -> Credentials:
     # Taken out, so that no process that an environment starts inherits it.
-    token = os.environ.pop(variable, None)
-    try:
-        if file:
-            token = Path(file).read_text(encoding="utf-8-sig", errors="replace")
-        # An empty one is a secret that failed to arrive, and must not open the door.
-        return Credentials(None if token is None else token.strip(), tls)
-    except OSError as error:
-        raise SetupError(f"cannot read the token in {file}: {error.strerror}") from None
-    except SetupError as error:
-        raise SetupError(f"{file or variable} holds no usable token: {error}") from None
+    given = os.environ.pop(variable, None)
+    if file:
+        private_paths.of_this_process().add([file])
+        return Credentials(read_token(file), tls)
+    return Credentials(None if given is None else usable_token(given, variable), tls)

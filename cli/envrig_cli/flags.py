@@ -12,6 +12,7 @@ import typer
 from envrig import SetupError
 from envrig.errors import suggest
 from envrig.protocol.limits import DEFAULT_LIMITS, Limits
+from envrig_common.files import require_replaceable
 
 
 def flag(name: str, help_text: str, metavar: str | None = None, **settings: Any) -> Any:
@@ -100,8 +101,8 @@ def pairs(name: str, values: Iterable[str] | None) -> dict[str, str]:
 
 def require_writable(out: Path | None) -> None:
     """Before the work, and not after it."""
-    if out and (out.is_dir() or not out.parent.is_dir()):
-        raise SetupError(f"cannot write {out}: name a file in a folder that exists")
+    if out:
+        require_replaceable(out)
 
 
 def limits(values: Iterable[str] | None) -> Limits:

@@ -107,6 +107,8 @@ def _announce(report: TextIO, served: "Served", as_json: bool) -> None:
     if served.admin != served.listen:
         line += f", with admin at {served.admin}"
     if served.http:
-        line += f" and HTTP and the dashboard at {served.http}"
-    line = json.dumps(served.announcement()) if as_json else f"{line}. Ctrl-C stops it."
-    print(line, file=report, flush=True)
+        line += f" and HTTP at {served.http}"
+    line += ". Ctrl-C stops it."
+    if served.dashboard:
+        line += f"\nThe dashboard is at {served.dashboard}"
+    print(json.dumps(served.announcement()) if as_json else line, file=report, flush=True)

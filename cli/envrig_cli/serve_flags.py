@@ -8,7 +8,7 @@ from envrig import SetupError
 from envrig.transport import addresses
 from envrig.transport.credentials import Credentials
 from envrig_cli import flags
-from envrig_cli.access import Listening, Proxying
+from envrig_cli.access import Listening, Proxying, keep_output_private
 from envrig_cli.flags import Group, flag
 from envrig_common.config import (
     GRACE_SECONDS,
@@ -60,6 +60,7 @@ class ServingFlags(Group):
         os.environ.update(ENVRIG_LOG_FORMAT=self.log_format, ENVRIG_LOG_LEVEL=self.log_level)
         if self.otlp_endpoint:
             os.environ["ENVRIG_OTLP_ENDPOINT"] = self.otlp_endpoint
+        keep_output_private()
         logs.configure()
         spans.configure(service)
         return lifetime.claim_stdout()

@@ -13,9 +13,11 @@ from envrig.protocol import served
 from envrig.transport import addresses
 from envrig.transport.admin import AdminConnection
 from envrig.transport.credentials import NONE, Credentials
+from envrig.v1 import environment_pb2 as rpc
 from envrig_cli import flags
 from envrig_cli.access import Calling
 from envrig_cli.flags import Group
+from envrig_common import private_paths
 from envrig_common.config import ProxyConfig, ServerConfig
 from envrig_common.launching import ChildServer, launch_stack
 
@@ -35,13 +37,25 @@ class TargetFlags:
     options: list[str] | None = None
     store: str | None = None
     mcp: bool = False
+    """An `--agent` command will play."""
+    unconfined: bool = False
     access: Calling = field(default_factory=Calling)
+
+    @property
+    def confines_an_agent(self) -> bool:
+        return self.mcp and not self.unconfined
 
     def servers(self, credentials: Credentials = NONE) -> list[ServerConfig]:
         """The environments to start, each on a free port."""
         options = flags.environment_options(self.envs, self.data, self.options)
         return [
-            ServerConfig(env=env, listen=addresses.ANY_PORT, options=own, credentials=credentials)
+            ServerConfig(
+                env=env,
+                listen=addresses.ANY_PORT,
+                options=own,
+                credentials=credentials,
+                watches_reads=self.confines_an_agent,
+            )
             for env, own in zip(self.envs, options, strict=True)
         ]
 
@@ -103,6 +117,8 @@ async def reach(wanted: TargetFlags) -> AsyncIterator[Target]:
             address, first = wanted.proxy or addresses.PROXY, next(iter(wanted.envs), "")
             # An environment server has one address for all.
             where = wanted.admin or (addresses.ADMIN if address == addresses.PROXY else address)
+            if where == address and not as_admin.token:
+                as_admin = as_agent
             admin = await resources.enter_async_context(AdminConnection(where, as_admin))
             if file:
                 await _upload(admin, loaded.document.text, file)
@@ -111,6 +127,9 @@ async def reach(wanted: TargetFlags) -> AsyncIterator[Target]:
         )
         await resources.enter_async_context(client)
         infos = await client.describe()
+        if wanted.confines_an_agent:
+            await _require_token(address, as_agent)
+            private_paths.of_this_process().add([file] if file else [])
         # The proxy may serve the harness's environment under another name.
         env = env or next((info.name for info in infos if info.name == meant_for), first)
         yield Target(client, served.choose(infos, env or None, "--env"), admin, harness)
@@ -133,6 +152,21 @@ async def _own_proxy(
         )
         async with launch_stack(wanted.servers(Credentials.random()), config) as proxy:
             yield proxy
+
+
+async def _require_token(address: str, credentials: Credentials) -> None:
+    """Whoever may call Reset and Verify can try answers on another episode of the same task."""
+    from envrig_rigger.policies.confinement import OPT_OUT
+
+    guess = Credentials(Credentials.random().token, credentials.tls)
+    async with AdminConnection(address, guess) as stranger:
+        try:
+            await stranger.call(rpc.DescribeRequest(), rpc.DescribeResponse)
+        except envrig.RequestError:
+            return
+    problem = f"{address} asks for no token, so an agent could try its answers on the verifier"
+    fix = "name the ENV in place of --proxy, or give the proxy and this command a --token-file"
+    raise SetupError(f"{problem}; {fix}, or {OPT_OUT}")
 
 
 def is_harness_file(harness: str) -> bool:

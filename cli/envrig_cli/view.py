@@ -8,9 +8,10 @@ import typer
 
 from envrig.transport import addresses
 from envrig_cli import output
-from envrig_cli.access import Proxying
+from envrig_cli.access import Proxying, keep_output_private
 from envrig_cli.flags import flag
 from envrig_cli.running import run_async
+from envrig_common import private_paths
 from envrig_common.config import STORE
 
 
@@ -31,13 +32,15 @@ def view(
     from envrig_server.dashboard.view import viewing
 
     token = Proxying(admin_token_file=token_file).admin_token()
+    keep_output_private()
+    private_paths.of_this_process().add(private_paths.store_files(store))
 
     async def work() -> None:
         async with viewing(store, http, RiggerAnalyst(), token) as url:
             if as_json:
                 output.print_json({"http": url})
             else:
-                output.say(f"The dashboard is at {url}. Ctrl-C stops it.")
+                output.say(f"Ctrl-C stops it. The dashboard is at {url}")
             await asyncio.Future()
 
     run_async(work(), stopping_is_success=True)

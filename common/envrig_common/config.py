@@ -32,6 +32,8 @@ class ServerConfig:
     limits: Limits = DEFAULT_LIMITS
     credentials: Credentials = NONE
     insecure: bool = False
+    watches_reads: bool = False
+    """Each file that the environment reads is kept from `--agent` commands."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,6 +25,7 @@ class ChildServer:
     admin: str
     envs: list[str]
     http: str | None
+    dashboard: str | None
 
 
 @contextlib.asynccontextmanager

@@ -2,6 +2,8 @@
 
 import asyncio
 import functools
+import hmac
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from importlib import resources
 from pathlib import Path
@@ -11,6 +13,7 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from envrig import RequestError
+from envrig.transport.local_token import local_token
 from envrig_common.pages.analysis import Analyst
 from envrig_common.pages.markup import Content, document, policy, tag
 from envrig_server.dashboard import (
@@ -31,24 +34,29 @@ from envrig_server.store.reader import open_reader
 Page = Callable[[PageRequest], Content]
 _STOPPED = "The proxy is stopped. This is its store as it was left."
 _UNREACHED = "This page's server is stopped, or does not answer. This is the last that it showed."
+_NOT_SIGNED_IN = (
+    "open the link that envrig printed as it started, or give the token as the password"
+)
 
 
 class Dashboard:
     """A store's pages. They are made one at a time on a thread, so that no step waits for them."""
 
-    def __init__(self, store: Path, analyst: Analyst | None) -> None:
+    def __init__(self, store: Path, analyst: Analyst | None, admin_token: str | None) -> None:
+        self._token = admin_token or local_token()
+        # A link stays in a browser's history, so its key opens this store's pages and no more.
+        key = hmac.new(self._token.encode(), os.fsencode(store.resolve()), "sha256").hexdigest()
+        self.path = "" if admin_token else f"/dashboard/{key[:32]}"
+        """Needs no password. A token that the user gave has no such path, which logs would keep."""
         self._store = store
         self._analyst = analyst
         self._lock = asyncio.Lock()
         self._script = (resources.files(__package__) / "refresh.js").read_text("utf-8")
 
-    def routes(self, admin_token: str | None, on_loopback: bool) -> list[Route]:
+    def routes(self) -> list[Route]:
         def endpoint(page: Page) -> Callable[[Request], Awaitable[Response]]:
             async def respond(request: Request) -> Response:
-                if not (admin_token or (on_loopback and guard.is_direct(request.headers))):
-                    message = "the dashboard is for 127.0.0.1 alone, unless there is an admin token"
-                    raise RequestError("PERMISSION_DENIED", message)
-                guard.require_token(request.headers, admin_token)
+                self._require_sign_in(request)
                 async with self._lock:
                     return await asyncio.to_thread(self._render, page, request.query_params)
 
@@ -65,7 +73,18 @@ class Dashboard:
             "/harness": harness.page,
             "/task": task.page,
         }
-        return [Route(path, endpoint(page)) for path, page in pages.items()]
+        bases = "", "/dashboard/{key}"
+        return [
+            Route(base + path, endpoint(page)) for base in bases for path, page in pages.items()
+        ]
+
+    def _require_sign_in(self, request: Request) -> None:
+        path = f"/dashboard/{request.path_params.get('key')}"
+        if not hmac.compare_digest(path.encode(), self.path.encode()):
+            try:
+                guard.require_token(request.headers, self._token)
+            except RequestError as error:
+                raise RequestError(error.code, _NOT_SIGNED_IN) from None
 
     def _render(self, page: Page, query: Mapping[str, str]) -> Response:
         with open_reader(self._store) as reader:
@@ -78,6 +97,7 @@ class Dashboard:
         headers = {
             "Content-Security-Policy": f"{policy(self._script)}; frame-ancestors 'none'",
             "Cache-Control": "no-store",
+            "Referrer-Policy": "no-referrer",
         }
         return HTMLResponse(html, status, headers)
 

@@ -22,6 +22,6 @@ async def viewing(
     if not admin_token:
         require_loopback(address, "--admin-token-file")
     with contextlib.closing(WebSite(address)) as web:
-        routes = Dashboard(store, analyst).routes(admin_token, web.is_loopback)
-        async with web.serving(routes, MIB):
-            yield web.url
+        dashboard = Dashboard(store, analyst, admin_token)
+        async with web.serving(dashboard.routes(), MIB):
+            yield web.url + dashboard.path

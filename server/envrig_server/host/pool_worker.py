@@ -15,6 +15,7 @@ from envrig_common.process import collect_garbage_seldom
 from envrig_server.host import frames
 from envrig_server.host.factory import Catalog, EnvironmentFactory
 from envrig_server.host.isolation import InstanceRunner, in_this_process
+from envrig_server.host.private_files import watch_reads
 
 
 class _PoolWorker:
@@ -26,6 +27,7 @@ class _PoolWorker:
         self._at_work: dict[int, asyncio.Task[Any] | None] = {}
 
     async def set_up(self, config: ServerConfig) -> None:
+        watch_reads(config)
         self._isolation = in_this_process(EnvironmentFactory(config.env, config.options), config)
         self._catalog = await self._isolation.start()
         # A lone worker keeps its tasks' data, which then need not be picklable.

@@ -12,7 +12,9 @@ from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_common.config import ServerConfig
+from envrig_common.private_paths import PrivatePaths
 from envrig_server import Environment
+from envrig_server.host import private_files
 from envrig_server.host.factory import EnvironmentFactory
 from envrig_server.host.frames import WorkerError
 from envrig_server.host.fresh import FreshProcesses
@@ -117,7 +119,8 @@ class Host:
 @contextlib.asynccontextmanager
 async def run_server(config: ServerConfig) -> AsyncIterator[listener.Served]:
     """Serves an environment for as long as the context lasts."""
-    site = listener.main_site(config)
+    site = listener.main_site(config).with_default_token(listener.ENVIRONMENT)
+    private_files.watch_reads(config)
     factory = EnvironmentFactory(config.env, config.options)
     cls, setup_limit = factory.cls, SetupLimit()
     timeout = config.timeout or cls.timeout
@@ -127,6 +130,7 @@ async def run_server(config: ServerConfig) -> AsyncIterator[listener.Served]:
         isolation = _in_workers(factory, config, setup_limit)
     alone = dataclasses.replace(config, workers=1)
     fresh = FreshProcesses(lambda: _in_workers(factory, alone, setup_limit))
+    private = PrivatePaths(private_files.named(cls, config))
     try:
         began = time.monotonic()
         try:
@@ -143,6 +147,7 @@ async def run_server(config: ServerConfig) -> AsyncIterator[listener.Served]:
         async with listening as ((address,), drain):
             yield listener.Served(address, address, [info.name], drain)
     finally:
+        private.close()
         await asyncio.gather(isolation.stop(), fresh.stop())
 
 

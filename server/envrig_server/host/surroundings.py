@@ -10,6 +10,7 @@ from typing import Self
 
 from envrig import SetupError
 from envrig_common.config import ServerConfig
+from envrig_common.plugins import is_python_file
 from envrig_server.host.loading import find_environment
 
 _ALWAYS = ("ENVRIG_LOG_FORMAT", "ENVRIG_LOG_LEVEL", "ENVRIG_OTLP_ENDPOINT", "PYTHONHASHSEED")
@@ -44,7 +45,7 @@ class Surroundings:
         os.environ.update({name: self._here(value) for name, value in self.variables.items()})
         if entries := [*filter(None, [os.environ.get("PYTHONPATH")]), *self.python_path]:
             os.environ["PYTHONPATH"] = os.pathsep.join(entries)
-        env = ":".join(self._here(p) if p.endswith(".py") else p for p in config.env.split(":"))
+        env = ":".join(self._here(p) if is_python_file(p) else p for p in config.env.split(":"))
         options = {key: self._here(value) for key, value in config.options.items()}
         return dataclasses.replace(config, env=env, options=options)
 

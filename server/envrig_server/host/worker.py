@@ -11,6 +11,7 @@ from envrig_common.config import ServerConfig
 from envrig_server.host.factory import Catalog, EnvironmentFactory
 from envrig_server.host.frames import LENGTH, become_worker, failure, frame
 from envrig_server.host.instance import Instance
+from envrig_server.host.private_files import watch_reads
 
 
 class _Worker:
@@ -20,6 +21,7 @@ class _Worker:
         self._loop = asyncio.new_event_loop()
 
     async def set_up(self, config: ServerConfig) -> None:
+        watch_reads(config)
         self._factory = EnvironmentFactory(config.env, config.options)
         await self._factory.set_up(self._invoke)
         self._instance = Instance(self._factory, self._invoke, config.limits.json_depth)

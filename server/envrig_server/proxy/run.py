@@ -16,6 +16,7 @@ from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_common.config import ProxyConfig
 from envrig_common.pages.analysis import Analyst
+from envrig_common.private_paths import PrivatePaths, store_files
 from envrig_common.rigger_output import read_rigger_output
 from envrig_common.steering.file import SteeringFile
 from envrig_server.gateway.caller import ServiceCaller
@@ -96,6 +97,9 @@ async def run_proxy(
     rigged = [read_rigger_output(Path(folder), limits) for folder in config.curricula]
     steering_file = SteeringFile(Path(config.steering), limits) if config.steering else None
     async with contextlib.AsyncExitStack() as resources:
+        # A Stage's actions, like other episodes, can be a task's solution.
+        answers = [*store_files(path), *config.harnesses, *config.curricula]
+        resources.enter_context(PrivatePaths(answers))
         web = (
             resources.enter_context(contextlib.closing(_web_site(config))) if config.http else None
         )
@@ -133,6 +137,7 @@ async def run_proxy(
         listening = listener.listening(episodes, sites, limits, config.grace, config.health)
         (listen, admins, *for_rigger), drain = await resources.enter_async_context(listening)
         await store.notes.keep_address(listen)
+        link = None
         if web:
             from envrig_server.dashboard.site import Dashboard
             from envrig_server.gateway.doors import Doors
@@ -141,16 +146,18 @@ async def run_proxy(
             caller = ServiceCaller(episodes)
             resources.push_async_callback(caller.running.cancel_all)
             token, admin_token = config.credentials.token, config.admin_token
+            dashboard = Dashboard(path, analyst, admin_token)
+            link = web.url + dashboard.path
             routes = [
                 *Doors(caller, mcp_urls, token, limits.message_bytes).routes(),
                 metrics.route(backends, store.commits, token, admin_token),
-                *Dashboard(path, analyst).routes(admin_token, web.is_loopback),
+                *dashboard.routes(),
             ]
             await resources.enter_async_context(web.serving(routes, limits.message_bytes))
         resuming = asyncio.create_task(episodes.resume_all(proxy.recovery.open_ids))
         resources.callback(resuming.cancel)
         http = web.url if web else None
-        yield listener.Served(listen, admins, list(backends), drain, http, *for_rigger)
+        yield listener.Served(listen, admins, list(backends), drain, http, link, *for_rigger)
 
 
 def _web_site(config: ProxyConfig) -> "WebSite":
@@ -163,12 +170,12 @@ def _web_site(config: ProxyConfig) -> "WebSite":
 
 def _admin_site(config: ProxyConfig) -> listener.GrpcSite:
     token, tls = config.admin_token, config.credentials.tls
-    if token and token == config.credentials.token:
-        raise SetupError("the admin token must differ from the agents' token")
     # TLS keeps nobody out unless it asks for a client's certificate.
     if not (config.insecure or token or (tls and tls.ca)):
         remedies = "--admin-token-file or --tls-client-ca, or else --insecure"
         guard.require_loopback(config.admin, remedies)
-    site = listener.GrpcSite(config.admin, Credentials(token, tls))
+    site = listener.GrpcSite(config.admin, Credentials(token, tls)).with_default_token()
+    if site.credentials.token and site.credentials.token == config.credentials.token:
+        raise SetupError("the admin token must differ from the agents' token")
     site.check()
     return site

@@ -16,6 +16,7 @@ from envrig import SetupError
 from envrig.protocol.limits import Limits
 from envrig.transport.addresses import split_address
 from envrig.transport.credentials import NONE, Credentials
+from envrig.transport.local_token import local_token
 from envrig.v1 import admin_pb2, environment_pb2
 from envrig_common.config import ProxyConfig, ServerConfig
 from envrig_server.service import endpoints, guard
@@ -40,6 +41,15 @@ class GrpcSite:
 
     address: str
     credentials: Credentials
+    open_services: tuple[str, ...] = ()
+    """These need no token."""
+
+    def with_default_token(self, *open_services: ServiceDescriptor) -> "GrpcSite":
+        """On loopback, a site that was given no token asks for this user's own."""
+        if self.credentials.token or not guard.is_loopback(self.address):
+            return self
+        names = reflection.SERVICE_NAME, *(service.full_name for service in open_services)
+        return GrpcSite(self.address, Credentials(local_token(), self.credentials.tls), names)
 
     def check(self) -> None:
         """Raises SetupError for what would fail later, after a slow start."""
@@ -70,10 +80,12 @@ class Served:
     drain: Drain
     """Refuses new episodes, and returns once the open ones have ended or the grace has."""
     http: str | None = None
+    dashboard: str | None = None
     for_rigger: str = ""
 
     def announcement(self) -> dict[str, object]:
-        return {"listen": self.listen, "admin": self.admin, "http": self.http, "envs": self.envs}
+        fields = "listen", "admin", "http", "dashboard", "envs"
+        return {field: getattr(self, field) for field in fields}
 
 
 @contextlib.asynccontextmanager
@@ -102,7 +114,7 @@ async def listening(
     try:
         addresses = []
         for (site, services), checks in zip(sites, health_checks, strict=True):
-            server = await _build(running, services, checks, limits, site.credentials.token)
+            server = await _build(running, services, checks, limits, site)
             addresses.append(_bind(server, site))
             await server.start()
             servers.append(server)
@@ -128,11 +140,12 @@ def take(address: str) -> socket.socket:
 
 
 async def _build(
-    running: CallTasks, services: Services, checks: Any, limits: Limits, token: str | None
+    running: CallTasks, services: Services, checks: Any, limits: Limits, site: GrpcSite
 ) -> grpc.aio.Server:
+    token = site.credentials.token
     server = grpc.aio.server(
         handlers=[endpoints.bind(*pair, running, limits) for pair in services.items()],
-        interceptors=[guard.TokenCheck(token)] if token else [],
+        interceptors=[guard.TokenCheck(token, site.open_services)] if token else [],
         options=[
             ("grpc.max_receive_message_length", limits.message_bytes),
             ("grpc.max_send_message_length", -1),

@@ -30,7 +30,8 @@ def connect_admin(
 
     Args:
         address: The proxy's `--admin` address, as HOST:PORT.
-        token: The admin token, if the proxy asks for one.
+        token: The admin token, if the proxy was given one. On this machine, the default one
+            is found by itself.
         tls: As for `connect`.
         connect_timeout: As for `connect`. The methods that `AdminClient` adds do not wait.
         reconnect_timeout: Likewise.

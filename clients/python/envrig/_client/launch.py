@@ -54,20 +54,25 @@ def launch(
         with connect_admin(proxy.admin) as admin:
             for harness in offered:
                 admin.put_harness(harness)
-        return LaunchedClient(proxy.listen, proxy.admin, str(proxy.http), resources.pop_all())
+        urls = str(proxy.http), str(proxy.dashboard)
+        return LaunchedClient(proxy.listen, proxy.admin, *urls, resources.pop_all())
 
 
 class LaunchedClient(AdminClient):
     """An `AdminClient` that owns its servers. Get one from `launch`."""
 
-    def __init__(self, address: str, admin: str, url: str, servers: contextlib.ExitStack) -> None:
+    def __init__(
+        self, address: str, admin: str, url: str, dashboard: str, servers: contextlib.ExitStack
+    ) -> None:
         super().__init__(threaded(admin, NONE))
         self.address: str = address
         """The proxy's address for agents and trainers, as `connect` takes it."""
         self.admin_address: str = admin
         """Its admin address, as `connect_admin` and `--admin` take it."""
         self.url: str = url
-        """Its HTTP address, which serves the dashboard and the doors."""
+        """Its HTTP address, which serves the doors."""
+        self.dashboard: str = dashboard
+        """A link to its dashboard, which needs no password. Keep it from agents."""
         self._servers = servers
 
     def close(self) -> None:

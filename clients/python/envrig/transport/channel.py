@@ -8,6 +8,7 @@ import grpc
 from envrig.transport import forks
 from envrig.transport.addresses import split_address
 from envrig.transport.credentials import NONE, Credentials, read_pems
+from envrig.transport.local_token import for_calling
 
 _OPTIONS = [
     # The server's limit is the only one, so the two ends cannot disagree.
@@ -32,7 +33,7 @@ class Dialer:
 
     def __init__(self, address: str, credentials: Credentials) -> None:
         split_address(address)
-        self.metadata = credentials.metadata
+        self.metadata = for_calling(address, credentials).metadata
         self._address = address
         tls, name = credentials.tls, credentials.server_name
         self._options = [*_OPTIONS, ("grpc.ssl_target_name_override", name)] if name else _OPTIONS
