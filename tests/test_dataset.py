@@ -1,11 +1,14 @@
 """The bridge `dataset:FILE`."""
 
+import collections
 import json
 
+import numpy
 import pytest
 
 import envrig
 from envrig import SetupError
+from envrig_adapters.bridges.dataset import bridge
 from envrig_adapters.bridges.dataset_tasks import Columns, read_tasks
 from envrig_common.conformance import suite
 from support import ROOT, proxy, server, take_time
@@ -101,6 +104,7 @@ async def test_a_grader_gives_a_bool_a_score_or_a_verdict_and_anything_else_is_a
         assert await verdict("numpy.bool_(False)") == (False, 0)
         assert [await verdict(score) for score in ("0.5", "0.25")] == [(True, 0.5), (False, 0.25)]
         assert await verdict("Verdict(False, 3)") == (False, 3)
+        # It also fails on the row's reference, so the answer is not to blame.
         for broken in ("None", "'1'", "1 / 0", "float('nan')"):
             with pytest.raises(envrig.Fault) as raised:
                 await verdict(broken)
@@ -177,3 +181,106 @@ def test_ids_and_splits_follow_from_the_prompt_and_not_from_the_order(tmp_path):
     assert once.items() < twice.items()
     assert (len(twice), set(twice.values())) == (200, set(once.values()))
     assert 20 < [split for _, split in once.values()].count("test") < 40
+
+
+def chat(*texts):
+    return [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
+
+
+def served(file, content=None, **options):
+    """Each task's opening, with its split."""
+    if content is not None:
+        file.write_text(content if isinstance(content, str) else json.dumps(content))
+    env = bridge(str(file))(**options)
+    return [(env.reset(task, 0), task.split) for task in env.tasks()]
+
+
+def openings(*args, **options):
+    return [text for text, _ in served(*args, **options)]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        chat("Two and two?", "SECRET"),
+        [*chat("Two and two?", None), {"role": "tool", "content": "SECRET"}, *chat("", "x")[1:]],
+        chat([{"type": "text", "text": "Two and two?"}], [{"type": "text", "text": "SECRET"}]),
+        [{"from": "human", "value": "Two and two?"}, {"from": "gpt", "value": "SECRET"}],
+        [{"role": "USER", "content": "Two and two?"}, {"role": "model", "content": "SECRET"}],
+        json.dumps(chat("Two and two?", "SECRET")),
+        str(chat("Two and two?", "SECRET")),
+        str(numpy.array(chat("Two and two?", "SECRET"))),
+    ],
+)
+def test_the_reply_at_the_end_of_a_chat_is_hidden(tmp_path, cell):
+    assert openings(tmp_path / "a.json", [{"prompt": cell}]) == ["Two and two?"]
+
+
+def test_earlier_replies_and_text_that_looks_like_json_are_shown(tmp_path):
+    rows = [{"prompt": chat("One?", "1", "Two?", "SECRET")}, {"prompt": "[1, 2]"}]
+    assert openings(tmp_path / "a.json", rows) == ["One?\n\n1\n\nTwo?", "[1, 2]"]
+
+
+def test_a_dotted_name_leads_into_objects_lists_and_a_tables_json(tmp_path):
+    row = {"in": {"turns": chat("Hi?")}, "meta": {"n": 7, "part": "dev"}, "a.b": "Flat?"}
+    file = tmp_path / "a.json"
+    assert served(file, [row], prompt="in.turns", split="meta.part") == [("Hi?", "dev")]
+    assert openings(file, prompt="in.turns.0.content") == ["Hi?"]
+    assert openings(file, prompt="a.b") == ["Flat?"]
+    assert [task.id for task in bridge(str(file))("a.b", id="meta.n").tasks()] == ["7"]
+    assert openings(tmp_path / "a.csv", 'in,n\n"{""q"": ""Hi?""}",1\n', prompt="in.q") == ["Hi?"]
+    with pytest.raises(SetupError, match=r"name one of in\.turns"):
+        served(file, prompt="in")
+    with pytest.raises(SetupError, match=r"did you mean 'in\.turns'"):
+        served(file, prompt="in.turn")
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda rows: {"canary": "x", "authors": [{"name": "A"}], "examples": rows},
+        lambda rows: {"data": {"rows": rows}},
+        lambda rows: dict(enumerate(rows)),
+    ],
+)
+def test_rows_under_a_key_are_served(tmp_path, wrap):
+    content = wrap([{"prompt": "A?"}, {"prompt": "B?"}])
+    assert openings(tmp_path / "a.json", content) == ["A?", "B?"]
+    with pytest.raises(SetupError, match="did you mean 'prompt'"):
+        served(tmp_path / "a.json", prompt="promt")
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        lambda split: {"split": split},
+        lambda split: {"Split": f" {split.upper()}"},
+        lambda split: {"extra_info": {"split": split}},
+        lambda split: {"kind": "test", "subset": split},
+    ],
+)
+def test_rows_keep_the_splits_that_the_file_gives_them(tmp_path, mark):
+    splits = ["train", "validation", "test"] * 10
+    rows = [{"prompt": f"Q{n}"} | mark(split) for n, split in enumerate(splits)]
+    assert [split for _, split in served(tmp_path / "a.json", rows)] == splits
+
+
+def test_keys_and_file_names_mark_splits_too(tmp_path):
+    rows = [{"prompt": f"Q{n}"} for n in range(30)]
+
+    def splits(name, content):
+        return collections.Counter(split for _, split in served(tmp_path / name, content))
+
+    assert splits("a.json", {"train": rows[:20], "dev": rows[20:]}) == {"train": 20, "dev": 10}
+    for name in ("test.json", "gsm8k_Test.json", "validation-00000-of-00001.json"):
+        assert splits(name, rows) == {"test": 30}
+    assert set(splits("latest.json", rows)) == {"train", "test"}
+    assert splits("a.json", [row | {"split": "train"} for row in rows]) == splits("a.json", rows)
+
+
+def test_a_training_row_that_repeats_a_held_out_question_is_held_out(tmp_path):
+    system = {"role": "system", "content": "Be brief."}
+    prompts = ["Who  won?", [system, *chat("who won?", "Ann")], "Who lost?"]
+    rows = [{"prompt": prompt, "split": "train"} for prompt in prompts]
+    found = served(tmp_path / "a.json", [*rows, {"prompt": "Who won?", "split": "dev"}])
+    assert [split for _, split in found] == ["dev", "dev", "train", "dev"]

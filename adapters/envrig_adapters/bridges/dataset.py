@@ -1,22 +1,30 @@
 """The bridge `dataset:FILE`, which serves a file of prompts with the user's own grader."""
 
-import asyncio
 import copy
+import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from envrig import Outcome, SetupError, Task, Verdict
 from envrig.errors import suggest
 from envrig.values import Replay
-from envrig_adapters.bridges.dataset_tasks import Columns, Row, prompt_of, read_tasks
-from envrig_adapters.shared.splits import Percent
+from envrig_adapters.bridges.dataset_cells import Prompt, Row, cell_of
+from envrig_adapters.bridges.dataset_grading import Grading
+from envrig_adapters.bridges.dataset_splits import is_evaluation_file
+from envrig_adapters.bridges.dataset_tasks import Columns, read_tasks
+from envrig_adapters.shared.blame import result_of
+from envrig_adapters.shared.graders import GRADER_PROCESSES, GRADER_SECONDS, GraderProcesses
+from envrig_adapters.shared.splits import TEST_PERCENT, Percent
 from envrig_common.plugins import load_module
 from envrig_server import Environment, tool
+
+T = TypeVar("T")
+_OTHER_ROWS = 16
 
 
 def bridge(file: str) -> type[Environment]:
@@ -29,6 +37,7 @@ class Dataset(Environment):
     file: ClassVar[Path]
     answer_tool = "answer"
     _grade: ClassVar[Callable[[Row, str], Any]]
+    _is_async: ClassVar[bool]
 
     def __init__(
         self,
@@ -37,7 +46,7 @@ class Dataset(Environment):
         split: str | None = None,
         answer: str | None = None,
         tags: list[str] | None = None,
-        test_percent: Percent = 20,
+        test_percent: Percent | None = None,
         held_out: list[str] | None = None,
         pass_score: float = 1,
         instructions: str | None = None,
@@ -45,6 +54,8 @@ class Dataset(Environment):
         replay: Replay | None = None,
     ) -> None:
         self._columns = Columns(prompt, id, split, answer, tags or [])
+        if test_percent is None:
+            test_percent = 100 if is_evaluation_file(self.file) else TEST_PERCENT
         self._test_percent, self._pass_score = test_percent, pass_score
         self.instructions, self.max_steps = instructions, max_steps
         self.held_out = held_out or None
@@ -53,7 +64,13 @@ class Dataset(Environment):
         self._answer: str | None = None
 
     @classmethod
-    def setup(cls, grader: str) -> None:
+    async def setup(
+        cls,
+        grader: str,
+        grader_processes: NonNegativeInt = GRADER_PROCESSES,
+        grader_seconds: PositiveFloat = GRADER_SECONDS,
+    ) -> None:
+        """It is async so as to run on the main thread, where a module may set a signal handler."""
         where, _, name = grader.rpartition(":")
         if not (where and name):
             raise SetupError(f"grader={grader} names no function; write file.py:function")
@@ -64,18 +81,28 @@ class Dataset(Environment):
             inspect.signature(functions[name]).bind({}, "")
         except TypeError:
             raise SetupError(f"{grader} must take the row and the answer, in that order") from None
+        cls._is_async = inspect.iscoroutinefunction(functions[name])
         cls._grade = functions[name]
+        if grader_processes and not cls._is_async:
+            cls._grade = GraderProcesses(where, name, grader_processes, grader_seconds)
         # Only those with the mark of `@tool` become tools.
         for attribute, function in functions.items():
             setattr(cls, f"_users_{attribute}", _with_row(function))
 
     def tasks(self) -> list[Task]:
-        return read_tasks(self.file, self._columns, self._test_percent)
+        tasks = read_tasks(self.file, self._columns, self._test_percent, self.held_out or ())
+        # A worker may get a task without having listed them, so the task brings what it needs.
+        others = _Sample(tasks)
+        return [dataclasses.replace(task, data=(task.data, others)) for task in tasks]
 
     def reset(self, task: Task, seed: int) -> str:
+        row, others = task.data
         # A tool may keep state in the row, which the grader then sees.
-        self._row: Row = copy.deepcopy(task.data)
-        return prompt_of(self._row[self._columns.prompt])
+        self._row: Row = copy.deepcopy(row)
+        self._grading = Grading(
+            self._call_grader, self._row, others.rows, self._columns, self._pass_score
+        )
+        return Prompt(cell_of(row, self._columns.prompt)).text
 
     @tool
     def answer(self, text: str) -> Outcome:
@@ -88,21 +115,30 @@ class Dataset(Environment):
         assert isinstance(tools, list)
         return len(tools) > 1
 
-    def apply_reference(self) -> bool:
-        self._answer = str(self._row[self._columns.answer]) if self._columns.answer else None
-        return self._answer is not None
+    def apply_reference(self) -> bool | Awaitable[bool]:
+        async def apply() -> bool:
+            self._answer = await self._grading.reference()
+            return self._answer is not None
 
-    def verify(self) -> Verdict:
-        if self._answer is None:
-            return Verdict(False, details={"answered": False})
-        result = type(self)._grade(self._row, self._answer)
-        result = asyncio.run(result) if inspect.iscoroutine(result) else result
-        if isinstance(result, Verdict):
-            return result
-        if result is None or isinstance(result, str):
-            raise TypeError("the grader must return a bool, a number or a Verdict")
-        score = float(result)
-        return Verdict(result if isinstance(result, bool) else score >= self._pass_score, score)
+        return self._run(apply())
+
+    def verify(self) -> Verdict | Awaitable[Verdict]:
+        return self._run(self._grading.verdict(self._answer))
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T | Awaitable[T]:
+        """An async grader runs on the loop that all episodes share, as its module expects."""
+        return work if self._is_async else result_of(work)
+
+    async def _call_grader(self, row: Row, answer: str) -> Any:
+        result = type(self)._grade(row, answer)
+        return await result if inspect.isawaitable(result) else result
+
+
+class _Sample:
+    """A few rows from all over the file. A fingerprint of the tasks does not look into it."""
+
+    def __init__(self, tasks: list[Task]) -> None:
+        self.rows = [task.data for task in tasks[:: max(1, len(tasks) // _OTHER_ROWS)]]
 
 
 def _with_row(function: Callable[..., Any]) -> Callable[..., Any]:

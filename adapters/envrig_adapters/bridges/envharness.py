@@ -1,5 +1,6 @@
 """`envharness:module:Class`, for bridges that were written for google-research/envharness."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -9,8 +10,9 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
 from envrig import Action, Observation, Outcome, SetupError, Task, Tool, Verdict
 from envrig.values import Replay
-from envrig_adapters.bridges.seeded import seed_tasks
+from envrig_adapters.bridges.seeds import Seeds
 from envrig_adapters.bridges.spaces import to_json
+from envrig_adapters.shared.blame import is_agents_failure_sync, lost, random_calls
 from envrig_common.plugins import load_class
 from envrig_server import Environment
 
@@ -41,16 +43,18 @@ class EnvHarness(Environment):
         kwargs: dict[str, Any] | None = None,
         reset_options: dict[str, Any] | None = None,
         instructions: str | None = None,
-        replay: Replay = "never",
+        replay: Replay | None = None,
+        compare_seeds: bool = True,
     ) -> None:
-        self._counts = train, test
+        # envharness reads a seed as a task's index, so held-out seeds follow the others.
+        self._seeds = Seeds(train, test, compare_seeds, first_test=train)
         self._kwargs, self._reset_options = kwargs or {}, reset_options or {}
         self._env: Any = None
-        self.max_steps, self.instructions, self.replay = max_steps, instructions, replay
+        self.max_steps, self.instructions = max_steps, instructions
+        self.replay, self._may_replay = replay or "never", replay != "never"
 
     def tasks(self) -> list[Task]:
-        """envharness reads a seed as a task's index, so held-out seeds follow the others."""
-        return seed_tasks(*self._counts, first_test=self._counts[0])
+        return self._seeds.tasks_sync(lambda seed: self._start(seed).text)
 
     def tools(self) -> list[Tool]:
         functions = (s.get("function", s) for s in self.wrapped_class.tool_schemas())  # type: ignore[attr-defined]
@@ -60,10 +64,37 @@ class EnvHarness(Environment):
         ]
 
     def reset(self, task: Task, seed: int) -> Observation:
-        self._env = self.wrapped_class(**self._kwargs)
-        return _observation(self._env.reset(task.data, dict(self._reset_options)).observation)
+        self._seed = task.data
+        self._actions: list[Action] = []
+        self._opening = self._start(task.data)
+        return self._opening
 
     def call(self, action: Action) -> Outcome:
+        try:
+            outcome = self._step(action)
+        except Exception:
+            controls = random_calls(action, self.tools(), self._opening)
+            if not (self._may_replay and is_agents_failure_sync(self._replay, action, controls)):
+                raise
+            # The verdict is on the state before the action, which may have left any behind.
+            self._replay()
+            return lost()
+        self._actions.append(action)
+        return outcome
+
+    def _start(self, seed: int) -> Observation:
+        # An instance that has crashed may not close either.
+        with contextlib.suppress(Exception):
+            self.close()
+        self._env = self.wrapped_class(**self._kwargs)
+        return _observation(self._env.reset(seed, dict(self._reset_options)).observation)
+
+    def _replay(self, *more: Action) -> None:
+        self._start(self._seed)
+        for action in [*self._actions, *more]:
+            self._step(action)
+
+    def _step(self, action: Action) -> Outcome:
         step = self._env.step(SimpleNamespace(name=action.tool, kwargs=action.args))
         seen = _observation(step.observation)
         if seen.data.get("error") in _BREAKDOWNS:

@@ -1,5 +1,7 @@
 """The bridge `gymnasium:ID`, which serves a registered Gymnasium environment."""
 
+import contextlib
+import copy
 import json
 from importlib import metadata
 from typing import Any
@@ -8,10 +10,13 @@ import gymnasium
 
 from envrig import Action, Observation, Outcome, Part, SetupError, Task, Tool
 from envrig_adapters.bridges import spaces
-from envrig_adapters.bridges.seeded import RewardBridge, RewardVerifier
+from envrig_adapters.bridges.rewards import LOSS, RewardBridge, RewardVerifier
+from envrig_adapters.shared.blame import CONTROLS, is_agents_failure_sync, lost
 from envrig_server import Environment
 
 _MOST_CHOICES = 256
+_PLAYOUTS = 8
+_LONGEST_PLAYOUT = 1000
 
 
 def bridge(env_id: str) -> type[Environment]:
@@ -53,7 +58,16 @@ class Gymnasium(RewardBridge):
     def tools(self) -> list[Tool]:
         return [self._tool]
 
+    def tasks(self) -> list[Task]:
+        def opening(seed: int) -> object:
+            pictures: list[bytes] = []
+            return spaces.to_json(self._env.reset(seed=seed)[0], pictures), pictures
+
+        return self._seeds.tasks_sync(opening)
+
     def reset(self, task: Task, seed: int) -> Observation:
+        self._seed = task.data
+        self._moves: list[Any] = []
         return self._observation(self._env.reset(seed=task.data)[0], f"{self.statement}\n\n")
 
     def call(self, action: Action) -> Outcome:
@@ -61,13 +75,51 @@ class Gymnasium(RewardBridge):
         if (move := spaces.member(space, action.args["action"])) is None:
             seen = Observation(f"That action is not in {space}.", choices=self._choices)
             return Outcome(seen, invalid=True)
-        state, reward, terminated, truncated, info = self._env.step(move)
-        reward = self._verifier.add(reward, terminated, info)
+        try:
+            state, reward, terminated, truncated, info = self._env.step(copy.deepcopy(move))
+        except Exception:
+            chance = self._random_moves()
+            controls = [chance.sample() for _ in range(CONTROLS)]
+            if not (self._may_replay and is_agents_failure_sync(self._replay, move, controls)):
+                raise
+            return lost()
+        self._moves.append(move)
+        reward = self._record(reward, terminated, truncated, info)
         seen = self._observation(state)
         return Outcome(seen, reward=reward, terminated=terminated, truncated=truncated)
 
     def close(self) -> None:
         self._env.close()
+
+    def _forfeit(self) -> float:
+        """The return of the worst of a few random ways to play the remaining steps."""
+        if not self._may_replay:
+            return LOSS
+        chance = self._random_moves()
+        steps = self.max_steps - self._steps if self.max_steps else _LONGEST_PLAYOUT
+        return min(self._play_on(chance, steps) for _ in range(_PLAYOUTS))
+
+    def _play_on(self, chance: spaces.Space, steps: int) -> float:
+        self._replay()
+        total = 0.0
+        for _ in range(steps):
+            # Some environments raise for a move that their rules forbid.
+            with contextlib.suppress(Exception):
+                _, reward, terminated, truncated, _ = self._env.step(chance.sample())
+                total += float(reward)
+                if terminated or truncated:
+                    break
+        return total
+
+    def _random_moves(self) -> spaces.Space:
+        space = copy.deepcopy(self._env.action_space)
+        space.seed(self._seed)
+        return space
+
+    def _replay(self, *more: Any) -> None:
+        self._env.reset(seed=self._seed)
+        for move in copy.deepcopy([*self._moves, *more]):
+            self._env.step(move)
 
     def _observation(self, state: Any, lead: str = "") -> Observation:
         pictures: list[bytes] = []

@@ -6,16 +6,18 @@ It implements the WebSocket protocol itself, since the `openenv` package has a h
 import asyncio
 import contextlib
 import json
+import math
 import time
 import urllib.request
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection, connect
 
-from envrig import Action, Observation, Outcome, SetupError, Task, Tool
-from envrig_adapters.bridges.seeded import RewardBridge, RewardVerifier
+from envrig import Action, Observation, Outcome, SetupError, Task, Tool, Verdict
+from envrig_adapters.bridges.rewards import LOSS, RewardBridge, RewardVerifier
+from envrig_adapters.shared.blame import is_agents_failure, lost, random_calls
 from envrig_adapters.shared.mcp_content import read_content
 from envrig_server import Environment
 
@@ -52,6 +54,7 @@ class OpenEnv(RewardBridge):
     max_episodes = 1
     _offered: list[Tool]
     _has_tools: bool
+    _lowest_return: ClassVar[float] = math.inf
 
     def _prepare(self, success: str | None) -> None:
         self._verifier = RewardVerifier(success, "openenv")
@@ -75,20 +78,33 @@ class OpenEnv(RewardBridge):
     def tools(self) -> list[Tool]:
         return self._offered
 
+    async def tasks(self) -> list[Task]:
+        async def opening(seed: int) -> str:
+            data = {"seed": seed} | self._kwargs
+            if self._socket is None:
+                return (await self._start(seed)).text
+            return _observation((await _ask(self._socket, "reset", data))["observation"]).text
+
+        return await self._seeds.tasks(opening)
+
     async def reset(self, task: Task, seed: int) -> Observation:
-        self._socket, reply = await self._begin("reset", {"seed": task.data} | self._kwargs)
-        return _observation(reply["observation"])
+        self._seed = task.data
+        self._actions: list[Action] = []
+        self._opening = await self._start(task.data)
+        return self._opening
 
     async def call(self, action: Action) -> Outcome:
         """It never reconnects, since a new socket is a new episode."""
-        assert self._socket is not None
-        call = {"type": "call_tool", "tool_name": action.tool, "arguments": action.args}
         try:
-            reply = await _ask(self._socket, "step", call if self._has_tools else action.args)
+            reply = await self._step(action)
         except _Refusal as refusal:
-            if refusal.code != "VALIDATION_ERROR":
+            if refusal.code == "VALIDATION_ERROR":
+                return Outcome(str(refusal), invalid=True)
+            controls = random_calls(action, self._offered, self._opening)
+            if not (self._may_replay and await is_agents_failure(self._replay, action, controls)):
                 raise
-            return Outcome(str(refusal), invalid=True)
+            return lost()
+        self._actions.append(action)
         fields, done = reply["observation"], bool(reply.get("done"))
         error = fields.get("error") if self._has_tools else None
         if error and error["error_type"] not in _AGENTS_ERRORS:
@@ -97,16 +113,43 @@ class OpenEnv(RewardBridge):
         # OpenEnv has only `done`. Servers that know of a time-out say so among their own fields.
         cut_off = done and not info.get("terminated") and any(map(info.get, _TRUNCATED))
         ended = done and not cut_off
-        reward = self._verifier.add(reply.get("reward") or 0, ended, info)
+        reward = self._record(reply.get("reward") or 0, ended, cut_off, info)
         seen, invalid = _observation(fields), bool(error)
         if self._has_tools and isinstance(result := fields.get("result"), dict):
             seen = _with_content(seen, result)
             invalid = invalid or bool(result.get("is_error") or result.get("isError"))
         return Outcome(seen, reward=reward, terminated=ended, truncated=cut_off, invalid=invalid)
 
+    def verify(self) -> Verdict:
+        if self._finished:
+            type(self)._lowest_return = min(self._lowest_return, self._verifier.total)
+        return super().verify()
+
     async def close(self) -> None:
-        if self._socket:
-            await _hang_up(self._socket)
+        socket, self._socket = self._socket, None
+        if socket:
+            await _hang_up(socket)
+
+    def _forfeit(self) -> float:
+        """OpenEnv states no range of rewards, so the returns of other episodes must show it."""
+        # A verdict that is said to replay cannot depend on other episodes.
+        lowest = self._lowest_return if self.replay == "never" else math.inf
+        return min(LOSS, lowest - self._verifier.total)
+
+    async def _start(self, seed: int) -> Observation:
+        await self.close()
+        self._socket, reply = await self._begin("reset", {"seed": seed} | self._kwargs)
+        return _observation(reply["observation"])
+
+    async def _step(self, action: Action) -> Json:
+        assert self._socket is not None
+        call = {"type": "call_tool", "tool_name": action.tool, "arguments": action.args}
+        return await _ask(self._socket, "step", call if self._has_tools else action.args)
+
+    async def _replay(self, last: Action) -> None:
+        await self._start(self._seed)
+        for action in [*self._actions, last]:
+            await self._step(action)
 
     @classmethod
     async def _begin(cls, kind: str, data: Json) -> tuple[ClientConnection, Json]:

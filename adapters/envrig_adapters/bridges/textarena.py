@@ -7,7 +7,9 @@ from typing import Any
 
 from envrig import Outcome, SetupError, Task
 from envrig.errors import suggest
-from envrig_adapters.bridges.seeded import GameBridge, RewardVerifier
+from envrig_adapters.bridges.games import GameBridge, state_of
+from envrig_adapters.bridges.rewards import LOSS, RewardVerifier
+from envrig_adapters.shared.blame import is_agents_failure_sync, lost
 from envrig_adapters.shared.needs import extra, require
 from envrig_server import Environment, tool
 
@@ -35,26 +37,60 @@ class TextArena(GameBridge):
         except (AssertionError, ValueError) as error:
             raise SetupError(f"{cls.env_id} is no game for one player: {error}") from None
 
-    def reset(self, task: Task, seed: int) -> str:
-        import textarena
+    def tasks(self) -> list[Task]:
+        game = self._make(0)
+        # A word game takes seconds to make, so where making uses no chance, one serves all seeds.
+        is_reusable = random.getstate() == random.Random(0).getstate()
 
-        # Some games draw their puzzle as they are made, before they are given the seed.
-        random.seed(task.data)
-        self._game = textarena.make(self.env_id, **self._kwargs)
-        self._game.reset(num_players=1, seed=task.data)
+        def problem(seed: int) -> object:
+            return state_of(_started(game if is_reusable else self._make(seed), seed))
+
+        return self._seeds.tasks_sync(problem)
+
+    def reset(self, task: Task, seed: int) -> str:
+        self._seed, self._game = task.data, _started(self._make(task.data), task.data)
+        self._moves: list[str] = []
+        self._valid_moves: list[str] = []
         self._shown = ""
         return self._news()
 
     @tool
     def act(self, text: str) -> Outcome:
         """Make your move."""
-        done, info = self._game.step(text)
-        rewards, about = self._game.close() if done else ({0: 0}, self._game.state.game_info)
+        try:
+            done, reward, info = _step(self._game, text)
+            news = self._news()
+        except Exception:
+            # Some games break at a second invalid move, so the control leaves out the first.
+            moves, control = [*self._moves, text], [*self._valid_moves, ""]
+            if not is_agents_failure_sync(self._play, moves, [control]):
+                raise
+            return lost(self._record(LOSS, False, True, {}))
         # The game counts the invalid moves in a row, and ends after too many.
         invalid = not done and self._game.state.error_count > 0
-        reward = self._verifier.add(rewards[0], done, info | about[0])
-        seen = "\n".join(filter(None, [self._news(), about[0].get("reason")]))
-        return Outcome(seen, reward=reward, terminated=bool(done), invalid=invalid)
+        self._moves.append(text)
+        if not invalid:
+            self._valid_moves.append(text)
+        seen = "\n".join(filter(None, [news, info.get("reason")]))
+        reward = self._record(reward, done, False, info)
+        return Outcome(seen, reward=reward, terminated=done, invalid=invalid)
+
+    def _forfeit(self) -> float:
+        """No game of TextArena's gives less for a loss."""
+        return LOSS
+
+    def _make(self, seed: int) -> Any:
+        import textarena
+
+        # Some games draw their puzzle as they are made, before they are given the seed.
+        random.seed(seed)
+        return textarena.make(self.env_id, **self._kwargs)
+
+    def _play(self, moves: list[str]) -> None:
+        game = _started(self._make(self._seed), self._seed)
+        for move in moves:
+            _step(game, move)
+            game.get_observation()
 
     def _news(self) -> str:
         """Most games repeat the whole history each turn, which the agent's chat has already."""
@@ -63,3 +99,15 @@ class TextArena(GameBridge):
             return "\n".join(message for _, message, _ in seen)
         news, self._shown = seen.removeprefix(self._shown), seen
         return news.strip()
+
+
+def _started(game: Any, seed: int) -> Any:
+    random.seed(seed)
+    game.reset(num_players=1, seed=seed)
+    return game
+
+
+def _step(game: Any, move: str) -> tuple[bool, float, dict[str, Any]]:
+    done, info = game.step(move)
+    rewards, about = game.close() if done else ({0: 0}, game.state.game_info)
+    return bool(done), float(rewards[0]), info | about[0]

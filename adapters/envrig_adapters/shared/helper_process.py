@@ -16,12 +16,12 @@ class HelperProcess:
         self.timed_out = False
         self._seconds = seconds
 
-    def ask(self, *parts: bytes) -> bytes | None:
+    def ask(self, *parts: bytes, seconds: float | None = None) -> bytes | None:
         """Returns the answer, or None if the child died or was killed for taking too long."""
         requests, answers = self.child.stdin, self.child.stdout
         assert requests is not None
         assert answers is not None
-        timer = threading.Timer(self._seconds, self._time_out)
+        timer = threading.Timer(seconds or self._seconds, self._time_out)
         timer.start()
         try:
             requests.writelines(len(part).to_bytes(8) + part for part in parts)

@@ -6,7 +6,7 @@ Each row comes with its place, such as `line 3`, for error messages.
 import csv
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,19 @@ from envrig import SetupError
 _LONGEST_CELL = 2**30
 
 
-def json_or_parquet_rows(file: Path, extra: str) -> Iterator[tuple[str, Any]]:
-    """`extra` is the one to name if Parquet cannot be read."""
+def json_or_parquet_rows(
+    file: Path, extra: str, unwrap: Callable[[dict[str, Any]], list[Any]] = lambda _: []
+) -> Iterator[tuple[str, Any]]:
+    """`extra` is the one to name if Parquet cannot be read.
+
+    `unwrap` gives the rows that lie under the keys of a file's one JSON object, if there are any.
+    """
     try:
         content = _content(file)
         if file.suffix.lower() == ".parquet":
             yield from _numbered(_parquet_rows(file, extra))
         else:
-            yield from _json_rows(file, content.decode(json.detect_encoding(content)))
+            yield from _json_rows(file, content.decode(json.detect_encoding(content)), unwrap)
     except (OSError, ValueError) as error:
         raise SetupError(f"{file} is not readable as Parquet or JSON: {error}") from None
 
@@ -36,7 +41,7 @@ def csv_rows(file: Path, columns: Sequence[str]) -> Iterator[tuple[str, dict[str
         try:
             # A spreadsheet may have put a title, or a line `sep=;`, above the header.
             lines = ([wanted.get(c.strip().lower(), c.strip()) for c in row] for row in rows)
-            header = next((line for line in lines if set(columns) <= set(line)), None)
+            header = next((line for line in lines if _has_all(line, columns)), None)
         except csv.Error:
             continue
         if header:
@@ -53,6 +58,11 @@ def csv_rows(file: Path, columns: Sequence[str]) -> Iterator[tuple[str, dict[str
             yield f"line {rows.line_num}", {name: cells.get(name, "") for name in header if name}
     except csv.Error as error:
         raise SetupError(f"{file}, line {rows.line_num}: {error}") from None
+
+
+def _has_all(header: list[str], columns: Sequence[str]) -> bool:
+    """A dotted name may lead into the JSON of a cell."""
+    return all(name in header or name.partition(".")[0] in header for name in columns)
 
 
 def _content(file: Path) -> bytes:
@@ -79,14 +89,18 @@ def _parquet_rows(file: Path, extra: str) -> list[Any]:
     return list(parquet.read_table(file).to_pylist())
 
 
-def _json_rows(file: Path, text: str) -> Iterator[tuple[str, Any]]:
+def _json_rows(
+    file: Path, text: str, unwrap: Callable[[dict[str, Any]], list[Any]]
+) -> Iterator[tuple[str, Any]]:
     try:
         whole = json.loads(text)
     except json.JSONDecodeError as error:
         if text.strip() and error.msg != "Extra data":
             raise
     else:
-        if isinstance(whole, dict) and all(isinstance(row, dict) for row in whole.values()):
+        if isinstance(whole, dict) and (rows := unwrap(whole)):
+            whole = rows
+        elif isinstance(whole, dict) and all(isinstance(row, dict) for row in whole.values()):
             whole = list(whole.values())
         yield from _numbered(whole if isinstance(whole, list) else [whole])
         return

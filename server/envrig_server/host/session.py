@@ -105,7 +105,7 @@ class HostedSession(Session):
             self._transcript = Transcript(opening.observation)
         return opening
 
-    async def step(self, action: bytes, note: str = "", deadline: float = 0) -> StepReply:
+    async def step(self, action: bytes, note: bytes = b"", deadline: float = 0) -> StepReply:
         reply: StepReply = await self._call("step", action)
         self._steps += 1
         if self._transcript:

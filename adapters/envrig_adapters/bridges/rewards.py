@@ -1,4 +1,4 @@
-"""What the bridges share: tasks that are seeds, and a verdict from rewards."""
+"""A verdict for interfaces that have only rewards, and the options that their bridges share."""
 
 import math
 import operator
@@ -9,19 +9,15 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from envrig import SetupError, Task, Verdict
+from envrig import SetupError, Verdict
 from envrig.values import Replay
+from envrig_adapters.bridges.seeds import Seeds
 from envrig_server import Environment
 
-# Held-out tasks are seeded from here, so that no value of the option `train` reaches them.
-FIRST_TEST_SEED = 1_000_000
+LOSS = -1.0
+"""The usual reward for losing, which stands in where an environment gives none of its own."""
 _COMPARISON = re.compile(r"(return|reward)\s*(>=|>)\s*(-?[0-9]+\.?[0-9]*)")
 _FORMS = "write return>=N, reward>N (the last one), terminated, or info.KEY"
-
-
-def seed_tasks(train: int, test: int, first_test: int = FIRST_TEST_SEED) -> list[Task]:
-    seeds = {"train": range(min(train, first_test)), "test": range(first_test, first_test + test)}
-    return [Task(str(seed), split, data=seed) for split in seeds for seed in seeds[split]]
 
 
 class RewardVerifier:
@@ -40,20 +36,31 @@ class RewardVerifier:
         self._terminated = False
         self._info: Mapping[str, Any] = {}
 
+    @property
+    def total(self) -> float:
+        return math.fsum(self._rewards)
+
     def add(self, reward: Any, terminated: Any, info: Mapping[str, Any]) -> float:
         self._rewards.append(float(reward))
         self._terminated, self._info = bool(terminated), info
         return self._rewards[-1]
 
-    def verdict(self) -> Verdict:
-        total = math.fsum(self._rewards)
+    def verdict(self, finished: bool) -> Verdict:
         details = {"grader": self._grader, "success_if": self._success}
-        return Verdict(bool(self._rewards) and self._holds(total), total, details)
+        return Verdict(bool(self._rewards) and self._holds(finished), self.total, details)
 
-    def _holds(self, total: float) -> bool:
+    def forfeited(self, forfeit: float) -> Verdict:
+        """The verdict on an episode that was given up, which may cost and never pays."""
+        forfeit = min(forfeit, 0.0)
+        details = self.verdict(finished=False).details | {"forfeit": forfeit}
+        return Verdict(False, self.total + forfeit, details)
+
+    def _holds(self, finished: bool) -> bool:
         if match := _COMPARISON.fullmatch(self._success):
-            value = total if match[1] == "return" else self._rewards[-1]
-            return bool((operator.ge if match[2] == ">=" else operator.gt)(value, float(match[3])))
+            value = self.total if match[1] == "return" else self._rewards[-1]
+            meets, bar = operator.ge if match[2] == ">=" else operator.gt, float(match[3])
+            # Stopping early must not be a way to stay above a bar that doing nothing meets.
+            return meets(value, bar) and (finished or not meets(0.0, bar))
         if self._success == "terminated":
             return self._terminated
         key = self._success.removeprefix("info.")
@@ -64,7 +71,7 @@ class RewardVerifier:
 
 
 class RewardBridge(Environment):
-    """The options, tasks and verdict of a bridge to an interface that has only rewards."""
+    """The options and the verdict of a bridge to an interface that has only rewards."""
 
     _verifier: RewardVerifier
 
@@ -77,9 +84,12 @@ class RewardBridge(Environment):
         kwargs: dict[str, Any] | None = None,
         instructions: str | None = None,
         replay: Replay | None = None,
+        compare_seeds: bool = True,
     ) -> None:
-        self._counts, self._kwargs = (train, test), kwargs or {}
+        self._seeds, self._kwargs = Seeds(train, test, compare_seeds), kwargs or {}
         self.max_steps, self.instructions = max_steps, instructions
+        self._steps, self._ended = 0, False
+        self._may_replay = replay != "never"
         self._prepare(success)
         self.replay = replay or self.replay
 
@@ -87,27 +97,26 @@ class RewardBridge(Environment):
     def _prepare(self, success: str | None) -> None:
         """Sets `_verifier`, and any defaults that depend on the interface."""
 
-    def tasks(self) -> list[Task]:
-        return seed_tasks(*self._counts)
+    @abstractmethod
+    def _forfeit(self) -> float:
+        """What giving up here costs, so that it pays no better than playing on."""
+
+    def _record(self, reward: Any, terminated: Any, truncated: Any, info: Any) -> float:
+        """Notes a step that the environment has taken."""
+        reward = self._verifier.add(reward, terminated, info)
+        self._steps += 1
+        self._ended = bool(terminated or truncated)
+        return float(reward)
+
+    @property
+    def _finished(self) -> bool:
+        return self._ended or self._steps == self.max_steps
+
+    def after_stage(self) -> None:
+        self._steps = 0
 
     def verify(self) -> Verdict:
-        return self._verifier.verdict()
-
-
-class GameBridge(RewardBridge):
-    """A bridge to a registry of text games, which give a reward of 1 for a win."""
-
-    env_id: str
-    # The games seed the global generators, so episodes in one process would disturb each other.
-    isolation = "process"
-
-    def __init__(
-        self,
-        success: str = "reward>=1",
-        train: NonNegativeInt = 200,
-        test: NonNegativeInt = 50,
-        max_steps: PositiveInt | None = None,
-        kwargs: dict[str, Any] | None = None,
-        replay: Replay = "exact",
-    ) -> None:
-        super().__init__(success, train, test, max_steps, kwargs, replay=replay)
+        verdict = self._verifier.verdict(self._finished)
+        if self._finished or verdict.success:
+            return verdict
+        return self._verifier.forfeited(self._forfeit())
