@@ -35,7 +35,7 @@ class Endpoint(http.server.ThreadingHTTPServer):
         self.heads = []
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
 
-    def settings(self, plain_text=False, context_tokens=32_000, **model):
+    def settings(self, plain_text=False, context_tokens=None, **model):
         model = ModelSettings(base_url=self.url, **model)
         return ChatSettings(model=model, plain_text=plain_text, context_tokens=context_tokens)
 

@@ -147,3 +147,27 @@ def test_other_tools_and_listed_choices_are_read():
     assert read("Action: say\nInput is scarce.") == Action("say")
     assert read("Action: hi there.\nIt is polite.", [SAY], [HI]) == HI
     assert read("I greet.\n**hi there**", [SAY], [HI]) == HI
+
+
+@pytest.mark.parametrize("value", ["(3, 4)", "(x + 1)(x - 1)", "{1, 2}", "(a)", "((1, 2), 3)"])
+def test_a_value_in_brackets_is_no_call(value):
+    assert read(f"Action: say {value}") == Action("say", {"text": value})
+    assert read('Action: say ("hi there")') == read('Action: say (text="hi there")') == HI
+
+
+@pytest.mark.parametrize(
+    "form", ['say {"text": "%s"}', "say {'text': '%s'}", 'say(text="%s")', 'say("%s")']
+)
+@pytest.mark.parametrize("latex", [r"\frac{1}{2}", r"\boxed{\sqrt{2}}", r"\alpha", r"\times \pi"])
+def test_a_backslash_that_may_stand_for_itself_is_never_played_as_a_control_code(form, latex):
+    assert read(f"Action: {form % latex}") is None
+    meant = Action("say", {"text": latex})
+    assert read(f"Action: {form % latex.replace(chr(92), 2 * chr(92))}") == meant
+    assert read(f"Action: say {latex}") == read(f'Action: say(r"{latex}")') == meant
+
+
+@pytest.mark.parametrize(
+    "prose", ["It has a `<think>` tag.", "I drop the <think> tag", 'Not "</think>", then.']
+)
+def test_a_tag_that_is_only_mentioned_hides_nothing(prose):
+    assert read(f"{prose}\nAction: say hi there") == HI

@@ -48,7 +48,7 @@ async def test_a_rollouts_conversation_only_grows(rig, model):
     assert all(b[: len(a)] == a for a, b in itertools.pairwise([*sent, messages]))
     assert messages[0]["content"].startswith("Be quick.\n\n")
     assert messages[1]["content"].startswith("Reach 3.\n\nValid actions:")
-    assert messages[-1] == {"role": "tool", "tool_call_id": "c1", "content": "Total: 3."}
+    assert (messages[-1]["tool_call_id"], messages[-1]["content"][:9]) == ("c1", "Total: 3.")
     assert model.requests[0]["top_k"] == 5
 
 
@@ -74,15 +74,15 @@ async def test_a_rollout_trims_only_when_asked_and_else_an_overflow_is_a_fault(r
     assert (verdict.success, len(messages), len(steps)) == (False, 18, 8)
 
 
-async def test_the_model_is_told_what_became_of_each_call(rig, model):
+async def test_of_several_calls_the_first_is_played_and_the_others_leave_the_chat(rig, model):
     calls = [ADD_ONE["tool_calls"][0] | {"id": name} for name in ("first", "second")]
     model.script = [{"tool_calls": calls}, calling("add", '{"n": 2}')]
     verdict, messages, _ = await play(rig, model)
     assert verdict.details["trail"] == [1, 2]
-    answer, first, second = messages[2:5]
-    assert answer["tool_calls"] == calls
-    assert (first["tool_call_id"], first["content"]) == ("first", "Total: 1.")
-    assert (second["tool_call_id"], "was not run" in second["content"]) == ("second", True)
+    answer, result, following = messages[2:5]
+    assert answer["tool_calls"] == calls[:1]
+    assert (result["tool_call_id"], following["role"]) == ("first", "assistant")
+    assert "second" not in str(model.requests[1])
 
 
 @pytest.mark.parametrize(
@@ -113,6 +113,30 @@ async def test_a_call_that_the_server_took_out_of_reasoning_is_not_played(rig, m
     verdict, messages, _ = await play(rig, model)
     assert verdict.success
     assert "inside your reasoning" in messages[3]["content"]
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "The file has a `<think>` tag, so I add.",
+        'I will strip "<reasoning>" from it.',
+        "Models put a <think> tag first. I add now.",
+        "<think>Is `</think>` the closer? Yes.</think>",
+    ],
+)
+async def test_prose_that_mentions_a_tag_leaves_the_call_to_be_played(rig, model, prose):
+    model.script = [calling("add", '{"n": 3}', prose)]
+    verdict, _, steps = await play(rig, model)
+    assert (verdict.success, len(steps)) == (True, 1)
+
+
+async def test_a_call_in_text_that_was_cut_off_is_not_played(rig, model):
+    """The chat template may have opened reasoning, out of which the server took the call."""
+    weighed = calling("give_up", "{}", "I could give up, but")
+    model.script = [finishing("length", **weighed), calling("add", '{"n": 3}')]
+    verdict, messages, _ = await play(rig, model)
+    assert verdict.success
+    assert (messages[2]["weight"], "cut off" in messages[3]["content"]) == (0, True)
 
 
 async def test_a_reply_that_is_cut_off_is_counted_warned_of_and_not_played(rig, model, caplog):
@@ -199,6 +223,8 @@ async def test_a_quota_that_outlasts_the_clients_retries_is_waited_out(rig, mode
     model.script = [quota, quota, quota, ADD_ONE]
     verdict, _, _ = await play(rig, model, retries=1)
     assert verdict.success
+    model.script = [*[refusing("Slow down.", 429)] * (len(model.requests) + 3), ADD_ONE]
+    assert (await play(rig, model, retries=1))[0].success, "Retry-After says how long to wait"
     model.script = [refusing("Slow down.", 429)]
     with pytest.raises(envrig.Fault, match="429: Slow down"):
         await play(rig, model, retries=1)

@@ -96,7 +96,7 @@ async def test_trl_gets_a_method_with_every_argument():
         return action
 
     for tool, good, _ in cases(MANY):
-        method = as_method(tool, act)
+        method = as_method(tool, tool.name, act)
         names = list(inspect.signature(method).parameters)[1:]
         assert (await method(None, **dict.fromkeys(names))).args.keys() == good.keys()
         assert '"$ref": "#' not in method.__doc__

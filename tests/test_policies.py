@@ -38,8 +38,8 @@ async def test_faults_are_counted_apart_from_the_rate_and_the_mean_steps(rig):
 
 
 def test_the_interval_is_wilsons_and_does_not_narrow_for_repeats_that_all_agree():
-    assert wilson_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
-    assert wilson_interval(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
+    assert wilson_interval(81, 263) == pytest.approx((0.2535, 0.3682), abs=1e-4)
+    assert wilson_interval(0, 20) == pytest.approx((0, 0.2005), abs=1e-4)
     results = [RolloutResult(str(n % 4), 0, None, 1, n % 4 == 0, 0, None) for n in range(400)]
     assert success_of(results).interval() == pytest.approx(wilson_interval(1, 4))
 
@@ -94,6 +94,7 @@ async def test_typed_actions_read_back_as_they_are_spelled(tally, line, action):
 
 
 ADD_ONE = calling("add", '{"n": 1}')
+OPENING = "Reach 3.\n\nValid actions:\nadd 1\nadd 2\nsay hi"
 
 
 async def test_a_model_plays_by_tool_calls_through_rate_limits_and_server_errors(rig, model):
@@ -109,7 +110,7 @@ async def test_a_model_plays_by_tool_calls_through_rate_limits_and_server_errors
     assert [tool["function"]["name"] for tool in request["tools"]] == ["add", "say", "give_up"]
     system, first, answer, reply = request["messages"]
     assert system["content"].startswith("Add numbers until")
-    assert (first["content"], answer) == ("Reach 3.", model.script[1])
+    assert (first["content"], answer) == (OPENING, model.script[1])
     assert (reply["role"], reply["tool_call_id"]) == ("tool", "c1")
     assert reply["content"] == "Total: 2.\n\nValid actions:\nadd 1\nadd 2\nsay hi"
     assert (await rig.admin.trajectory(result.results[0].episode_id)).steps[1].note == "Two first."
@@ -125,7 +126,7 @@ async def test_an_unusable_answer_is_the_agents_mistake(rig, model):
     assert "arguments of your call were not JSON" in model.requests[2]["messages"][-1]["content"]
 
 
-@pytest.mark.parametrize(("script", "calls"), [([500], 3), ([429], 3), ([401], 1), ([None], 1)])
+@pytest.mark.parametrize(("script", "calls"), [([500], 3), ([429], 3 * 3), ([401], 1), ([None], 1)])
 async def test_an_endpoint_that_keeps_failing_is_a_fault(rig, model, script, calls):
     model.script = script
     result = await run(rig, "openai:m", chat=model.settings(retries=2))
@@ -154,15 +155,39 @@ async def test_the_history_is_trimmed_to_fit_whether_or_not_the_size_was_given(r
     model.script = [calling("say", json.dumps({"text": f"{n} " * 200})) for n in range(12)]
     model.longest_request = 4000
     harness = await rig.put(contract({"when": {"from_step": 11}, "append": "long " * 5000}))
-    chat = model.settings(context_tokens=1000 if told else 32_000)
+    chat = model.settings(context_tokens=1000 if told else None)
     result = await run(rig, "openai:m", harness=harness, chat=chat)
     assert (result.scored, result.mean_steps) == (1, 12)
     for request in model.requests[-2:]:
         _, first, *turns = request["messages"]
-        assert first["content"] == "Reach 3."
+        assert first["content"] == OPENING
         assert [message["role"] for message in turns] == ["assistant", "tool"] * (len(turns) // 2)
     assert turns[-1]["content"].startswith("10 10 ")
     assert "[...]" in turns[-1]["content"]
+
+
+async def test_one_refused_request_leaves_the_other_rollouts_whole(rig, model):
+    def answer(request):
+        return ADD_ONE if "Reach 3." in str(request) else calling("add", '{"n": 2}')
+
+    model.script, model.longest_request = [answer], 20_000
+    huge = await rig.put(contract({"when": {"until_step": 0}, "append": "long " * 5000}))
+    wordy = await rig.put(contract({"append": "word " * 500}))
+    (info,) = [info for info in await rig.client.describe() if info.name == "tally"]
+    assignments = [Assignment("2", 0, huge), Assignment("3", 0, wordy)]
+    async with contextlib.aclosing(make_policy("openai:m", rig.admin, 1, model.settings())) as chat:
+        result = await evaluate(rig.client, info, chat, assignments, 1, None, lambda _: None)
+    assert (result.successes, result.faults) == (1, {"policy": 1})
+    assert str(model.requests[-1]).count("word ") == 3 * 500
+
+
+@pytest.mark.parametrize("context_tokens", [None, 1000])
+async def test_a_long_task_is_sent_whole(rig, model, context_tokens):
+    task = " ".join(map(str, range(40_000)))
+    harness = await rig.put(contract({"when": {"until_step": 0}, "append": task}))
+    model.script = [ADD_ONE]
+    await run(rig, "openai:m", harness=harness, chat=model.settings(context_tokens=context_tokens))
+    assert [task in request["messages"][1]["content"] for request in model.requests] == [True] * 3
 
 
 async def test_plain_text_mode_sends_no_tools_and_follows_a_change_of_them(rig, model):

@@ -13,12 +13,9 @@ from envrig.protocol import json_fields, wire
 from envrig.transport.connection import Connection
 from envrig.transport.remote_episode import RemoteEpisode
 from envrig.transport.streams import AioTransport
-from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
-from envrig_server.store.chats import chats
-from envrig_server.store.export import Selection
-from envrig_server.store.reader import open_reader
+from exports import chats
 from support import chain, contract, mortal_proxy, proxy, server
 
 SEEDS = range(120)
@@ -254,10 +251,7 @@ async def test_ending_early_never_pays_better_than_playing_on_and_failing(bench)
 async def test_what_a_chat_teaches_wins_without_any_contract(bench, plays):
     taught = 0
     for seed, (dice, *_) in enumerate(plays):
-        with open_reader(bench.store) as reader:
-            found = list(
-                chats(reader, Selection(admin.ListTrajectoriesRequest(group=f"verdict-{seed}")))
-            )
+        found = chats(bench.store, group=f"verdict-{seed}")
         record = found and await bench.site.admin.trajectory(f"verdict-{seed}")
         if not record or record.verdict.legs:
             continue

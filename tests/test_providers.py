@@ -87,20 +87,24 @@ def test_providers_words_for_an_overflow_are_known(words):
 
 
 @pytest.mark.parametrize(
-    ("words", "had_retry_after", "seconds"),
+    ("words", "headers", "seconds"),
     [
-        ("Quota exceeded. Please retry in 58.5s.", False, 58.5),
-        ("{'retryDelay': '41s'}", False, 41),
-        ("Please try again in 1m2s.", True, 62),
-        ("Limit of 50 requests per minute.", True, 30),
-        ("Resource exhausted.", False, 30),
-        ("Please try again in 14m2s.", False, None),
-        ("GenerateRequestsPerDayPerProject. Please retry in 5s.", False, None),
-        ("{'code': 'insufficient_quota'}", False, None),
+        ("Quota exceeded. Please retry in 58.5s.", {}, 58.5),
+        ("{'retryDelay': '41s'}", {}, 41),
+        ("Please try again in 1m2s.", {"retry-after": "1"}, 62),
+        ("Slow down.", {"retry-after": "90"}, 90),
+        ("Slow down.", {"retry-after-ms": "250", "retry-after": "1"}, 0.25),
+        ("Slow down.", {"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ("Slow down.", {"retry-after": "soon"}, 30),
+        ("Resource exhausted.", {}, 30),
+        ("Slow down.", {"retry-after": "3600"}, None),
+        ("Please try again in 14m2s.", {}, None),
+        ("GenerateRequestsPerDayPerProject. Please retry in 5s.", {}, None),
+        ("{'code': 'insufficient_quota'}", {}, None),
     ],
 )
-def test_only_a_quota_that_soon_passes_is_waited_for(words, had_retry_after, seconds):
-    assert quota_wait(words, had_retry_after) == seconds
+def test_only_a_quota_that_soon_passes_is_waited_for(words, headers, seconds):
+    assert quota_wait(words, headers) == seconds
 
 
 THOUGHT = {"type": "reasoning", "id": "r", "encrypted_content": "x", "summary": [{"text": "Hm."}]}
@@ -207,3 +211,25 @@ def test_webarenas_judge_leaves_out_what_is_refused_and_rules_by_its_answer(mode
     model.script = [finishing("error", content="")]
     with pytest.raises(ConnectionError, match="'error'"):
         ask()
+
+
+@pytest.mark.parametrize(
+    ("spec", "settings", "is_openai"),
+    [
+        ("openai:m", {}, True),
+        ("openai:m", {"api_key_variable": "OTHER_KEY"}, False),
+        ("gemini:m", {}, False),
+        ("anthropic:m", {}, False),
+    ],
+)
+async def test_openais_settings_go_only_where_its_key_goes(
+    rig, model, monkeypatch, spec, settings, is_openai
+):
+    secrets = {"ORG_ID": "secret-1", "PROJECT_ID": "secret-2", "CUSTOM_HEADERS": "X-Key: secret-3"}
+    for name, value in (secrets | {"API_KEY": "secret-4"}).items():
+        monkeypatch.setenv(f"OPENAI_{name}", value)
+    monkeypatch.setenv("OTHER_KEY", "other")
+    model.script = [400]
+    await run_policy(rig, spec, model.settings(**settings))
+    ((_, headers),) = model.heads
+    assert str(headers).count("secret-") == (4 if is_openai else 0)

@@ -7,11 +7,10 @@ import websockets
 
 import envrig
 from envrig import Action, Task
-from envrig.text.history import as_plain_text, as_tool_calls
 from envrig.v1 import admin_pb2 as admin
-from envrig_server.store.chats import chats
 from envrig_server.store.export import Selection, exported
 from envrig_server.store.reader import open_reader
+from exports import chats
 from fakes import Tally
 from support import add, chain, contract, proxy, say, server, stage
 
@@ -59,11 +58,6 @@ async def test_the_history_holds_each_staged_action_and_the_text_is_its_transcri
             assert forked.history == episode.history
         assert (await episode.step("add", {"n": 7})).observation.text == "Total: 9."
         assert (await episode.verify()).details["trail"] == [2, "hi", 7]
-    call, result, *_ = as_tool_calls(episode.history)
-    assert call["tool_calls"][0]["function"] == {"name": "add", "arguments": '{"n": 2}'}
-    assert (result["tool_call_id"], result["content"]) == (call["tool_calls"][0]["id"], "Total: 2.")
-    texts = [message["content"] for message in as_plain_text(episode.history)]
-    assert texts == ['Action: add {"n": 2}', "Total: 2.", 'Action: say {"text": "hi"}', "hi"]
 
 
 async def test_only_a_shown_stage_that_plays_something_gives_a_history(rig):
@@ -133,13 +127,11 @@ async def test_the_record_keeps_the_history_and_a_chat_learns_nothing_from_it(ta
         await episode.step("add", {"n": 7})
         await episode.verify()
         async with httpx2.AsyncClient(trust_env=False) as http:
-            page = await http.get(f"{front.http}/episode", params={"number": 1})
+            page = await http.get(f"{front.dashboard}/episode", params={"number": 1})
     assert page.text.count("showed as the agent&#x27;s own") == 2
     with open_reader(store) as reader:
-        (line,), (chat,) = (
-            list(exported(reader, Selection(everything))),
-            list(chats(reader, Selection(everything))),
-        )
+        (line,) = exported(reader, Selection(everything))
+    (chat,) = chats(store)
     assert [(t["action"], t["observation"]["text"]) for t in line["reset"]["history"]] == TURNS
     messages = [(m["role"], m["content"], m.get("weight")) for m in chat["messages"][1:]]
     assert messages == [

@@ -1,22 +1,25 @@
 """`export`: recorded episodes, or checked solutions, as JSON Lines."""
 
-import contextlib
 import datetime
 import hashlib
+import itertools
 import json
 import math
 import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TextIO
 
 from envrig import SetupError
+from envrig.errors import suggest
 from envrig.v1 import admin_pb2 as admin
 from envrig_cli import flags, output
 from envrig_cli.flags import flag
 from envrig_common.config import STORE
+from envrig_common.files import replacing, writing_errors
 from envrig_common.wording import count
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -44,6 +47,10 @@ def export(
     chat: Annotated[
         bool, flag("chat", "Only successes that may be trained on, as chats for fine-tuning.")
     ] = False,
+    form: Annotated[
+        str | None,
+        flag("format", "With --chat, whom it is for: openai or trl. [default: openai]", "NAME"),
+    ] = None,
     distinct: Annotated[bool, flag("distinct", "With --chat, write each chat only once.")] = False,
     solutions: Annotated[
         Path | None, flag("solutions", "With --chat, this output of `solve`, and no store.", "FILE")
@@ -51,26 +58,26 @@ def export(
     as_json: Annotated[bool, flag("json", "Changes nothing: it is always JSON Lines.")] = True,
 ) -> None:
     """Write a store's episodes as JSON Lines, also while its proxy runs."""
-    from envrig_server.store.chats import chat_of, chats
+    from envrig_server.store.chats import FORMATS, chat_of, successes
     from envrig_server.store.export import Selection, exported
     from envrig_server.store.reader import open_reader
 
-    if out and out.resolve() == Path(store).resolve():
-        raise SetupError("--out is the store itself; name another file")
-    if distinct and not chat:
-        raise SetupError("--distinct drops duplicate chats, and so goes with --chat")
+    if (distinct or form) and not chat:
+        raise SetupError("--distinct and --format are about chats, and so go with --chat")
+    if (lines_of := FORMATS.get(form or "openai")) is None:
+        raise SetupError(f"--format takes {' or '.join(FORMATS)}, not {form!r}")
     if bare and harnessed:
         raise SetupError("give only one of --bare and --harnessed")
+    left_out = Counter[str]()
     if solutions:
         from envrig_rigger.solutions.output import examples
 
         if not chat or any([harness, group, label, since, until, bare, harnessed]):
             raise SetupError("--solutions goes with --chat, and selects by --env and --task alone")
-        if out and out.resolve() == solutions.resolve():
+        if out and out.exists() and solutions.exists() and out.samefile(solutions):
             raise SetupError("--out is the --solutions file itself; name another file")
-        # All are read first, so that a bad line leaves --out as it was.
-        lines = [chat_of(*example) for example in examples(solutions, env, task)]
-        _write(lines, out, "example", distinct)
+        chats = itertools.starmap(chat_of, examples(solutions, env, task, left_out))
+        _write(map(lines_of, chats), out, "solution", distinct, left_out)
         return
     selection = Selection(
         admin.ListTrajectoriesRequest(
@@ -83,7 +90,14 @@ def export(
     with open_reader(Path(store)) as reader:
         if label:
             reader.require_label(label)
-        _write((chats if chat else exported)(reader, selection), out, "episode", distinct)
+        if env and env not in (known := reader.environments()):
+            raise SetupError(f"{store} has no environment {env!r}; {suggest(env, known)}")
+        if chat:
+            episodes = map(lines_of, successes(reader, selection, left_out))
+            _write(episodes, out, "episode", distinct, left_out)
+        else:
+            lines = exported(reader, selection, left_out)
+            _write(([line] for line in lines), out, "episode", distinct, left_out)
 
 
 def _moment(name: str, text: str) -> float:
@@ -98,22 +112,44 @@ def _moment(name: str, text: str) -> float:
     return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
 
 
-def _write(lines: Iterable[object], out: Path | None, noun: str, distinct: bool) -> None:
-    written, duplicates, seen = 0, 0, set[bytes]()
-    try:
-        with out.open("w") if out else contextlib.nullcontext(sys.stdout) as stream:
-            for text in map(json.dumps, lines):
-                if distinct:
-                    if (digest := hashlib.sha256(text.encode()).digest()) in seen:
-                        duplicates += 1
-                        continue
-                    seen.add(digest)
-                stream.write(text + "\n")
+def _write(
+    episodes: Iterable[Iterable[object]],
+    out: Path | None,
+    noun: str,
+    distinct: bool,
+    left_out: Counter[str],
+) -> None:
+    """Writes each episode's lines, and says what was left out. An empty export replaces nothing."""
+    seen = set[bytes]()
+
+    def is_new(line: str) -> bool:
+        known = len(seen)
+        seen.add(hashlib.sha256(line.encode()).digest())
+        return len(seen) > known
+
+    def write_to(stream: TextIO) -> int:
+        written = 0
+        for episode in episodes:
+            lines = filter(is_new if distinct else None, map(json.dumps, episode))
+            if sum(stream.write(f"{line}\n") for line in lines):
                 written += 1
-    except BrokenPipeError:
-        raise  # The reader, such as `head`, has had enough, and click exits quietly.
-    except OSError as error:
-        raise SetupError(f"cannot write {out or 'the output'}: {error.strerror}") from None
+            else:
+                left_out["with the same chat as another"] += 1
+        return written
+
+    def reasons() -> str:
+        listed = ", ".join(f"{number} {reason}" for reason, number in left_out.most_common())
+        return f"Left out {count(left_out.total(), noun)}: {listed}." if left_out else ""
+
+    nothing = f"No {noun} matches."
     if out:
-        dropped = f", and dropped {count(duplicates, 'duplicate')}" * distinct
-        output.remark(f"Wrote {count(written, noun)} to {out}{dropped}.")
+        with replacing(out) as stream:
+            if not (written := write_to(stream)):
+                raise SetupError(f"nothing was written to {out}. {reasons() or nothing}")
+        output.remark(f"Wrote {count(written, noun)} to {out}. {reasons()}".rstrip())
+        return
+    with writing_errors(Path("standard output")):
+        written = write_to(sys.stdout)
+        sys.stdout.flush()
+    if left_out or not written:
+        output.remark(reasons() or nothing)

@@ -7,7 +7,13 @@ from typing import Annotated, Any
 
 from envrig import SetupError
 from envrig_cli.flags import Group, flag, pairs
-from envrig_rigger.models.settings import AGENT, AGENT_SECONDS, ChatSettings, ModelSettings
+from envrig_rigger.models.settings import (
+    AGENT,
+    AGENT_SECONDS,
+    USUAL_CONTEXT_TOKENS,
+    ChatSettings,
+    ModelSettings,
+)
 
 Concurrency = Annotated[int, flag("concurrency", "Rollouts at once.", "N", min=1)]
 MaxSteps = Annotated[
@@ -62,8 +68,11 @@ class PolicyModel(Group):
     ] = None
     plain_text: Annotated[bool, flag("plain-text", "For a model without tool calls.")] = False
     context_tokens: Annotated[
-        int, flag("context-tokens", "Trim the history to this size.", "N", min=256)
-    ] = ChatSettings.context_tokens
+        int | None,
+        flag(
+            "context-tokens", "Drop old turns past this size. [default: once refused]", "N", min=256
+        ),
+    ] = None
     token_budget: Annotated[
         int | None, flag("token-budget", "Stop once the policy has spent this many.", "N", min=1)
     ] = None
@@ -106,7 +115,7 @@ class DesignerModel(Group):
     ] = None
     designer_context_tokens: Annotated[
         int, flag("designer-context-tokens", "The size of the designer's context.", "N", min=256)
-    ] = ChatSettings.context_tokens
+    ] = USUAL_CONTEXT_TOKENS
 
     def settings(self, retries: int) -> ChatSettings:
         return PolicyModel(

@@ -107,6 +107,34 @@ class Turn:
     observation: Observation
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelReply:
+    """How a language model gave an action. As a step's note, it lets an export rebuild the chat.
+
+    Attributes:
+        text: What the model wrote beside any tool call, without its reasoning.
+        reasoning: Its reasoning, which an export never shows as text.
+        plain_text: The action was read from `text`, and was no tool call.
+        complaint: What the model is told was wrong, where its reply gave no action.
+        refused_tool: The tool that such a reply tried to call.
+        system_prompt: Your own text at the start of the system message. The first step's counts.
+        user_prompt: Likewise, before the task.
+        without_pictures: The model was shown no pictures. The first step's counts.
+    """
+
+    text: str = ""
+    reasoning: str = ""
+    plain_text: bool = False
+    complaint: str = ""
+    refused_tool: str = ""
+    system_prompt: str = ""
+    user_prompt: str = ""
+    without_pictures: bool = False
+
+    def __str__(self) -> str:
+        return "\n\n".join(filter(None, [self.reasoning, self.text]))
+
+
 @dataclass(frozen=True, slots=True)
 class Outcome:
     """What an environment's tool returns when it has more to say than an observation.
@@ -298,6 +326,8 @@ class EnvironmentInfo:
         answer_tool: The tool, of one text argument, that takes an agent's final answer, if any.
         curriculum_version: The version of the curriculum in force; 0 where there is none.
         has_solution: Whether it offers reference actions, as `AdminClient.solution` gives them.
+        fingerprint: A hash of its code, options and tasks, which changes when they do. It is empty
+            if that is not known.
     """
 
     name: str
@@ -313,3 +343,4 @@ class EnvironmentInfo:
     answer_tool: str | None = None
     curriculum_version: int = 0
     has_solution: bool = False
+    fingerprint: str = ""

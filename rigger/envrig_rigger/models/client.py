@@ -6,6 +6,7 @@ from typing import Any, Self
 import openai
 
 from envrig.chat import anthropic_api
+from envrig.chat.clients import OPENAI_KEY_VARIABLE, AsyncOtherProvider
 from envrig.chat.context import CHARACTERS_PER_TOKEN, estimate_tokens
 from envrig.chat.endpoint import Endpoint
 from envrig.chat.reply import Message, Reply
@@ -21,7 +22,8 @@ class ModelClient(Endpoint):
 
     def __init__(self, name: str, settings: ModelSettings, provider: str = "openai") -> None:
         url, key = url_and_key(provider, name, settings)
-        client = openai.AsyncOpenAI(
+        has_openais_key = provider == "openai" and settings.api_key_variable == OPENAI_KEY_VARIABLE
+        client = (openai.AsyncOpenAI if has_openais_key else AsyncOtherProvider)(
             base_url=url, api_key=key, max_retries=settings.retries, timeout=settings.timeout
         )
         api = anthropic_api.complete if provider == "anthropic" else None

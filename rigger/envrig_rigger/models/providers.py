@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 from envrig import SetupError
+from envrig_common.plugins import is_python_file
 from envrig_rigger.models.settings import ModelSettings
 
 
@@ -37,7 +38,7 @@ def names_model(spec: str) -> bool:
 
 
 def names_class(spec: str) -> bool:
-    return spec.endswith(".py") or (":" in spec and spec.removesuffix(":") not in PROVIDERS)
+    return is_python_file(spec) or (":" in spec and spec.removesuffix(":") not in PROVIDERS)
 
 
 def url_and_key(provider: str, model: str, settings: ModelSettings) -> tuple[str, str]:

@@ -6,6 +6,8 @@ from typing import Any
 # A policy's name begins with this if it is a command. No module's name has a space.
 AGENT = "agent "
 AGENT_SECONDS = 1800.0
+# The size of a model's context, for those who fill a prompt with episodes and were not told it.
+USUAL_CONTEXT_TOKENS = 32_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,4 +30,5 @@ class ChatSettings:
     model: ModelSettings = field(default_factory=ModelSettings)
     prompt: str = ""
     plain_text: bool = False
-    context_tokens: int = 32_000
+    context_tokens: int | None = None
+    """None leaves the limit to the endpoint."""

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from envrig import Action, AsyncEpisode, EnvironmentInfo
+from envrig import Action, AsyncEpisode, EnvironmentInfo, ModelReply
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,8 @@ class PolicyMove:
 
     action: Action
     note: str = ""
+    reply: ModelReply | None = None
+    """The note in its parts, where a chat model wrote it."""
 
 
 Player = Callable[[], Awaitable[PolicyMove | None]]

@@ -1,8 +1,8 @@
 """The policy of a language model, such as `openai:MODEL`."""
 
 from envrig import AsyncEpisode, EnvironmentInfo
-from envrig.chat.context import ContextLimit
 from envrig.chat.conversation import Conversation
+from envrig.chat.messages import Layout
 from envrig_rigger.models.client import ModelClient
 from envrig_rigger.models.settings import ChatSettings
 from envrig_rigger.policies.base import Player, PolicyMove, RolloutPolicy
@@ -14,23 +14,24 @@ class ChatPolicy(RolloutPolicy):
     def __init__(self, model: ModelClient, settings: ChatSettings) -> None:
         self._model = model
         self._settings = settings
-        self._limit = ContextLimit(settings.context_tokens)
 
     async def start(self, episode: AsyncEpisode, info: EnvironmentInfo, seed: int) -> Player:
-        instructions = [self._settings.prompt, info.instructions]
+        settings = self._settings
+        layout = Layout(plain_text=settings.plain_text, system_prompt=settings.prompt)
         conversation = Conversation(
-            self._model, episode, instructions, self._settings.plain_text, self._limit
+            self._model,
+            episode,
+            info.instructions,
+            layout,
+            may_shorten=True,
+            context_tokens=settings.context_tokens,
         )
 
         async def play() -> PolicyMove:
-            return PolicyMove(*await conversation.next_action())
+            action, reply = await conversation.next_action()
+            return PolicyMove(action, str(reply), reply)
 
         return play
-
-    @property
-    def context_tokens(self) -> int:
-        """Shrinks, for all rollouts, when the endpoint refuses a request as too long."""
-        return self._limit.tokens
 
     @property
     def tokens(self) -> int:

@@ -14,6 +14,7 @@ from envrig.v1 import values_pb2 as pb
 from envrig_server.service.source import InterruptedEpisode, Origin, Session
 
 _RESULTS = rpc.PlayResponse.RESULTS_FIELD_NUMBER
+_LONGEST_KEY = 128
 log = logging.getLogger(__name__)
 
 
@@ -40,6 +41,7 @@ class ServedEpisode:
     _last_step: bytes = b""
     _last_play: tuple[int, list[bytes], bytes] | None = None
     """Its sequence number, actions and response, until the next step."""
+    _steps_by_key: dict[str, int] | None = None
     _tools: bytes | None = None
     _ended: bool = False
     _verdict: bytes | None = None
@@ -101,6 +103,8 @@ class ServedEpisode:
 
     async def step(self, request: rpc.StepRequest, deadline: float, limit: int) -> bytes:
         action, sequence = request.action.SerializeToString(), request.sequence
+        if key := request.idempotency_key:
+            sequence = self._step_with(key) or sequence
         if sequence and sequence != self.steps + 1:
             self.check_usable()
             if sequence != self.steps:
@@ -111,10 +115,13 @@ class ServedEpisode:
         if (session := self._session) is None or self._ended:
             raise self._cannot_step()
         try:
-            reply = await session.step(action, request.note, deadline)
+            reply = await session.step(action, _note_of(request), deadline)
             self._count(action, reply, limit)
         except Exception as error:  # noqa: BLE001
             raise await self.fail(error) from None
+        if key:
+            self._steps_by_key = self._steps_by_key or {}
+            self._steps_by_key[key] = self.steps
         return reply.serialized
 
     async def play(self, request: rpc.PlayRequest, deadline: float, limit: int) -> bytes:
@@ -168,7 +175,7 @@ class ServedEpisode:
         """Keeps only the verdict or fault, and the origin."""
         self.closed = True
         self.opening = self._first = self._last_action = self._last_step = b""
-        self._last_play = self._tools = None
+        self._last_play = self._tools = self._steps_by_key = None
         await self._release(ending)
 
     async def fail(self, error: Exception) -> Fault:
@@ -188,6 +195,16 @@ class ServedEpisode:
         self._ended = reply.terminated or reply.truncated
         if reply.tools is not None:
             self._tools = reply.tools
+
+    def _step_with(self, key: str) -> int | None:
+        """The number of the step that was taken with this key. Only the latest can be repeated."""
+        if len(key) > _LONGEST_KEY:
+            message = f"an idempotency key has at most {_LONGEST_KEY} characters"
+            raise RequestError("INVALID_ARGUMENT", message)
+        number = (self._steps_by_key or {}).get(key)
+        if number not in (None, self.steps):
+            raise RequestError("ALREADY_EXISTS", f"step {number} was taken with this key")
+        return number
 
     def _out_of_sequence(self, sequence: int) -> RequestError:
         return _refusal(f"the next sequence number is {self.steps + 1}, not {sequence}")
@@ -216,6 +233,14 @@ class ServedEpisode:
 def too_large(size: int, limit: int) -> Fault:
     message = f"an observation of {size} bytes is over the limit message_bytes ({limit})"
     return Fault("environment", message)
+
+
+def _note_of(request: rpc.StepRequest) -> bytes:
+    reply = request.reply if request.HasField("reply") else None
+    note, key = request.note, request.idempotency_key
+    if not (note or key) and reply is None:
+        return b""
+    return admin.TrajectoryStep(note=note, reply=reply, idempotency_key=key).SerializeToString()
 
 
 def _refusal(message: str) -> RequestError:

@@ -26,14 +26,14 @@ class Session(Protocol):
     time.monotonic() until which a call may wait for a free slot.
     """
 
-    def step(self, action: bytes, note: str, deadline: float) -> Awaitable[StepReply]:
-        """Takes a serialized Action."""
+    def step(self, action: bytes, note: bytes, deadline: float) -> Awaitable[StepReply]:
+        """Takes a serialized Action. `note` is the agent's, as fields of a TrajectoryStep."""
 
     async def play(self, actions: Sequence[bytes], deadline: float) -> list[StepReply]:
         """Takes steps for as long as the protocol's Play allows."""
         replies, size = [], 0
         for action in actions[:_MOST_PLAYED_ACTIONS]:
-            replies.append(reply := await self.step(action, "", deadline))
+            replies.append(reply := await self.step(action, b"", deadline))
             size += len(reply.serialized)
             result = rpc.StepResponse.FromString(reply.serialized)
             if size > _MOST_PLAYED_BYTES or not goes_on(result):
@@ -70,14 +70,14 @@ class EndedEpisode:
 class InterruptedEpisode:
     """An episode that an earlier process left open.
 
-    `reopen` gives a session at its start. That answers `actions` from the record, and then is live.
+    `reopen` gives a session at its start. That answers `steps` from the record, and then is live.
     """
 
     origin: Origin
     reopen: Callable[[], Awaitable[tuple[Session, rpc.ResetResponse]]]
-    actions: Sequence[pb.Action]
+    steps: Sequence[rpc.StepRequest]
     forked_at: int
-    """For a fork, how many of the actions were its original's."""
+    """For a fork, how many of the steps were its original's."""
 
 
 class SessionSource(Protocol):

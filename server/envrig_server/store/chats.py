@@ -1,58 +1,121 @@
-"""Successful episodes as conversations for fine-tuning, in OpenAI's chat format."""
+"""Successful episodes as examples for fine-tuning."""
 
-import base64
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from envrig import Action, ModelReply, Tool
+from envrig.chat.messages import Chat, Layout, opening_of
+from envrig.chat.tools import as_functions
+from envrig.chat.trl_format import for_templates, take_pictures, with_reasoning
 from envrig.protocol import wire
 from envrig.protocol.replay import CHECK_GROUP
 from envrig.text.actions import parse_args
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
-from envrig.v1 import values_pb2 as pb
-from envrig_server.store.export import Selection
+from envrig_server.store.export import DROPPED, Selection
 from envrig_server.store.reader import StoreReader
 
 Json = dict[str, Any]
 
 
-def chats(reader: StoreReader, selection: Selection) -> Iterator[Json]:
+@dataclass
+class RecordedChat:
+    """An episode's chat, up to the agent's last move, since nothing is learned from what follows.
+
+    Attributes:
+        chat: As a model policy is sent it.
+        reasoning: Of the agent's answers, by their place in the chat.
+        tools: Those on offer as calls for each of them, likewise.
+    """
+
+    chat: Chat
+    reasoning: dict[int, str] = field(default_factory=dict)
+    tools: dict[int, Sequence[Tool]] = field(default_factory=dict)
+
+
+def successes(
+    reader: StoreReader, selection: Selection, left_out: Counter[str]
+) -> Iterator[RecordedChat]:
+    """The episodes that may be trained on. It counts the others in `left_out`, by reason."""
     for number, head in selection.episodes(reader):
-        teaches = head.verdict.success and not head.held_out and head.group != CHECK_GROUP
-        if not teaches:
+        if reason := _why_not_trained_on(head):
+            left_out[reason] += 1
             continue
         steps = list(reader.steps(number))
         while steps[1:] and not _acted(steps[-1].result):
             steps.pop()
-        if steps[1:] and not any(map(_harness_acted, steps[1:])):
+        if not steps:
+            left_out[DROPPED] += 1
+        elif not steps[1:]:
+            left_out["passed without a valid action"] += 1
+        elif any(map(_harness_acted, steps[1:])):
+            left_out["passed with actions that a harness changed or added"] += 1
+        else:
             yield chat_of(reader.instructions(head.env), steps)
 
 
-def chat_of(instructions: str, steps: Sequence[admin.TrajectoryStep]) -> Json:
-    """It ends with the agent's last move, since nothing is learned from what follows that."""
-    messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
-    opening, *staged = steps[0].history or [pb.Turn(observation=steps[0].result.observation)]
-    messages += _shown(opening.observation, None)
-    for number, turn in enumerate(staged, start=1):
-        call = _call(turn.action, call_id := f"stage{number:04}")
-        # A weight of 0 is how OpenAI's format says that a turn is not to be learned.
-        messages.append({"role": "assistant", "content": "", "tool_calls": [call], "weight": 0})
-        messages += _shown(turn.observation, call_id)
-    for number, step in enumerate(steps[1:], start=1):
-        # Nine letters and digits, which is all that some chat templates take.
-        call = _call(step.action, f"call{number:05}")
-        message: Json = {"role": "assistant", "content": step.note}
-        if call:
-            message["tool_calls"] = [call]
+def chat_of(instructions: str, steps: Sequence[admin.TrajectoryStep]) -> RecordedChat:
+    reset, *moves = steps
+    first = wire.decode_reply(moves[0])
+    layout = Layout(
+        plain_text=first.plain_text,
+        system_prompt=first.system_prompt,
+        user_prompt=first.user_prompt,
+        pictures=not first.without_pictures,
+    )
+    tools = wire.decode_tools(reset.result.tools.tools)
+    history, seen = wire.decode_history(reset.history), reset.result.observation
+    chat = Chat(layout, instructions, tools, opening_of(history, wire.decode_observation(seen)))
+    recorded = RecordedChat(chat)
+    for step in moves:
+        reply, place, result = wire.decode_reply(step), len(chat.messages), step.result
+        recorded.reasoning[place] = reply.reasoning
+        recorded.tools[place] = [] if layout.plain_text else tools
         # A refused action stays, since the next one answers the refusal, but it won nothing.
-        messages.append(message if _acted(step.result) else message | {"weight": 0})
-        if number < len(steps) - 1:
-            messages += _shown(step.result.observation, call["id"] if call else None)
-    offered = (tool for step in steps for tool in wire.decode_tools(step.result.tools.tools))
-    tools = {tool.name: {"type": "function", "function": asdict(tool)} for tool in offered}
-    return {"messages": messages, "tools": list(tools.values())}
+        chat.add_action(_action_of(step, reply), reply.text, learned=_acted(result))
+        if result.HasField("tools"):
+            tools = wire.decode_tools(result.tools.tools)
+        if step is not moves[-1]:
+            chat.add_result(wire.decode_observation(result.observation), tools, reply.complaint)
+    return recorded
+
+
+def for_openai(recorded: RecordedChat) -> Iterator[Json]:
+    """One line for the episode. OpenAI's format has no place for reasoning."""
+    offered = {tool.name: tool for tools in recorded.tools.values() for tool in tools}
+    tools = {"tools": as_functions(list(offered.values()))} if offered else {}
+    yield {"messages": recorded.chat.messages, **tools}
+
+
+def for_trl(recorded: RecordedChat) -> Iterator[Json]:
+    """One line for each answer to learn. TRL knows no `weight`, and has no loss on a prompt."""
+    messages = for_templates(recorded.chat.messages)
+    pictures = [take_pictures(message) for message in messages]
+    for place, reasoning in recorded.reasoning.items():
+        answer = messages[place] = with_reasoning(messages[place], reasoning)
+        if recorded.chat.messages[place].get("weight") != 0:
+            line = {"prompt": messages[:place], "completion": [answer]}
+            images = {"images": list(itertools.chain(*pictures[:place]))} if any(pictures) else {}
+            yield line | {"tools": as_functions(recorded.tools[place]), **images}
+
+
+FORMATS: dict[str, Callable[[RecordedChat], Iterator[Json]]] = {
+    "openai": for_openai,
+    "trl": for_trl,
+}
+
+
+def _why_not_trained_on(head: admin.Trajectory) -> str | None:
+    if head.held_out:
+        return "held out"
+    if head.group == CHECK_GROUP:
+        return "played by the rigger as a check"
+    if not head.HasField("verdict"):
+        return "without a verdict"
+    return None if head.verdict.success else "failed"
 
 
 def _acted(result: rpc.StepResponse) -> bool:
@@ -71,27 +134,10 @@ def _harness_acted(step: admin.TrajectoryStep) -> bool:
     )
 
 
-def _call(action: pb.Action, call_id: str) -> Json | None:
-    """None for what was no call at all, and would break a chat template."""
+def _action_of(step: admin.TrajectoryStep, reply: ModelReply) -> Action:
+    """Arguments that are not JSON would break a chat template, so the call goes without them."""
+    action = Action(step.action.tool or reply.refused_tool)
     try:
-        parse_args(action.args_json)
+        return replace(action, args=parse_args(step.action.args_json))
     except ValueError:
-        return None
-    function = {"name": action.tool, "arguments": action.args_json or "{}"}
-    return {"id": call_id, "type": "function", "function": function} if action.tool else None
-
-
-def _shown(observation: pb.Observation, call_id: str | None) -> list[Json]:
-    text = observation.text or observation.data_json
-    urls = [
-        f"data:{part.media_type};base64,{base64.b64encode(part.data).decode()}"
-        for part in observation.parts
-        if part.media_type.startswith("image/")
-    ]
-    pictures = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-    if call_id is None:
-        content = [{"type": "text", "text": text}, *pictures] if pictures else text
-        return [{"role": "user", "content": content}]
-    # Only a user's message may hold pictures.
-    after: list[Json] = [{"role": "user", "content": pictures}] if pictures else []
-    return [{"role": "tool", "tool_call_id": call_id, "content": text}, *after]
+        return action

@@ -1,12 +1,15 @@
 """The lines of `envrig export`."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envrig.protocol.trajectories import Json, as_plain
 from envrig.v1 import admin_pb2 as admin
 from envrig_server.store.reader import StoreReader
+
+DROPPED = "dropped by the full store meanwhile"
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,12 @@ class Selection:
                 yield number, head
 
 
-def exported(reader: StoreReader, selection: Selection) -> Iterator[Json]:
+def exported(
+    reader: StoreReader, selection: Selection, left_out: Counter[str] | None = None
+) -> Iterator[Json]:
     for number, _ in selection.episodes(reader):
         # It is read afresh, since it may have gone on, or been dropped, while the caller waited.
         if trajectory := reader.numbered(number):
             yield as_plain(trajectory, trajectory.steps)
+        elif left_out is not None:
+            left_out[DROPPED] += 1

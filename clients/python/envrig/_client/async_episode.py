@@ -13,6 +13,7 @@ from envrig.v1 import values_pb2 as pb
 from envrig.values import (
     Action,
     Draw,
+    ModelReply,
     Observation,
     Step,
     Task,
@@ -80,14 +81,19 @@ class AsyncEpisode(Unpicklable):
         return self._remote.steps
 
     async def step(
-        self, action: Action | str, args: Mapping[str, Any] | None = None, *, note: str = ""
+        self,
+        action: Action | str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        note: str | ModelReply = "",
     ) -> Step:
         """Takes one action. A mistake, such as an unknown tool, is an `invalid` step and no error.
 
         Args:
             action: An `Action`, or a tool's name.
             args: With a tool's name, its arguments as JSON data.
-            note: The agent's reasoning. A proxy records it, and the environment never sees it.
+            note: The agent's reasoning, or its model's whole reply. A proxy records it, and the
+                environment never sees it.
 
         Returns:
             What came of the action.
@@ -111,7 +117,8 @@ class AsyncEpisode(Unpicklable):
             if self._unanswered is not None and self._unanswered != encoded:
                 await self.observe()
             try:
-                response = await self._remote.step(encoded, note and wire.encode_text(note))
+                fields = wire.serialize_note(note, is_first=not self.steps) if note else b""
+                response = await self._remote.step(encoded, fields)
             except (asyncio.CancelledError, Fault):
                 self._unanswered = encoded
                 raise

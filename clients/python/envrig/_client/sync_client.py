@@ -21,6 +21,7 @@ from envrig.values import (
     Action,
     Draw,
     EnvironmentInfo,
+    ModelReply,
     Observation,
     Step,
     Task,
@@ -247,14 +248,19 @@ class Episode(Unpicklable):
         return self._episode.done
 
     def step(
-        self, action: Action | str, args: Mapping[str, Any] | None = None, *, note: str = ""
+        self,
+        action: Action | str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        note: str | ModelReply = "",
     ) -> Step:
         """Takes one action. A mistake, such as an unknown tool, is an `invalid` step and no error.
 
         Args:
             action: An `Action`, or a tool's name.
             args: With a tool's name, its arguments as JSON data.
-            note: The agent's reasoning. A proxy records it, and the environment never sees it.
+            note: The agent's reasoning, or its model's whole reply. A proxy records it, and the
+                environment never sees it.
 
         Returns:
             What came of the action.

@@ -76,7 +76,9 @@ def _body(request: Message) -> Message:
 def _message(message: Message) -> Message:
     role, content = message["role"], message["content"] or []
     if _BLOCKS in message:
-        return {"role": role, "content": message[_BLOCKS]}
+        kept = {call["id"] for call in message.get("tool_calls", [])}
+        blocks = [b for b in message[_BLOCKS] if b["type"] != "tool_use" or b["id"] in kept]
+        return {"role": role, "content": blocks}
     if role == "tool":
         result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}
         return {"role": "user", "content": [result]}

@@ -1,31 +1,14 @@
-"""Fits a conversation into a model's context."""
+"""Shortens a chat that is too long for a model. The system message and the task stay whole."""
 
-import base64
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from envrig.chat.reply import Message
-from envrig.values import Part
 
 # This is low on purpose, since code and JSON take more tokens than prose does.
 CHARACTERS_PER_TOKEN = 3
-_TOKENS_PER_IMAGE = 1000
+_TOKENS_PER_PICTURE = 1000
 _SHORTEST_TEXT = 200
-_FEWEST_TOKENS = 256
-
-
-@dataclass
-class ContextLimit:
-    """The size to trim to. Conversations share it, so that one's overflow spares the others."""
-
-    tokens: int
-
-    def shrink(self, refused: int) -> bool:
-        """Goes below the size of a refused request. False if that would leave too little."""
-        smaller = refused * 3 // 4
-        if smaller >= _FEWEST_TOKENS:
-            self.tokens = min(self.tokens, smaller)
-        return smaller >= _FEWEST_TOKENS
+_OPENING = 2
 
 
 def estimate_tokens(text: str) -> int:
@@ -33,62 +16,59 @@ def estimate_tokens(text: str) -> int:
 
 
 def size(messages: Sequence[Message]) -> int:
-    counted = ("content", "tool_calls", "reasoning_content")
-    return sum(estimate_tokens("".join(str(m.get(k, "")) for k in counted)) + 4 for m in messages)
+    """In tokens, roughly."""
+    return sum(
+        estimate_tokens(f"{_text(m)}{m.get('tool_calls', '')}{m.get('reasoning_content', '')}")
+        + _TOKENS_PER_PICTURE * len(_pictures(m))
+        for m in messages
+    )
 
 
-def trimmed(
-    messages: Sequence[Message], tokens: int, reminder: str, parts: Sequence[Part]
-) -> list[Message]:
-    """The opening, and as many of the latest turns as fit, with the reminder and the pictures.
+def shortened(messages: Sequence[Message]) -> list[Message] | None:
+    """The chat with one piece less, or None if nothing more can go.
 
-    A turn is an answer with what followed it, so a tool call never loses its result.
+    A result that outweighs all the other turns loses its middle. Otherwise the oldest quarter of
+    the turns goes. A turn is an answer with what followed it, so no call loses its result.
     """
-    opening, start = messages[:2], len(messages)
-    room = tokens - _TOKENS_PER_IMAGE * len(_images(parts)) - size(opening)
-    room -= estimate_tokens(reminder)
-    for index in reversed(range(2, len(messages))):
-        room -= size([messages[index]])
-        if room < 0 and start < len(messages):
-            break
-        if messages[index]["role"] == "assistant":
-            start = index
-    kept = [dict(message) for message in (*opening, *messages[start:])]
-    append_text(kept, reminder)
-    _shorten(kept[1:], tokens - size(kept[:1]))
-    append_pictures(kept, parts)
-    return kept
+    opening, turns = list(messages[:_OPENING]), list(messages[_OPENING:])
+    later_turns = [n for n, message in enumerate(turns) if n and message["role"] == "assistant"]
+    results = [message for message in turns if message["role"] != "assistant"]
+    longest = max(results, key=lambda message: len(_text(message)), default=None)
+    if (
+        longest
+        and len(_text(longest)) > _SHORTEST_TEXT
+        and (not later_turns or 2 * size([longest]) > size(turns))
+    ):
+        return opening + [_without_middle(m) if m is longest else m for m in turns]
+    return opening + turns[later_turns[len(later_turns) // 4] :] if later_turns else None
 
 
-def append_text(messages: list[Message], text: str) -> None:
-    if text:
-        messages[-1]["content"] += f"\n\n{text}"
+def without_old_pictures(messages: Sequence[Message]) -> list[Message] | None:
+    """The chat with the pictures of its task and its latest turn alone. None if that is all."""
+    latest = max((n for n, m in enumerate(messages) if m["role"] == "assistant"), default=0)
+    old = messages[_OPENING:latest]
+    if not any(map(_pictures, old)):
+        return None
+    kept = [m | {"content": _text(m)} if _pictures(m) else m for m in old]
+    # The pictures of a tool's result are a message of their own.
+    kept = [message for message in kept if message["role"] != "user" or message["content"]]
+    return [*messages[:_OPENING], *kept, *messages[latest:]]
 
 
-def append_pictures(messages: list[Message], parts: Sequence[Part]) -> None:
-    if not (images := _images(parts)):
-        return
-    content: list[Message] = []
-    # Only a user's message may hold pictures.
-    if messages[-1]["role"] == "user":
-        content.append({"type": "text", "text": messages.pop()["content"]})
-    for image in images:
-        url = f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}"
-        content.append({"type": "image_url", "image_url": {"url": url}})
-    messages.append({"role": "user", "content": content})
+def _without_middle(message: Message) -> Message:
+    text, pictures = _text(message), _pictures(message)
+    kept = len(text) // 3
+    text = f"{text[:kept]}\n[...]\n{text[-kept:]}"
+    return message | {"content": [{"type": "text", "text": text}, *pictures] if pictures else text}
 
 
-def _images(parts: Sequence[Part]) -> list[Part]:
-    return [part for part in parts if part.media_type.startswith("image/")]
+def _text(message: Message) -> str:
+    if isinstance(content := message["content"], list):
+        return "".join(str(b.get("text", "")) if isinstance(b, dict) else str(b) for b in content)
+    return str(content or "")
 
 
-def _shorten(messages: list[Message], tokens: int) -> None:
-    """Cuts the middle out of the longest texts, where dropping turns was not enough."""
-    texts = [message for message in messages if isinstance(message["content"], str)]
-    while size(messages) > tokens:
-        longest = max(texts, key=lambda message: len(message["content"]))
-        text = longest["content"]
-        if len(text) < _SHORTEST_TEXT:
-            return
-        kept = len(text) // 3
-        longest["content"] = f"{text[:kept]}\n[...]\n{text[-kept:]}"
+def _pictures(message: Message) -> list[Message]:
+    content = message["content"]
+    blocks = content if message["role"] == "user" and isinstance(content, list) else []
+    return [block for block in blocks if block["type"] == "image_url"]

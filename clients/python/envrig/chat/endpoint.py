@@ -12,7 +12,7 @@ import openai
 
 from envrig.chat import adjustments, completions_api, refusals, responses_api
 from envrig.chat.context import estimate_tokens
-from envrig.chat.faults import ContextOverflow, EndpointUnavailable
+from envrig.chat.faults import ContextOverflow, EndpointUnavailable, RequestRefused
 from envrig.chat.reply import Message, Reply
 from envrig.errors import Fault, summarize
 
@@ -56,9 +56,10 @@ class Endpoint:
         self._api = api
         self._adjustments: list[adjustments.Adjustment] = []
         self._prefers_responses = False
+        self._has_warned_of_shortening = False
 
     async def answer(self, messages: list[Message], **fields: Any) -> Reply:
-        """Raises ContextOverflow, EndpointUnavailable, or a Fault of this request alone."""
+        """Raises RequestRefused, EndpointUnavailable, or a Fault of this reply alone."""
         request = {"model": self._model, "messages": messages, **fields, **self._sampling}
         with self._as_faults():
             completion = await self._send(request)
@@ -70,6 +71,12 @@ class Endpoint:
             log.warning("a reply of %s was cut off at its limit; raise max_tokens", self._model)
         return reply
 
+    def warn_of_shortening(self, refusal: Fault) -> None:
+        """Says once, for all conversations, that the model no longer sees all of one."""
+        if not self._has_warned_of_shortening:
+            log.warning("a chat is shortened, since %s", refusal.message)
+        self._has_warned_of_shortening = True
+
     async def _send(self, original: Message) -> Any:
         waits = 0
         while True:
@@ -79,8 +86,7 @@ class Endpoint:
             try:
                 return await api(self._client, request)
             except openai.RateLimitError as error:
-                told = any(name.startswith("retry-after") for name in error.response.headers)
-                seconds = refusals.quota_wait(str(error.body), told)
+                seconds = refusals.quota_wait(str(error.body), error.response.headers)
                 if seconds is None or waits >= self._client.max_retries:
                     raise
                 # Rollouts that were refused together should not return together.
@@ -144,7 +150,7 @@ class Endpoint:
             raise self._fault(f"failed: {summarize(error)[:400]}") from None
 
     def _failure(self, status: int, body: Any) -> Fault:
-        kind: type[Fault] = Fault if status in _ABOUT_THE_REQUEST else EndpointUnavailable
+        kind: type[Fault] = RequestRefused if status in _ABOUT_THE_REQUEST else EndpointUnavailable
         # Most 429s speak of tokens and limits. Only a request that can never fit is an overflow.
         may_overflow = status != 429 or "too large" in str(body)
         if status == 413 or (may_overflow and refusals.is_overflow(str(body))):

@@ -7,5 +7,9 @@ class EndpointUnavailable(Fault):
     """No request would have been answered: the endpoint is down, overloaded or closed to us."""
 
 
-class ContextOverflow(Fault):
+class RequestRefused(Fault):
+    """The endpoint refused this request, and may take another."""
+
+
+class ContextOverflow(RequestRefused):
     """The endpoint refused a request as longer than the model's context."""

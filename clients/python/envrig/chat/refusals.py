@@ -1,7 +1,10 @@
 """What an endpoint's error says. Providers share no codes for these causes, only words."""
 
+import email.utils
 import json
 import re
+import time
+from collections.abc import Mapping
 from typing import Any
 
 _OVERFLOW = re.compile(
@@ -16,7 +19,6 @@ _OVERFLOW = re.compile(
 # These are too long as well, and no trimming of the conversation would help.
 _NOT_THE_CONVERSATION = re.compile(r"tools[\[.]\d|function\.name|rate.?limit reached", re.I)
 _LASTING_QUOTA = re.compile(r"insufficient_quota|per.?day|daily|too large|balance", re.IGNORECASE)
-_PER_MINUTE = re.compile(r"per.?min|\b[RT]PM\b", re.IGNORECASE)
 _DELAY = re.compile(
     r"(?:retry|try again|wait)(?: in| after|Delay)?\W+(?:(\d+)m(?!s))?(\d+(?:\.\d+)?) ?(ms|s|min)",
     re.I,
@@ -42,12 +44,23 @@ def is_overflow(error: str) -> bool:
     return bool(_OVERFLOW.search(error)) and not _NOT_THE_CONVERSATION.search(error)
 
 
-def quota_wait(error: str, had_retry_after: bool) -> float | None:
+def quota_wait(error: str, headers: Mapping[str, str]) -> float | None:
     """The seconds until a 429 should pass, or None where more waiting would not help."""
     if _LASTING_QUOTA.search(error):
         return None
-    if delay := _DELAY.search(error):
-        seconds = 60 * int(delay[1] or 0) + float(delay[2]) * _SECONDS[delay[3].lower()]
-        return seconds if seconds <= _LONGEST_WAIT_SECONDS else None
-    # The SDK has already waited as long as that header asked.
-    return None if had_retry_after and not _PER_MINUTE.search(error) else _USUAL_WAIT_SECONDS
+    asked = [seconds for seconds in (_in_headers(headers), _in_words(error)) if seconds is not None]
+    seconds = max(asked, default=_USUAL_WAIT_SECONDS)
+    return seconds if seconds <= _LONGEST_WAIT_SECONDS else None
+
+
+def _in_headers(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", "ms"), ("retry-after", "s")):
+        if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "")):
+            return float(value) * _SECONDS[unit]
+    date = email.utils.parsedate_tz(headers.get("retry-after", ""))
+    return max(0.0, email.utils.mktime_tz(date) - time.time()) if date else None
+
+
+def _in_words(error: str) -> float | None:
+    delay = _DELAY.search(error)
+    return delay and 60 * int(delay[1] or 0) + float(delay[2]) * _SECONDS[delay[3].lower()]

@@ -62,7 +62,12 @@ def _body(request: Message) -> Message:
 def _items(message: Message) -> list[Message]:
     role, content = message["role"], message["content"]
     if _ITEMS in message:
-        return list(message[_ITEMS])
+        kept = {call["id"] for call in message.get("tool_calls", [])}
+        items = [i for i in message[_ITEMS] if i["type"] != "function_call" or i["call_id"] in kept]
+        # Reasoning that led only to a call which has left the chat is refused as input.
+        while items and items[-1]["type"] == "reasoning":
+            items.pop()
+        return items
     if role == "tool":
         call_id = message["tool_call_id"]
         return [{"type": "function_call_output", "call_id": call_id, "output": content}]

@@ -6,12 +6,10 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 from envrig import (
     TLS,
-    Action,
     AsyncClient,
     AsyncEpisode,
     Client,
@@ -20,12 +18,13 @@ from envrig import (
     RequestError,
     connect,
 )
+from envrig.chat.messages import Chat, Layout, opening_of, without_weights
+from envrig.chat.reading import take_reply
+from envrig.chat.reply import Message, Reply
 from envrig.integrations import _versions
 from envrig.integrations._places import places_of
 from envrig.protocol import served
-from envrig.text import dialogue as words
-from envrig.text import history
-from envrig.text.history import Message
+from envrig.text.reasoning import open_reasoning
 from envrig.transport import addresses
 
 Row = Mapping[str, Any]
@@ -89,21 +88,10 @@ async def open_episode(
         await asyncio.sleep(_PAUSE_SECONDS)
 
 
-def shown(episode: AsyncEpisode) -> str:
-    """The latest observation, with its valid actions."""
-    seen = episode.observation
-    if episode.history and not episode.steps:
-        # The first observation's own text is a transcript of the whole history.
-        seen = replace(seen, text=words.text_of(episode.history[-1].observation))
-    ending = words.ENDED if episode.done else words.valid_actions(seen, episode.tools)
-    return "\n\n".join(filter(None, [words.text_of(seen), ending]))
-
-
-def first_messages(episode: AsyncEpisode, staged: list[Message]) -> list[Message]:
-    """The task, as the user's message, and then `staged`, which are the turns of a shown Stage."""
-    task = words.text_of(episode.history[0].observation) if staged else ""
-    *earlier, last = [{"role": "user", "content": task}, *staged]
-    return [*earlier, last | {"content": shown(episode)}]
+def chat_of(episode: AsyncEpisode, instructions: str, layout: Layout) -> Chat:
+    return Chat(
+        layout, instructions, episode.tools, opening_of(episode.history, episode.observation)
+    )
 
 
 class Dialogue:
@@ -113,7 +101,7 @@ class Dialogue:
         self, episode: AsyncEpisode, instructions: str, give_back: Callable[[], None]
     ) -> None:
         self.episode = episode
-        self.system = f"{instructions}\n\n{words.how_to_answer(episode.tools)}".strip()
+        self._instructions = instructions
         self._give_back = give_back
         # SkyRL closes nothing after an exception, and other rollouts are waiting for the place.
         loop = asyncio.get_running_loop()
@@ -149,21 +137,28 @@ class Dialogue:
             await _free(self.episode, self._give_back)
 
     def opening(self, prompt: list[Message]) -> list[Message]:
-        """The prompt, with any staged turns. The dataset's own text leads its first messages."""
+        """The first messages, with any staged turns. The dataset's own text leads them."""
 
-        def with_theirs(ours: Message) -> Message:
-            theirs = [m["content"] for m in prompt if m["role"] == ours["role"] and m["content"]]
-            return ours | {"content": "\n\n".join([*theirs, ours["content"]])}
+        def theirs(role: str) -> str:
+            return "\n\n".join(m["content"] for m in prompt if m["role"] == role and m["content"])
 
-        task, *staged = first_messages(self.episode, history.as_plain_text(self.episode.history))
-        return [with_theirs({"role": "system", "content": self.system}), with_theirs(task), *staged]
+        layout = Layout(
+            plain_text=True,
+            system_prompt=theirs("system"),
+            user_prompt=theirs("user"),
+            pictures=False,
+        )
+        self._chat = chat_of(self.episode, self._instructions, layout)
+        return without_weights(self._chat.messages)
 
-    async def reply_to(self, answer: str) -> str:
-        episode, tools = self.episode, self.episode.tools
-        action: Action | None = words.read_answer(answer, episode.observation, tools)
-        await episode.step(action or words.NO_ACTION, note=answer)
-        news = f"The tools are now:\n{words.listed(episode.tools)}" * (episode.tools != tools)
-        return "\n\n".join(filter(None, [shown(episode), news, "" if action else words.COMPLAINT]))
+    async def reply_to(self, answer: str, prompt_end: str, cut_off: bool) -> Message:
+        """Plays an answer, and gives the next message. The prompt may have opened its reasoning."""
+        episode, chat = self.episode, self._chat
+        reply = Reply.of({"content": open_reasoning(prompt_end) + answer}, cut_off)
+        action, record = take_reply(chat, reply, episode.observation)
+        await episode.step(action, note=record)
+        chat.add_result(episode.observation, episode.tools, record.complaint)
+        return chat.messages[-1]
 
 
 async def _free(episode: AsyncEpisode, give_back: Callable[[], None]) -> None:

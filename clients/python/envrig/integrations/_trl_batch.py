@@ -7,10 +7,11 @@ import logging
 from collections.abc import Sequence
 
 from envrig import Action, AsyncClient, AsyncEpisode, Fault
-from envrig.integrations._rollout import Row, first_messages, open_episode, shown
-from envrig.integrations._trl_tools import staged_calls
+from envrig.chat.messages import Chat, Layout
+from envrig.chat.reply import Message
+from envrig.integrations._rollout import Row, chat_of, open_episode
+from envrig.integrations._trl_tools import with_aliases
 from envrig.text.dialogue import ENDED
-from envrig.text.history import Message
 
 log = logging.getLogger("envrig")
 Opening = tuple[str, str | None]
@@ -30,12 +31,15 @@ class BatchRollout:
         self.messages: list[Message] = [{"role": "user", "content": ENDED}]
         self.score: float | None = None
         self._episode: AsyncEpisode | None = None
+        self._chat: Chat
         self._turn = asyncio.Lock()
 
     async def open(self, client: AsyncClient, env: str, version: int) -> None:
         try:
             episode = await open_episode(client, env, self.row, version, fixed_tools=True)
-            self._episode, self.messages = episode, first_messages(episode, staged_calls(episode))
+            self._episode, self._chat = episode, chat_of(episode, "", Layout(pictures=False))
+            # The system message is in the dataset's row.
+            self.messages = with_aliases(self._chat.messages[1:], episode.tools)
         except Fault as fault:
             await self._drop(fault)
 
@@ -54,7 +58,11 @@ class BatchRollout:
             if (episode := self._episode) and not episode.done:
                 try:
                     await episode.step(action)
-                    return shown(episode)
+                    self._chat.add_action(action)
+                    self._chat.add_result(episode.observation, episode.tools)
+                    result = self._chat.messages[-1]["content"]
+                    # TRL goes on for as long as the model calls tools.
+                    return f"{result}\n\n{ENDED}" if episode.done else str(result)
                 except Fault as fault:
                     await self._drop(fault)
             return ENDED

@@ -5,15 +5,17 @@ import json
 import keyword
 import operator
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any, Literal
 
-from envrig import Action, AsyncEpisode, Tool
+from envrig import Action, Tool
+from envrig.chat.reply import Message
+from envrig.chat.tools import offered_name
+from envrig.chat.trl_format import for_templates
 from envrig.integrations._inline_schema import inline
 from envrig.schemas.drafts import Schema
 from envrig.schemas.members import members
-from envrig.text.history import Message, as_tool_calls
 
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "null": type(None)}
 # What a signature says by itself. The rest of a schema goes into the docstring, as JSON.
@@ -22,7 +24,9 @@ _IN_SIGNATURE = {"type", "properties", "required", "title"}
 _SYNTAX = re.compile(r"(Args|Returns|Raises|\((?i:choices)):")
 
 
-def as_method(tool: Tool, act: Callable[[Any, Action], Awaitable[str]]) -> Callable[..., Any]:
+def as_method(
+    tool: Tool, offered: str, act: Callable[[Any, Action], Awaitable[str]]
+) -> Callable[..., Any]:
     """It checks nothing, since bad arguments are for the environment to answer."""
     whole = inline(tool.parameters)
     schemas = _arguments(whole)
@@ -45,7 +49,7 @@ def as_method(tool: Tool, act: Callable[[Any, Action], Awaitable[str]]) -> Calla
     if rest.get("additionalProperties") is False:
         del rest["additionalProperties"]
     summary = _docstring_text(tool.description.strip() or tool.name, rest)
-    method.__name__ = tool.name
+    method.__name__ = offered
     method.__doc__ = "\n".join([summary, "", "Args:", *lines]) if lines else summary
     method.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     receiver = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
@@ -53,18 +57,14 @@ def as_method(tool: Tool, act: Callable[[Any, Action], Awaitable[str]]) -> Calla
     return method
 
 
-def staged_calls(episode: AsyncEpisode) -> list[Message]:
-    """A shown Stage's turns, as TRL would hold them had the model called these methods."""
-    messages, tools = as_tool_calls(episode.history), {tool.name: tool for tool in episode.tools}
-    for call, result in zip(messages[::2], messages[1::2], strict=True):
-        function = call["tool_calls"][0]["function"]
-        tool = tools.get(function["name"])
-        aliases = _aliases(_arguments(inline(tool.parameters))) if tool else {}
-        # Chat templates take the arguments as a dict, and would quote a string of JSON again.
-        args = json.loads(function["arguments"])
-        function["arguments"] = {aliases.get(name, name): value for name, value in args.items()}
-        result["name"] = function["name"]
-    return messages
+def with_aliases(messages: list[Message], tools: Sequence[Tool]) -> list[Message]:
+    """A chat as TRL would hold it, had the model made its calls through these methods."""
+    schemas = {offered_name(tool.name, tools): tool.parameters for tool in tools}
+    converted = for_templates(messages)
+    for function in (call["function"] for m in converted for call in m.get("tool_calls", ())):
+        aliases = _aliases(_arguments(inline(schemas.get(function["name"], {}))))
+        function["arguments"] = {aliases.get(k, k): v for k, v in function["arguments"].items()}
+    return converted
 
 
 def _arguments(whole: Schema) -> dict[str, Schema]:

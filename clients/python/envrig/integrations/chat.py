@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import openai
 
 from envrig import AsyncEpisode, Verdict
-from envrig.chat.context import ContextLimit
 from envrig.chat.conversation import Conversation
 from envrig.chat.endpoint import Endpoint
+from envrig.chat.messages import Layout
 
 __all__ = ["ChatRollout", "rollout"]
 
@@ -62,13 +62,20 @@ async def rollout(
     if not isinstance(episode, AsyncEpisode) or isinstance(openai_client, openai.OpenAI):
         raise TypeError("rollout needs an episode of envrig.connect_async, and openai.AsyncOpenAI")
     served = await episode._client.describe()
-    instructions = [prompt, *(info.instructions for info in served if info.name == episode.env)]
+    (instructions,) = [info.instructions for info in served if info.name == episode.env]
     sampling |= sampling.pop("extra_body", None) or {}
     endpoint = Endpoint(openai_client, model, sampling)
-    limit = ContextLimit(context_tokens) if context_tokens else None
-    conversation = Conversation(endpoint, episode, instructions, plain_text, limit)
+    layout = Layout(plain_text=plain_text, system_prompt=prompt)
+    conversation = Conversation(
+        endpoint,
+        episode,
+        instructions,
+        layout,
+        may_shorten=context_tokens is not None,
+        context_tokens=context_tokens,
+    )
     last_step = max_steps or episode.max_steps or _STEPS_WITHOUT_LIMIT
     while not episode.done and episode.steps < last_step:
-        action, note = await conversation.next_action()
-        await episode.step(action, note=note)
+        action, reply = await conversation.next_action()
+        await episode.step(action, note=reply)
     return ChatRollout(await episode.verify(), conversation.transcript())

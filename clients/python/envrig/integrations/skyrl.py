@@ -9,18 +9,20 @@ from typing import Any
 import skyrl_gym
 from skyrl_gym.envs.base_text_env import BaseTextEnv, BaseTextEnvStepOutput
 
-from envrig import SetupError
+from envrig import AsyncEpisode, SetupError
 from envrig.integrations import _rollout, _thread_pool
+from envrig.integrations._skyrl_generator import GeneratorView
+from envrig.text.answers import read_answer
 
 __all__ = ["SkyRLEnv", "rows"]
 Messages = list[dict[str, Any]]
 _ONE_TURN = (
     "an episode is verified after its first action, since generator.max_turns is 1, which is "
-    "SkyRL's default; raise it to the environment's step limit"
+    "SkyRL's default, or generator.batched is set; allow the environment's step limit"
 )
-_CUT_OFF = (
-    "an episode was closed before its verdict, and SkyRL scores it 0; raise "
-    "generator.max_input_length, which by default is trainer.max_prompt_length, 512"
+_FULL = (
+    "an episode is verified unfinished, since its conversation fills generator.max_input_length; "
+    "raise that, which by default is trainer.max_prompt_length, 512"
 )
 
 
@@ -65,8 +67,8 @@ class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
         self._client = _rollout.shared_client(row.get("address") or _setting(env_config, "address"))
         self._dialogue: _rollout.Dialogue | None = None
         self._metrics: dict[str, Any] = {}
-        self._awaits_verdict = False
         self._maker = _current_task()
+        self._generator = GeneratorView.of_caller(self._maker)
 
     def init(self, prompt: Messages) -> tuple[Messages, dict[str, Any]]:
         """Opens the episode, once the environment has a place for it.
@@ -79,11 +81,12 @@ class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
             with the `task`'s id.
 
         Raises:
-            SetupError: No place could ever come free, as with `generator.batched`.
+            SetupError: No place could ever come free, as with `generator.batched`; or the first
+                prompt is longer than `generator.max_input_length`.
             RequestError: The row names something unknown.
             Fault: The episode could not be opened.
         """
-        self._free()
+        self.close()
         self.turns, self._metrics = 0, {}
         # On a pool, the task that made this object waits for it; elsewhere, the whole thread does.
         is_handed_over = _thread_pool.current_pool() and not _current_task()
@@ -94,11 +97,18 @@ class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
             self._dialogue = dialogue = _thread_pool.wait_with_spare(opening)
         finally:
             opening.cancel()
-        self._awaits_verdict = True
-        return dialogue.opening(list(prompt)), {"task": dialogue.episode.task.id}
+        messages, generator = dialogue.opening(list(prompt)), self._generator
+        limit = generator and generator.max_input_length
+        if generator and limit and (length := generator.prompt_length(messages)) > limit:
+            self.close()
+            raise SetupError(
+                f"the prompt has {length} tokens, and generator.max_input_length is {limit}; "
+                "raise that and trainer.max_prompt_length"
+            )
+        return messages, {"task": dialogue.episode.task.id}
 
     def step(self, action: str) -> BaseTextEnvStepOutput:
-        """Plays one answer, and verifies the episode if it has ended or reached `max_turns`.
+        """Plays one answer, and verifies the episode if it has ended or can go no further.
 
         Args:
             action: The model's answer, which ends with a line `Action: ...`.
@@ -113,15 +123,13 @@ class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
         try:
             return self._client._run(self._step(action))
         except BaseException:
-            self._free()  # SkyRL does not, after an exception
+            self.close()  # SkyRL does not, after an exception
             raise
 
     def close(self) -> None:
-        """Frees the episode, and warns if SkyRL has cut it off before its verdict."""
-        was_cut_off = self._awaits_verdict
-        self._free()
-        if was_cut_off:
-            warnings.warn(_CUT_OFF, stacklevel=1)
+        """Frees the episode."""
+        if self._dialogue:
+            self._client._run(self._dialogue.close())
 
     def get_metrics(self) -> dict[str, Any]:
         """Reports on the episode.
@@ -131,27 +139,36 @@ class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
         """
         return self._metrics
 
-    def _free(self) -> None:
-        self._awaits_verdict = False
-        if self._dialogue:
-            self._client._run(self._dialogue.close())
-
     async def _step(self, answer: str) -> BaseTextEnvStepOutput:
         assert self._dialogue is not None, "init() comes before step()"
-        reply, episode = await self._dialogue.reply_to(answer), self._dialogue.episode
+        episode, generator = self._dialogue.episode, self._generator
+        said = generator.latest_answer() if generator else (answer, "", _runs_on(answer, episode))
+        result = await self._dialogue.reply_to(*said)
         self.turns += 1
         if not episode.done and self.turns != self.max_turns:
-            said = [{"role": "user", "content": reply}]
-            return BaseTextEnvStepOutput(observations=said, reward=0.0, done=False, metadata={})
-        if not episode.done and self.max_turns == 1:
+            # SkyRL would drop a longer conversation with no verdict, and score it 0.
+            if not generator or generator.has_room_for(result):
+                return BaseTextEnvStepOutput(
+                    observations=[result], reward=0.0, done=False, metadata={}
+                )
+            warnings.warn(_ONE_TURN if generator.is_batched else _FULL, stacklevel=1)
+        elif not episode.done and self.max_turns == 1:
             warnings.warn(_ONE_TURN, stacklevel=1)
         verdict = await episode.verify()
         await self._dialogue.close()
-        self._awaits_verdict = False
         self._metrics = {"success": float(verdict.success), "steps": episode.steps}
         return BaseTextEnvStepOutput(
             observations=[], reward=verdict.score, done=True, metadata=verdict.details
         )
+
+
+def _runs_on(answer: str, episode: AsyncEpisode) -> bool:
+    """Whether text follows the action. Nothing else can show that an answer was cut off."""
+    whole, shorter = (
+        read_answer(text, episode.observation, episode.tools)
+        for text in (answer, answer.rstrip(" \n`").rpartition("\n")[0])
+    )
+    return whole is not None and whole == shorter
 
 
 def _current_task() -> asyncio.Task[Any] | None:

@@ -14,6 +14,8 @@ import datasets
 from accelerate.utils import gather_object
 
 from envrig import TLS, Action, Fault, SetupError
+from envrig.chat.messages import Layout
+from envrig.chat.tools import offered_name
 from envrig.integrations import _rollout
 from envrig.integrations._places import room_of
 from envrig.integrations._trl_batch import Batch, BatchRollout
@@ -106,8 +108,8 @@ class Rollouts:
             groups = self._args.generation_batch_size // self._args.num_generations
             count = sum(split.task_count for split in self._info.splits if not split.held_out)
             tasks = [""] * max(count, groups)
-        system = f"{prompt}\n\n{self._info.instructions}".strip()
-        messages = [{"role": "system", "content": system}, {"role": "user", "content": ""}]
+        layout, info = Layout(system_prompt=prompt), self._info
+        system = layout.system_message(info.instructions, info.tools)
         # Every process reads as many batches as the others, so that their groups' names agree.
         name, reads = gather_object([secrets.token_hex(8)])[0], itertools.count()
 
@@ -118,7 +120,7 @@ class Rollouts:
             batch = json.dumps([read, groups, columns["task"]])
             return {
                 # A list for each row, since `reset` adds to it.
-                "prompt": [messages[0 if system else 1 :] for _ in range(size)],
+                "prompt": [[system, {"role": "user", "content": ""}] for _ in range(size)],
                 "task": columns["task"],
                 "group": groups,
                 "envrig_batch": [batch] * size,
@@ -200,7 +202,10 @@ class Rollouts:
             return await asyncio.wrap_future(self._client._start(environment._rollout.act(action)))
 
         # Numbered, since a tool may be called "reset". TRL goes by each function's own name.
-        tools = {f"tool_{n:04}": as_method(tool, act) for n, tool in enumerate(self._info.tools)}
+        tools = {
+            f"tool_{n:04}": as_method(tool, offered_name(tool.name, self._info.tools), act)
+            for n, tool in enumerate(self._info.tools)
+        }
         return type(self._info.name, (), {"reset": reset, "get_reward": get_reward, **tools})
 
     def _rollout_of(self, row: _rollout.Row) -> BatchRollout:

@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopOutput
 
 from envrig import SetupError
+from envrig.chat.reply import Message
 from envrig.integrations import _rollout
 from envrig.integrations._places import room_of
-from envrig.text.history import Message
 
 __all__ = ["AgentLoop"]
 T = TypeVar("T")
+_TAIL_TOKENS = 8
 
 
 class AgentLoop(AgentLoopBase):  # type: ignore[misc]
@@ -99,6 +100,7 @@ class AgentLoop(AgentLoopBase):  # type: ignore[misc]
                     request_id=request_id, prompt_ids=tokens, sampling_params=sampling
                 )
             reports.add(output)
+            said = self._read(tokens, output, sampling)
             merged, mask, logprobs = await self.ct_merge_assistant_token(
                 tokens, output.token_ids, mask, logprobs, output.log_probs or None
             )
@@ -110,7 +112,7 @@ class AgentLoop(AgentLoopBase):  # type: ignore[misc]
             answer = self.tokenizer.decode(output.token_ids, skip_special_tokens=True)
             messages.append({"role": "assistant", "content": answer})
             with reports.timing("tool_calls"):
-                reply = {"role": "user", "content": await self._call(dialogue.reply_to(answer))}
+                reply = await self._call(dialogue.reply_to(*said))
             if episode.done or self._is_last_turn(answers, replies):
                 break
             merged, longer, its_logprobs = await self.ct_merge_context_msg(
@@ -141,6 +143,28 @@ class AgentLoop(AgentLoopBase):  # type: ignore[misc]
                 "reward_extra_info": {"success": float(verdict.success)},
             },
         )
+
+    def _read(
+        self, prompt: list[int], output: Any, sampling: dict[str, Any]
+    ) -> tuple[str, str, bool]:
+        """An answer, the end of its prompt, and whether it was cut off at a limit on its length.
+
+        verl calls such an answer "completed", so its length has to tell. Special tokens stay in the
+        text, since some models mark their reasoning with them.
+        """
+        config, answer = self.rollout_config, list(output.token_ids)
+        whole = config.prompt_length + config.response_length
+        limits = [
+            *map(sampling.get, ("max_tokens", "max_new_tokens")),
+            config.response_length,
+            # SGLang's server leaves one token free.
+            min(whole, config.get("max_model_len") or whole) - len(prompt) - 1,
+        ]
+        has_ended = answer[-1:] == [self.tokenizer.eos_token_id]
+        is_full = any(limit is not None and len(answer) >= limit for limit in limits)
+        cut_off = output.stop_reason in ("length", "aborted") or (is_full and not has_ended)
+        text = self.tokenizer.decode(answer[:-1] if has_ended else answer)
+        return text, self.tokenizer.decode(prompt[-_TAIL_TOKENS:]), cut_off
 
     async def _prompt_tokens(self, messages: list[Message]) -> list[int]:
         """verl would cut a long prompt from the left, where the instructions and tools are."""

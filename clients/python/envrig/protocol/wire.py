@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from envrig.protocol import json_fields
+from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig.values import (
@@ -10,6 +11,7 @@ from envrig.values import (
     Draw,
     EnvironmentInfo,
     Leg,
+    ModelReply,
     Observation,
     Part,
     Replay,
@@ -81,6 +83,27 @@ def decode_history(turns: Iterable[pb.Turn]) -> list[Turn]:
     ]
 
 
+def serialize_note(note: str | ModelReply, is_first: bool) -> bytes:
+    """The fields of a StepRequest that hold it."""
+    request = rpc.StepRequest(note=encode_text(str(note)))
+    if isinstance(note, ModelReply):
+        reply = request.reply
+        reply.text, reply.plain_text = encode_text(note.text), note.plain_text
+        reply.complaint = encode_text(note.complaint)
+        reply.refused_tool = encode_text(note.refused_tool)
+        if is_first:
+            reply.system_prompt = encode_text(note.system_prompt)
+            reply.user_prompt = encode_text(note.user_prompt)
+            reply.without_pictures = note.without_pictures
+    return request.SerializeToString()
+
+
+def decode_reply(step: admin.TrajectoryStep) -> ModelReply:
+    """A note that came alone is all reasoning."""
+    fields = {field.name: value for field, value in step.reply.ListFields()}
+    return ModelReply(reasoning=step.note.removesuffix(step.reply.text).strip(), **fields)
+
+
 def decode_step(response: rpc.StepResponse) -> Step:
     return Step(
         observation=decode_observation(response.observation),
@@ -121,6 +144,7 @@ def decode_info(info: rpc.EnvironmentInfo) -> EnvironmentInfo:
         state_schema=json_fields.load(info.state_schema_json) if info.state_schema_json else None,
         answer_tool=info.answer_tool or None,
         curriculum_version=info.curriculum_version,
+        fingerprint=info.fingerprint,
     )
 
 

@@ -23,6 +23,7 @@ _BEFORE_ARGUMENTS = re.compile(
 _LIKE_A_CALL = re.compile(
     r"[{<`*]|[\w.-]+(\(|:?\s*`*\{|\s+\w+=[\"'])|(tool|name|function)\s*[=:]", re.IGNORECASE
 )
+_BRACKET = re.compile(r""" +[({](?![({\s]*["'})]|\s*r["']|\s*\Z)\s*(?:(?P<name>\w+)\s*[=:])?""")
 # A bare value that holds one of these is the remains of some other way to write a call.
 _NOT_A_VALUE = re.compile(
     r"""^\[\s*["'{]|\{\s*["']\w+["']\s*:|</?(tool_call|action|answer|function)\b|\bAction:"""
@@ -103,6 +104,8 @@ def _read(body: str, choices: Sequence[Action], tools: Sequence[Tool]) -> Action
 
 def _with_arguments(tool: Tool, rest: str) -> Action | None:
     """`rest` is all that follows the tool's name."""
+    if _is_bracketed_value(tool, rest):
+        return _with_value(tool, rest)
     if rest.lstrip(" ").startswith("("):
         return calls.read_python_call(tool, rest.lstrip(" "))
     if bracketed := re.fullmatch(r"\[([^][]*)\]", rest):
@@ -125,6 +128,16 @@ def _with_arguments(tool: Tool, rest: str) -> Action | None:
     if as_markup or _NOT_A_VALUE.search(line) or not rest.startswith((" ", "\t", ": ")):
         return None
     return _with_value(tool, rest.removeprefix(":"))
+
+
+def _is_bracketed_value(tool: Tool, rest: str) -> bool:
+    """Whether the text is a value such as ` (3, 4)` or ` {1, 2}`, and no call's arguments."""
+    opening = _BRACKET.match(rest)
+    if not opening or opening["name"] in calls.parameters(tool):
+        return False
+    # Only a tool that takes text would leave a number as it is written.
+    probe = sole_argument(tool, "0")
+    return probe is not None and "0" in probe.args.values()
 
 
 def _with_value(tool: Tool, text: str) -> Action | None:

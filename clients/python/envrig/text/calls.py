@@ -1,8 +1,11 @@
 """Reads a call that a model spelled out, as JSON or as Python. A ValueError means it is unclear."""
 
 import ast
+import io
 import json
 import re
+import tokenize
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +17,8 @@ _NAME_KEYS = ("name", "tool", "tool_name", "action", "function")
 _ARGUMENT_KEYS = ("arguments", "args", "parameters", "params", "input", "action_input")
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 _DECORATION = " \t`*.;"
+# JSON and Python both take these escapes, but in `\frac` or `\boxed` no control code is meant.
+_PLAIN_ESCAPES = re.compile(r"""\\(?:[\\/"'nrt\n]|u[0-9a-fA-F]{4}|[bf](?![a-zA-Z]))""")
 # Each closing bracket is a place where a Python expression may end, and costs a try.
 _MOST_BRACKETS = 200
 
@@ -73,6 +78,7 @@ def read_value(text: str) -> Any:
         return _literal(_expression(text))
     if not _ends_line(text[end:]):
         raise ValueError("more follows on its line")
+    _require_plain_escapes(text[:end])
     return value
 
 
@@ -95,10 +101,20 @@ def _expression(text: str) -> ast.expr:
     for bracket in list(re.finditer(r"[)}\]]", text))[:_MOST_BRACKETS]:
         if _ends_line(text[bracket.end() :]):
             try:
-                return ast.parse(text[: bracket.end()], mode="eval").body
+                with warnings.catch_warnings(action="ignore"):
+                    expression = ast.parse(source := text[: bracket.end()], mode="eval").body
             except (SyntaxError, RecursionError, MemoryError):
                 continue
+            for token in tokenize.generate_tokens(io.StringIO(source).readline):
+                if token.type == tokenize.STRING and token.string[0] not in "rR":
+                    _require_plain_escapes(token.string)
+            return expression
     raise ValueError("not an expression")
+
+
+def _require_plain_escapes(source: str) -> None:
+    if "\\" in _PLAIN_ESCAPES.sub("", source):
+        raise ValueError("a backslash may be an escape, or stand for itself")
 
 
 def _literal(node: ast.expr) -> Any:

@@ -29,6 +29,10 @@ def listed(tools: Sequence[Tool]) -> str:
     return "\n".join(f"- {t.name}: {t.description} {json.dumps(t.parameters)}" for t in tools)
 
 
+def action_line(action: Action) -> str:
+    return f"Action: {action.tool} {json.dumps(action.args, ensure_ascii=False)}"
+
+
 def text_of(observation: Observation) -> str:
     return observation.text or (json.dumps(observation.data) if observation.data else "(no output)")
 

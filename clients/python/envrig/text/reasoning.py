@@ -24,43 +24,71 @@ _MARK = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _END_OF_TURN = re.compile(r"<\|[\w-]+\|>|<｜[\w▁]+｜>|</s>|<eos>|<end_of_turn>|<turn\|>")  # noqa: RUF001
+_MID_SENTENCE = re.compile(r"[^.!?。\s]\s?\Z")
 _ACTION_LINE = re.compile(r"\W*action\W*:", re.IGNORECASE)
 # A model that is stuck may open objects without end, and each try reads much of the text again.
 _MOST_BROKEN_OBJECTS = 100
 _JSON = json.JSONDecoder(strict=False)
 
 
-def without_reasoning(text: str) -> str:
-    """The answer alone.
+def split_reasoning(text: str) -> tuple[str, str]:
+    """The reasoning, and the answer.
 
     Reasoning that is never closed lasts to the end. Reasoning that is closed and never opened was
-    opened by the chat template, and so began at the start.
+    opened by the chat template, and so began at the start. A tag is only mentioned if it is in
+    quotes, or stands unclosed in the middle of a sentence.
     """
-    *earlier, text = _FINAL_CHANNEL.split(text)
-    if not earlier and _ANALYSIS_WITHOUT_TOKENS.match(text):
-        return ""
+    *reasoning, text = _FINAL_CHANNEL.split(text)
+    if not reasoning and _ANALYSIS_WITHOUT_TOKENS.match(text):
+        return text, ""
     text = _without_end_of_turn(text)
-    answer, start, position, broken = "", 0, 0, 0
+    answer, start, position, broken, unclosed = "", 0, 0, 0, set[str]()
     while mark := _MARK.search(text, position):
         found, position = mark[0].lower(), mark.end()
         if found.startswith("{"):
             # A tag inside an action's arguments is only text.
             end = _end_of_json(text, mark.start()) if broken < _MOST_BROKEN_OBJECTS else None
             position, broken = end or position, broken + (end is None)
+        elif _is_quoted(mark):
+            continue
         elif found in _CLOSERS:
-            lines, _, line = (answer + text[start : mark.start()]).rpartition("\n")
+            closing = re.compile(re.escape(_CLOSERS[found]), re.IGNORECASE)
+            closer = None if found in unclosed else closing.search(text, position)
+            line = text[max(start, text.rfind("\n", 0, mark.start()) + 1) : mark.start()]
+            is_in_action = _ACTION_LINE.match(line)
+            if not closer:
+                unclosed.add(found)
+                if _MID_SENTENCE.search(line[-2:]) and not is_in_action:
+                    continue
             # Half of an action must not be played as the whole of it.
-            answer = f"{lines}\n{'Action: <' if _ACTION_LINE.match(line) else line}\n"
-            closer = re.compile(re.escape(_CLOSERS[found]), re.IGNORECASE).search(text, position)
+            answer += text[start : mark.start() - len(line)]
+            answer += "Action: <\n" if is_in_action else f"{line}\n"
+            reasoning.append(text[position : closer.start() if closer else None])
             start = position = closer.end() if closer else len(text)
         else:
+            reasoning.append(answer + text[start : mark.start()])
             answer, start = "", position
-    return (answer + text[start:]).strip()
+    return "\n\n".join(filter(None, map(str.strip, reasoning))), (answer + text[start:]).strip()
+
+
+def without_reasoning(text: str) -> str:
+    return split_reasoning(text)[1]
 
 
 def ends_in_reasoning(text: str) -> bool:
     """Whether what came next would be reasoning too."""
     return not without_reasoning(f"{text}\nnext").endswith("next")
+
+
+def open_reasoning(prompt: str) -> str:
+    """The tag with which a chat template has begun the model's reasoning for it, if any."""
+    ending = prompt.rstrip().lower()
+    return next((opener for opener in _CLOSERS if ending.endswith(opener)), "")
+
+
+def _is_quoted(mark: re.Match[str]) -> bool:
+    before = mark.string[mark.start() - 1 : mark.start()]
+    return before in ("`", '"', "'") and mark.string.startswith(before, mark.end())
 
 
 def _without_end_of_turn(text: str) -> str:

@@ -18,7 +18,6 @@ _CLOSE_TIMEOUT = 5.0
 _STEP = rpc.Call.STEP_FIELD_NUMBER
 _ACTION = rpc.StepRequest.ACTION_FIELD_NUMBER
 _SEQUENCE = rpc.StepRequest.SEQUENCE_FIELD_NUMBER
-_NOTE = rpc.StepRequest.NOTE_FIELD_NUMBER
 
 
 def new_episode_id() -> str:
@@ -63,14 +62,13 @@ class RemoteEpisode:
             opening = (await connection.call(reset=request, wait_seconds=wait)).reset
         return cls(connection, opening.episode_id, opening.lease_seconds), opening
 
-    def step(self, action: pb.Action, note: str = "") -> Coroutine[Any, Any, rpc.StepResponse]:
+    def step(self, action: pb.Action, note: bytes = b"") -> Coroutine[Any, Any, rpc.StepResponse]:
         return self.step_serialized(action.SerializeToString(), note)
 
-    async def step_serialized(self, action: bytes, note: str = "") -> rpc.StepResponse:
+    async def step_serialized(self, action: bytes, note: bytes = b"") -> rpc.StepResponse:
+        """`note` is the serialized fields of the request that hold one."""
         sequence = self.steps + 1
-        request = self._id_field + embed(_ACTION, action) + integer(_SEQUENCE, sequence)
-        if note:
-            request += embed(_NOTE, note.encode())
+        request = self._id_field + embed(_ACTION, action) + integer(_SEQUENCE, sequence) + note
         try:
             reply = await self._connection.send(embed(_STEP, request))
         except RequestError as refusal:

@@ -324,7 +324,7 @@ class RiggerDecision(_message.Message):
     def __init__(self, decided_at: _Optional[float] = ..., task: _Optional[str] = ..., kind: _Optional[str] = ..., reason: _Optional[str] = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., weakness: _Optional[str] = ...) -> None: ...
 
 class Trajectory(_message.Message):
-    __slots__ = ("episode_id", "env", "task", "seed", "held_out", "harness", "harness_digest", "group", "forked_from", "opened_at", "ended_at", "ending", "verdict", "fault", "steps", "curriculum_version", "label")
+    __slots__ = ("episode_id", "env", "task", "seed", "held_out", "harness", "harness_digest", "group", "forked_from", "opened_at", "ended_at", "ending", "verdict", "fault", "steps", "curriculum_version", "label", "fingerprint")
     EPISODE_ID_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
@@ -342,6 +342,7 @@ class Trajectory(_message.Message):
     STEPS_FIELD_NUMBER: _ClassVar[int]
     CURRICULUM_VERSION_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     episode_id: str
     env: str
     task: _values_pb2.Task
@@ -359,23 +360,28 @@ class Trajectory(_message.Message):
     steps: _containers.RepeatedCompositeFieldContainer[TrajectoryStep]
     curriculum_version: int
     label: str
-    def __init__(self, episode_id: _Optional[str] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., seed: _Optional[int] = ..., held_out: bool = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., group: _Optional[str] = ..., forked_from: _Optional[str] = ..., opened_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., ending: _Optional[_Union[Ending, str]] = ..., verdict: _Optional[_Union[_values_pb2.Verdict, _Mapping]] = ..., fault: _Optional[_Union[_values_pb2.Fault, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[TrajectoryStep, _Mapping]]] = ..., curriculum_version: _Optional[int] = ..., label: _Optional[str] = ...) -> None: ...
+    fingerprint: str
+    def __init__(self, episode_id: _Optional[str] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., seed: _Optional[int] = ..., held_out: bool = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., group: _Optional[str] = ..., forked_from: _Optional[str] = ..., opened_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., ending: _Optional[_Union[Ending, str]] = ..., verdict: _Optional[_Union[_values_pb2.Verdict, _Mapping]] = ..., fault: _Optional[_Union[_values_pb2.Fault, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[TrajectoryStep, _Mapping]]] = ..., curriculum_version: _Optional[int] = ..., label: _Optional[str] = ..., fingerprint: _Optional[str] = ...) -> None: ...
 
 class TrajectoryStep(_message.Message):
-    __slots__ = ("action", "note", "result", "calls", "fired", "history")
+    __slots__ = ("action", "note", "result", "calls", "fired", "history", "reply", "idempotency_key")
     ACTION_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
     FIRED_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
     action: _values_pb2.Action
     note: str
     result: _environment_pb2.StepResponse
     calls: _containers.RepeatedCompositeFieldContainer[EnvironmentCall]
     fired: _containers.RepeatedScalarFieldContainer[str]
     history: _containers.RepeatedCompositeFieldContainer[_values_pb2.Turn]
-    def __init__(self, action: _Optional[_Union[_values_pb2.Action, _Mapping]] = ..., note: _Optional[str] = ..., result: _Optional[_Union[_environment_pb2.StepResponse, _Mapping]] = ..., calls: _Optional[_Iterable[_Union[EnvironmentCall, _Mapping]]] = ..., fired: _Optional[_Iterable[str]] = ..., history: _Optional[_Iterable[_Union[_values_pb2.Turn, _Mapping]]] = ...) -> None: ...
+    reply: _values_pb2.ModelReply
+    idempotency_key: str
+    def __init__(self, action: _Optional[_Union[_values_pb2.Action, _Mapping]] = ..., note: _Optional[str] = ..., result: _Optional[_Union[_environment_pb2.StepResponse, _Mapping]] = ..., calls: _Optional[_Iterable[_Union[EnvironmentCall, _Mapping]]] = ..., fired: _Optional[_Iterable[str]] = ..., history: _Optional[_Iterable[_Union[_values_pb2.Turn, _Mapping]]] = ..., reply: _Optional[_Union[_values_pb2.ModelReply, _Mapping]] = ..., idempotency_key: _Optional[str] = ...) -> None: ...
 
 class EnvironmentCall(_message.Message):
     __slots__ = ("leg", "action", "result", "by_harness")

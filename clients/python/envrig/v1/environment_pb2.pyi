@@ -163,16 +163,20 @@ class ResetResponse(_message.Message):
     def __init__(self, episode_id: _Optional[str] = ..., observation: _Optional[_Union[_values_pb2.Observation, _Mapping]] = ..., tools: _Optional[_Iterable[_Union[_values_pb2.Tool, _Mapping]]] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., statement: _Optional[str] = ..., max_steps: _Optional[int] = ..., lease_seconds: _Optional[float] = ..., draw: _Optional[_Union[Draw, _Mapping]] = ..., mcp_url: _Optional[str] = ..., history: _Optional[_Iterable[_Union[_values_pb2.Turn, _Mapping]]] = ...) -> None: ...
 
 class StepRequest(_message.Message):
-    __slots__ = ("episode_id", "action", "sequence", "note")
+    __slots__ = ("episode_id", "action", "sequence", "note", "reply", "idempotency_key")
     EPISODE_ID_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
     episode_id: str
     action: _values_pb2.Action
     sequence: int
     note: str
-    def __init__(self, episode_id: _Optional[str] = ..., action: _Optional[_Union[_values_pb2.Action, _Mapping]] = ..., sequence: _Optional[int] = ..., note: _Optional[str] = ...) -> None: ...
+    reply: _values_pb2.ModelReply
+    idempotency_key: str
+    def __init__(self, episode_id: _Optional[str] = ..., action: _Optional[_Union[_values_pb2.Action, _Mapping]] = ..., sequence: _Optional[int] = ..., note: _Optional[str] = ..., reply: _Optional[_Union[_values_pb2.ModelReply, _Mapping]] = ..., idempotency_key: _Optional[str] = ...) -> None: ...
 
 class StepResponse(_message.Message):
     __slots__ = ("observation", "reward", "terminated", "truncated", "invalid", "blocked", "tools")

@@ -70,7 +70,6 @@ class SkillLearner(RolloutLearner):
             model=settings,
             prompt=config.prompt,
             plain_text=config.plain_text,
-            context_tokens=config.context_tokens,
         )
         self._config = config
         self._instructions = instructions
@@ -143,7 +142,7 @@ class SkillLearner(RolloutLearner):
             self._bank += lessons
 
     async def _distil(self, source: _Source) -> Lesson | None:
-        room = int(self._agent.context_tokens * _EVIDENCE_SHARE * CHARACTERS_PER_TOKEN)
+        room = int(self._config.context_tokens * _EVIDENCE_SHARE * CHARACTERS_PER_TOKEN)
         prompt = (resources.files(__package__) / "distil.txt").read_text("utf-8")
         request = Template(prompt).substitute(
             instructions=self._instructions,

@@ -10,7 +10,7 @@ from envrig_rigger.diagnose.catalog import CATALOG
 from envrig_rigger.diagnose.weaknesses import Weakness
 from envrig_rigger.models.client import CHARACTERS_PER_TOKEN, Message, ModelClient
 from envrig_rigger.models.faults import ContextOverflow, EndpointUnavailable
-from envrig_rigger.models.settings import ChatSettings
+from envrig_rigger.models.settings import USUAL_CONTEXT_TOKENS, ChatSettings
 from envrig_rigger.records import Candidate
 from envrig_rigger.support.journal import Journal
 from envrig_rigger.write.authored import UnusableHarness
@@ -31,7 +31,8 @@ class ChatDesigner(CandidateDesigner):
         self._model = model
         self._journal = journal
         self._guidance = chat.prompt
-        self._characters = int(chat.context_tokens * _EVIDENCE_SHARE * CHARACTERS_PER_TOKEN)
+        tokens = chat.context_tokens or USUAL_CONTEXT_TOKENS
+        self._characters = int(tokens * _EVIDENCE_SHARE * CHARACTERS_PER_TOKEN)
         self._takes_schema = True
         self._tokens_journaled = 0
 

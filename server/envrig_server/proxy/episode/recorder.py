@@ -16,7 +16,6 @@ from envrig_server.store.steps import StepRow, unpack, without_parts_of
 
 AnswerKind = Literal["opening", "view", "state", "plan", "verdict"]
 _ACTION = admin.TrajectoryStep.ACTION_FIELD_NUMBER
-_NOTE = admin.TrajectoryStep.NOTE_FIELD_NUMBER
 _RESULT = admin.TrajectoryStep.RESULT_FIELD_NUMBER
 _CALLS = admin.TrajectoryStep.CALLS_FIELD_NUMBER
 _CALL_LEG = admin.EnvironmentCall.LEG_FIELD_NUMBER
@@ -70,15 +69,13 @@ class StepRecorder:
     def take_row(
         self,
         action: bytes | None,
-        note: str,
+        note: bytes,
         result: rpc.StepResponse | None,
         shown: bytes,
         history: Sequence[pb.Turn] = (),
     ) -> StepRow:
         """Returns the row for the agent's call, and clears the recorder. `shown` is `result`."""
-        pieces = [] if action is None else [header(_ACTION, len(action)), action]
-        if note:
-            pieces.append(embed(_NOTE, note.encode()))
+        pieces = [] if action is None else [header(_ACTION, len(action)), action, note]
         if result is not None:
             pieces += header(_RESULT, len(shown)), shown
         for entry in self._calls:

@@ -90,7 +90,7 @@ class ProxySession(Session):
         self._count_open()
         return opening
 
-    async def step(self, action: bytes, note: str, deadline: float) -> StepReply:
+    async def step(self, action: bytes, note: bytes, deadline: float) -> StepReply:
         """Plays the action through the harness, and answers once the step is in the store."""
         recorder, began = self._recorder, time.perf_counter()
         try:
@@ -257,11 +257,11 @@ class ProxySession(Session):
         )
         self._counters.count_fired(self._recorder.fired)
         if opening is None:
-            opened_by, row = None, self._recorder.take_row(None, "", None, b"")
+            opened_by, row = None, self._recorder.take_row(None, b"", None, b"")
         else:
             opened_by, result = request.SerializeToString(), first_result(opening)
             shown = result.SerializeToString()
-            row = self._recorder.take_row(None, "", result, shown, opening.history)
+            row = self._recorder.take_row(None, b"", result, shown, opening.history)
         self._position = await self._store.begin_episode(head, opened_by, row)
 
 

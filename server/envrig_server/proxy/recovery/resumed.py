@@ -24,7 +24,7 @@ class ResumedSession(ProxySession):
         self._count_open()
         return opening
 
-    async def step(self, action: bytes, note: str, deadline: float) -> StepReply:
+    async def step(self, action: bytes, note: bytes, deadline: float) -> StepReply:
         if not (playback := self._recorder.playback):
             return await super().step(action, note, deadline)
         result = await self._play(action, deadline)

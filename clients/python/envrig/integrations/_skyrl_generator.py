@@ -1,0 +1,78 @@
+"""What SkyRL's generator knows of a rollout, and does not tell its environment.
+
+An environment gets only an answer's text. It must also know whether the answer was cut off, and
+whether the generator is about to abandon the conversation and score it 0. So this reads the
+variables of the generator's own coroutine, which is waiting for the environment meanwhile.
+"""
+
+import asyncio
+import inspect
+from types import FrameType
+from typing import Any, Self
+
+from envrig.chat.reply import Message
+
+_LOOPS = ("agent_loop", "generate_batched")
+_TAIL_TOKENS = 8
+
+
+class GeneratorView:
+    """The generator that is making an environment."""
+
+    def __init__(self, frame: FrameType, task: asyncio.Task[Any]) -> None:
+        self._frames = [frame]
+        self._generator = frame.f_locals["self"]
+        self.is_batched = frame.f_code.co_name == "generate_batched"
+        # The frame holds the environment, which must be freed if the generator fails.
+        task.add_done_callback(lambda _: self._frames.clear())
+
+    @classmethod
+    def of_caller(cls, task: asyncio.Task[Any] | None) -> Self | None:
+        """None if something other than SkyRL's generator is calling."""
+        frame = inspect.currentframe()
+        while frame and task:
+            is_skyrl = frame.f_globals.get("__name__", "").startswith("skyrl")
+            if is_skyrl and frame.f_code.co_name in _LOOPS:
+                return cls(frame, task)
+            frame = frame.f_back
+        return None
+
+    @property
+    def max_input_length(self) -> int | None:
+        """A batched generator sets no limit."""
+        return None if self.is_batched else int(self._variables["max_input_length"])
+
+    def prompt_length(self, messages: list[Message]) -> int:
+        generator = self._generator
+        tokens = generator.tokenizer.apply_chat_template(
+            messages,
+            add_generation_prompt=True,
+            return_dict=False,
+            **generator.generator_cfg.chat_template_kwargs,
+        )
+        return len(tokens)
+
+    def latest_answer(self) -> tuple[str, str, bool]:
+        """Its text with any special tokens, the end of its prompt, and whether it was cut off."""
+        known, decode = self._variables, self._generator.tokenizer.decode
+        if self.is_batched:
+            prompt, answer = known["prompt_token_ids"][known["i"]], known["response"]
+            stop_reason = known["stop_reasons"][known["i"]]
+        else:
+            prompt, answer = known["agent_loop_state"].input_ids, known["output_ids"]
+            stop_reason = known["stop_reason"]
+        if answer[-1:] == [self._generator.tokenizer.eos_token_id]:
+            answer = answer[:-1]
+        return decode(answer), decode(prompt[-_TAIL_TOKENS:]), stop_reason != "stop"
+
+    def has_room_for(self, result: Message) -> bool:
+        """Whether the generator would go on after the latest answer and this result."""
+        if (limit := self.max_input_length) is None:
+            return False
+        known = self._variables
+        length = len(known["agent_loop_state"].input_ids) + len(known["output_ids"])
+        return length + len(self._generator.get_obs_ids_from_obs([result], False)) <= limit
+
+    @property
+    def _variables(self) -> dict[str, Any]:
+        return self._frames[0].f_locals
