@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -205,6 +206,15 @@ async def output_of(*argv, stdin=None, env=None, **settings):
 def take_time():
     """For a test that would make `make test` slow. Mark it `outside` too."""
     need(os.environ.get("ENVRIG_TEST_ALL"), "it takes long; run `make test-all`")
+
+
+def need_namespaces():
+    """For a confined `--agent`. It asks util-linux, so that a fault of ours is no skip."""
+    unshare = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "true"]
+    allowed = (
+        shutil.which("unshare") and not subprocess.run(unshare, capture_output=True).returncode
+    )
+    need(allowed, "it takes Linux, with user namespaces")
 
 
 def need(found, how):

@@ -81,7 +81,7 @@ async def test_the_first_screen_says_whether_it_learns_and_what_the_rigger_does(
     monkeypatch.setattr(rigger, "SILENT_SECONDS", 3600)
     for size in ({"width": 1280, "height": 720}, {"width": 390, "height": 700}):
         await page.set_viewport_size(size)
-        await page.goto(told.http)
+        await page.goto(told.dashboard)
         for answer in ("#progress b", "#rigger b"):
             box = await page.locator(answer).first.bounding_box()
             assert box["y"] + box["height"] < size["height"]
@@ -100,7 +100,7 @@ async def test_only_an_agent_that_learns_shows_a_trend(page, tally, tmp_path):
     async def answer(name, chance_at):
         async with dashboard_proxy(tmp_path / f"{name}.db", tally) as front:
             await train_on_chance(front, name, chance_at)
-            await page.goto(front.http)
+            await page.goto(front.dashboard)
             return await text(page, "#progress b")
 
     unchanging = [await answer(f"run-{seed}", lambda _: 0) for seed in range(20)]
@@ -129,7 +129,7 @@ async def test_a_pause_takes_no_room_in_the_curve(page, told, tmp_path):
 
 
 async def test_a_weakness_leads_to_the_step_at_fault_and_to_its_harnesses(page, told):
-    await page.goto(told.http)
+    await page.goto(told.dashboard)
     await follow(page, "gives-up-after-error")
     await follow(page, re.compile(r"^[\d,]+$"), "table")
     assert "Error 429" in await text(page, ".at-fault")
@@ -145,7 +145,7 @@ async def test_a_weakness_leads_to_the_step_at_fault_and_to_its_harnesses(page, 
 
 
 async def test_a_harness_says_what_its_winners_did_and_shows_where_they_part(page, told):
-    await page.goto(told.http)
+    await page.goto(told.dashboard)
     await follow(page, "outage")
     assert re.search(r"Its (winners|losers) ", await text(page))
     await follow(page, "See a winner beside a loser")
@@ -153,7 +153,7 @@ async def test_a_harness_says_what_its_winners_did_and_shows_where_they_part(pag
         "success",
         "failure",
     ]
-    await page.goto(f"{told.http}/group?env=unruly&name=g")
+    await page.goto(f"{told.dashboard}/group?env=unruly&name=g")
     assert await text(page, "h2") == "They part at step 3"
     winner, loser = await page.locator(".parting > div").all()
     assert (await winner.bounding_box())["y"] == (await loser.bounding_box())["y"]
@@ -163,7 +163,7 @@ async def test_a_harness_says_what_its_winners_did_and_shows_where_they_part(pag
 async def test_an_episode_shows_what_the_harness_changed_and_the_rest_once(page, told):
     requested = []
     page.on("request", lambda request: requested.append(request.url))
-    await page.goto(told.http)
+    await page.goto(told.dashboard)
     await follow(page, "unruly", "nav")
     await follow(page, "Episodes", "nav")
     await page.get_by_label("Search").fill("<script>")
@@ -180,14 +180,14 @@ async def test_an_episode_shows_what_the_harness_changed_and_the_rest_once(page,
     assert await picture.locator("img").evaluate("image => image.naturalWidth") == 8
     assert [await text(last, mark) for mark in ("del", "ins")] == ["Total", "Sum"]
     assert '"with": "Sum"' in await text(last, ".fired")
-    assert all(url.startswith((told.http, "data:")) for url in requested)
-    await page.goto(f"{told.http}/episodes?outcom=success")
+    assert all(url.startswith((told.dashboard, "data:")) for url in requested)
+    await page.goto(f"{told.dashboard}/episodes?outcom=success")
     assert "did you mean 'outcome'" in await text(page)
 
 
 async def test_every_link_leads_somewhere_and_every_page_fits_a_phone(page, told):
     await page.set_viewport_size({"width": 390, "height": 700})
-    waiting, visited, papers = [told.http, f"{told.http}/?env=unruly"], {}, set()
+    waiting, visited, papers = [f"{told.dashboard}/", f"{told.dashboard}/?env=unruly"], {}, set()
     while waiting:
         url = waiting.pop(0)
         kind = urlsplit(url).path, "unruly" in url
@@ -200,7 +200,7 @@ async def test_every_link_leads_somewhere_and_every_page_fits_a_phone(page, told
         assert await page.evaluate(LAYOUT_FAULTS) == [], url
         hrefs = await page.locator("main a").evaluate_all("all => all.map(a => a.href)")
         waiting += [href.partition("#")[0] for href in hrefs]
-    assert len({path for path, _ in visited} - {""}) == 8
+    assert len({path for path, _ in visited}) == 8
     for scheme in ("light", "dark"):
         await page.emulate_media(color_scheme=scheme)
         papers.add(await page.evaluate("getComputedStyle(document.body).backgroundColor"))
@@ -212,7 +212,7 @@ async def test_an_empty_page_tells_how_to_begin_refreshes_itself_and_sees_its_pr
 ):
     (steering := tmp_path / "steer.yaml").write_text("environments: {}")
     async with dashboard_proxy(tmp_path / "store.db", tally, steering=str(steering)) as front:
-        await page.goto(front.http)
+        await page.goto(front.dashboard)
         command, code = await page.locator("pre.file").all_inner_texts()
         assert front.listen in command
         await output_of("sh", "-c", command, stdin="/verify\n")

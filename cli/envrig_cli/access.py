@@ -105,13 +105,14 @@ class Confining(Group):
     ] = False
 
     def confinement(self, *answers: str | Path | None) -> "Confinement":
-        """`answers` are the files and folders of the command itself that may hold some."""
+        """`answers` are the command's own files, which later agents may not see either."""
         from envrig_rigger.policies.confinement import Confinement
 
         if self.unconfined and self.agent_hide:
             raise SetupError("pass either --agent-hide or --agent-unconfined")
-        hide = [*(self.agent_hide or ()), *map(Path, filter(None, answers))]
-        return Confinement(enabled=not self.unconfined, hide=hide, show=self.agent_show or ())
+        private_paths.remember(filter(None, answers))
+        hide, show = self.agent_hide or (), self.agent_show or ()
+        return Confinement(enabled=not self.unconfined, hide=hide, show=show)
 
 
 def keep_output_private() -> None:

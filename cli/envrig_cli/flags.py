@@ -12,6 +12,7 @@ import typer
 from envrig import SetupError
 from envrig.errors import suggest
 from envrig.protocol.limits import DEFAULT_LIMITS, Limits
+from envrig_common import private_paths
 from envrig_common.files import require_replaceable
 
 
@@ -103,6 +104,8 @@ def require_writable(out: Path | None) -> None:
     """Before the work, and not after it."""
     if out:
         require_replaceable(out)
+        # Solutions and episodes hold answers.
+        private_paths.remember([out])
 
 
 def limits(values: Iterable[str] | None) -> Limits:

@@ -33,7 +33,7 @@ def view(
 
     token = Proxying(admin_token_file=token_file).admin_token()
     keep_output_private()
-    private_paths.of_this_process().add(private_paths.store_files(store))
+    private_paths.remember(private_paths.store_files(store))
 
     async def work() -> None:
         async with viewing(store, http, RiggerAnalyst(), token) as url:

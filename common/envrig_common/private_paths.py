@@ -1,20 +1,26 @@
-"""The files that this user's running envrig processes want kept from an `--agent` command.
+"""The files that this user's envrig processes want kept from an `--agent` command.
 
-Each process lists its own in a file that it keeps locked, so a list ends with its process.
+Each process lists what it serves in a file that it keeps locked, so a list ends with its process.
+What envrig writes, such as a store or solutions, is remembered for as long as it exists.
 """
 
 import atexit
 import contextlib
 import fcntl
 import functools
+import hashlib
 import os
 import tempfile
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Self
 
 from envrig.errors import SetupError
 from envrig.transport.local_token import state_folder
+
+# A command names its output before it has written it.
+_SECONDS_TO_APPEAR = 24 * 3600
 
 
 class PrivatePaths:
@@ -24,7 +30,7 @@ class PrivatePaths:
         self._file: IO[bytes] | None = None
         # A server may run with no home. There `in_force` fails too, and so no agent is started.
         with contextlib.suppress(SetupError, OSError):
-            self._file = tempfile.NamedTemporaryFile(buffering=0, dir=_lists())  # noqa: SIM115
+            self._file = tempfile.NamedTemporaryFile(buffering=0, dir=_folder("private"))  # noqa: SIM115
             fcntl.flock(self._file, fcntl.LOCK_EX)
         self.add(paths)
 
@@ -57,10 +63,24 @@ def store_files(store: str | Path) -> list[str]:
     return [os.path.realpath(store) + suffix for suffix in ("", "-wal", "-shm")]
 
 
+def remember(paths: Iterable[str | Path]) -> None:
+    """Keeps a link to each path, and deletes old links that lead nowhere."""
+    with contextlib.suppress(SetupError, OSError):
+        folder, old = _folder("written"), time.time() - _SECONDS_TO_APPEAR
+        for link in folder.iterdir():
+            with contextlib.suppress(OSError):
+                if link.lstat().st_mtime < old and not link.exists():
+                    link.unlink()
+        for path in map(os.path.realpath, paths):
+            with contextlib.suppress(FileExistsError):
+                (folder / hashlib.sha256(os.fsencode(path)).hexdigest()).symlink_to(path)
+
+
 def in_force() -> set[Path]:
     """The paths on all lists. It deletes the lists that killed processes left behind."""
-    paths: set[Path] = set()
-    for file in _lists().iterdir():
+    links = _folder("written").iterdir()
+    paths = {link.resolve() for link in links if os.path.isfile(link) or os.path.isdir(link)}
+    for file in _folder("private").iterdir():
         with contextlib.suppress(FileNotFoundError), file.open("rb") as listed:
             content = listed.read()
             try:
@@ -74,6 +94,6 @@ def in_force() -> set[Path]:
     return paths
 
 
-def _lists() -> Path:
-    (folder := state_folder() / "private").mkdir(exist_ok=True)
+def _folder(name: str) -> Path:
+    (folder := state_folder() / name).mkdir(exist_ok=True)
     return folder

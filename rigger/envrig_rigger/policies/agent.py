@@ -14,16 +14,21 @@ from envrig import AsyncEpisode, EnvironmentInfo, Fault, SetupError
 from envrig.text.actions import answer_action
 from envrig.text.dialogue import text_of
 from envrig_rigger.policies.base import Player, PolicyMove, RolloutPolicy
+from envrig_rigger.policies.confinement import AgentSandbox, Confinement
 
 _MOST_OUTPUT_BYTES = 1 << 20
 _ERROR_TAIL_BYTES = 400
 _POLL_SECONDS = 0.05
+_NEVER_CONNECTED = (
+    "the agent exited without connecting to the episode; it must be an MCP client,"
+    " and take its server's URL from {url} or ENVRIG_MCP_URL"
+)
 
 
 class AgentPolicy(RolloutPolicy):
     """Runs a command for each rollout. No shell is involved, so a task's text stays text."""
 
-    def __init__(self, command: str, timeout: float) -> None:
+    def __init__(self, command: str, timeout: float, confinement: Confinement) -> None:
         try:
             self._words = shlex.split(command)
         except ValueError as error:
@@ -35,6 +40,7 @@ class AgentPolicy(RolloutPolicy):
                 "in --agent, {statement} must be a whole argument; or read it from stdin"
             )
         self._timeout = timeout
+        self._sandbox = AgentSandbox(confinement) if confinement.enabled else None
 
     async def start(self, episode: AsyncEpisode, info: EnvironmentInfo, seed: int) -> Player:
         if not (url := episode.mcp_url):
@@ -56,10 +62,15 @@ class AgentPolicy(RolloutPolicy):
                     return None
                 raise
             await episode.observe()
-            if episode.done or not (output and info.answer_tool):
+            if episode.done:
                 return None
-            answer = answer_action(info.answer_tool, info.tools, output)
-            return PolicyMove(answer) if answer else None
+            if output and info.answer_tool:
+                answer = answer_action(info.answer_tool, info.tools, output)
+                return PolicyMove(answer) if answer else None
+            # An agent that connected and then did nothing has given up, and is judged for that.
+            if episode.steps or episode.mcp_connected:
+                return None
+            raise Fault("policy", _NEVER_CONNECTED + self._hidden_words())
 
         return play
 
@@ -71,7 +82,11 @@ class AgentPolicy(RolloutPolicy):
         # With a space in front, it cannot be taken for a flag.
         argument = " " * statement.startswith("-") + statement
         argv = [argument if w == "{statement}" else w.replace("{url}", url) for w in self._words]
-        variables = os.environ | {"ENVRIG_MCP_URL": url, "ENVRIG_AGENT_SEED": str(seed)}
+        if self._sandbox:
+            argv = self._sandbox.wrap(argv)
+        # envrig's own variables hold tokens, and the environment's options.
+        variables = {k: v for k, v in os.environ.items() if not k.startswith("ENVRIG_")}
+        variables |= {"ENVRIG_MCP_URL": url, "ENVRIG_AGENT_SEED": str(seed)}
         with contextlib.ExitStack() as files:
             stdin, stdout, stderr = (
                 files.enter_context(tempfile.TemporaryFile()) for _ in range(3)
@@ -84,8 +99,14 @@ class AgentPolicy(RolloutPolicy):
                 if status is None:
                     how = f"passed --agent-timeout ({self._timeout:g} s)"
                 last_words = " ".join(_tail(stderr, _ERROR_TAIL_BYTES).split())
-                raise Fault("policy", f"the agent {how}" + f": {last_words}" * bool(last_words))
+                how += f": {last_words}" * bool(last_words)
+                raise Fault("policy", f"the agent {how}{self._hidden_words()}")
             return _tail(stdout, _MOST_OUTPUT_BYTES).strip()
+
+    def _hidden_words(self) -> str:
+        """Names the command's own files that it could not read, which may be why it failed."""
+        hidden = ", ".join(filter(self._sandbox.hides, self._words)) if self._sandbox else ""
+        return f" (envrig hides {hidden} from it; see --agent-show)" * bool(hidden)
 
     async def _wait(self, process: subprocess.Popen[bytes]) -> int | None:
         """The exit status, or None after a timeout. Its process group is then killed."""

@@ -8,6 +8,7 @@ from envrig_rigger.models.settings import AGENT, AGENT_SECONDS, ChatSettings
 from envrig_rigger.policies.agent import AgentPolicy
 from envrig_rigger.policies.base import RolloutPolicy
 from envrig_rigger.policies.builtin import ExpertPolicy, RandomPolicy
+from envrig_rigger.policies.confinement import Confinement
 from envrig_rigger.policies.plugin import PluginPolicy
 
 
@@ -17,9 +18,10 @@ def make_policy(
     concurrency: int,
     chat: ChatSettings,
     agent_timeout: float = AGENT_SECONDS,
+    confinement: Confinement = Confinement(),  # noqa: B008
 ) -> RolloutPolicy:
     if spec.startswith(AGENT):
-        return AgentPolicy(spec.removeprefix(AGENT), agent_timeout)
+        return AgentPolicy(spec.removeprefix(AGENT), agent_timeout, confinement)
     if spec == "random":
         return RandomPolicy()
     if spec == "expert":

@@ -1,5 +1,6 @@
 """Finds an environment's source and data, which hold its answers."""
 
+import ast
 import contextlib
 import functools
 import importlib.util
@@ -8,24 +9,29 @@ import re
 import shutil
 import site
 import sys
-import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import envrig
-import envrig_common
-import envrig_server
 from envrig_common import private_paths
 from envrig_common.config import ServerConfig
+from envrig_common.plugins import is_python_file
 from envrig_server import Environment
 
-_SYSTEM = ("/usr", "/lib", "/lib64", "/etc", "/proc", "/sys", "/dev", "/run", "~/.config")
+_SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc", "/proc", "/sys", "/dev", "/run", "~/.config")
+_PACKAGES = ("envrig", "envrig_common", "envrig_server", "envrig_adapters")
 _BETWEEN_PATHS = re.compile(r"""[\s:,="'\[\]]+""")
 
 
 def named(cls: type[Environment], config: ServerConfig) -> Iterator[Path]:
+    """The paths that the settings name, and those that their source files name in turn."""
+    for path in _in_settings(cls, config):
+        yield path
+        yield from _in_source(path)
+
+
+def _in_settings(cls: type[Environment], config: ServerConfig) -> Iterator[Path]:
     """The class's source, and the paths in the ENV, the options and the declared variables."""
     for base in cls.__mro__:
         # A class that a bridge makes with type() claims to be from the module `abc`.
@@ -55,6 +61,25 @@ def _paths_in(text: str) -> Iterator[Path]:
             yield Path(path)
 
 
+def _in_source(file: Path) -> Iterator[Path]:
+    """The paths among a Python file's strings. A verifier may first read one after the agent."""
+    if not (is_python_file(file.name) and _is_own(file)):
+        return
+    try:
+        nodes = ast.walk(ast.parse(file.read_bytes()))
+    except (OSError, SyntaxError, ValueError):
+        return
+    texts = {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
+    # The fixed start of a path, as in f"answers/task_{n}.json", names a folder.
+    texts |= set(map(os.path.dirname, texts))
+    for text in (text for text in texts if text.strip("./") and text.isprintable()):
+        for base in {Path.cwd(), file.absolute().parent}:
+            if os.path.exists(name := base / os.path.expanduser(text)):
+                path = name.resolve()
+                if _is_own(path) and not (_is_shared(path) or _is_program(str(path))):
+                    yield path
+
+
 def _is_program(path: str) -> bool:
     programs = shutil.which(os.path.basename(path)), sys.executable
     return any(program and os.path.samefile(program, path) for program in programs)
@@ -66,25 +91,23 @@ def watch_reads(config: ServerConfig) -> None:
     It slows Python a little and cannot be undone, so only a server for an `--agent` does it.
     """
     if config.watches_reads:
+        _installations()  # finding them opens files
         sys.addaudithook(_Reads().note)
 
 
 class _Reads:
-    """Tells the environment's own files from those that any program, an agent too, may need."""
+    """Lists the environment's own files as Python opens them."""
 
     def __init__(self) -> None:
         self._began = time.time()
         self._private = private_paths.of_this_process()
-        system = *_SYSTEM, sys.prefix, sys.base_prefix
-        self._system = [Path(os.path.expanduser(folder)) for folder in system]
-        self._cwd = Path.cwd()
-        self._shared = [self._cwd, Path.home().resolve(), Path(tempfile.gettempdir()).resolve()]
+        self._sources: set[Path] = set()
         self._consider = functools.lru_cache(maxsize=4096)(self._add)
 
     def note(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "open":
             is_read = args[2] & os.O_ACCMODE != os.O_WRONLY
-        elif event in ("os.listdir", "os.scandir"):
+        elif event in ("os.listdir", "os.scandir", "sqlite3.connect"):
             # An import lists a package, of which the environment may use only a part.
             is_read = "importlib" not in sys._getframe(1).f_code.co_filename
         else:
@@ -97,29 +120,43 @@ class _Reads:
     def _add(self, name: str) -> None:
         if name.endswith(".pyc"):
             name = importlib.util.source_from_cache(name)
-        path = Path(name)
-        # A project may lie within a system folder, as /usr/src/app does.
-        in_project = path.is_relative_to(self._cwd)
-        system = (f for f in self._system if not (in_project and self._cwd.is_relative_to(f)))
-        if _within(path, [*system, *_installations()]) or path.name.startswith("."):
+        if not (_is_own(Path(name)) and _is_own(path := Path(name).resolve())):
             return
-        path = path.resolve()
         # What is newer than the process is an episode's scratch.
-        if self._began < path.stat().st_mtime < time.time():
+        if self._began < path.stat().st_mtime < time.time() or path in self._sources:
             return
         folder = path if path.is_dir() else path.parent
-        shared = [*self._shared, *(Path(entry).resolve() for entry in sys.path)]
-        # Other tasks' data lies beside this one's.
-        if path.suffix != ".py" and not any(each.is_relative_to(folder) for each in shared):
+        if is_python_file(path.name):
+            self._sources.add(path)
+            self._private.add([path, *_in_source(path)])
+        elif not _is_shared(folder):
+            # Other tasks' data lies beside this one's.
             self._private.add([folder])
         elif path.is_file():
             self._private.add([path])
 
 
+def _is_own(path: Path) -> bool:
+    """Tells the environment's own files from those that any program, an agent too, may need."""
+    cwd, path = Path.cwd(), path.absolute()
+    system = [Path(os.path.expanduser(f)) for f in (*_SYSTEM, sys.prefix, sys.base_prefix)]
+    # A project may lie within a system folder, as /usr/src/app does.
+    if path.is_relative_to(cwd) and cwd != Path("/"):
+        system = [folder for folder in system if not cwd.is_relative_to(folder)]
+    return not (_within(path, [*system, *_installations()]) or path.name.startswith("."))
+
+
+def _is_shared(folder: Path) -> bool:
+    """Whether it holds a folder that other programs work in too."""
+    common = os.getcwd(), os.path.expanduser("~"), os.environ.get("TMPDIR", ""), "/tmp", *sys.path
+    return any(Path(each).resolve().is_relative_to(folder) for each in common)
+
+
 @functools.cache
 def _installations() -> list[Path]:
     """Where Python, its libraries and envrig itself are."""
-    own = [package.__path__[0] for package in (envrig, envrig_common, envrig_server)]
+    specs = filter(None, map(importlib.util.find_spec, _PACKAGES))
+    own = [folder for spec in specs for folder in spec.submodule_search_locations or ()]
     libraries = [*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(os.__file__)]
     return [Path(folder) for folder in (*own, *libraries)]
 

@@ -16,7 +16,7 @@ from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_common.config import ProxyConfig
 from envrig_common.pages.analysis import Analyst
-from envrig_common.private_paths import PrivatePaths, store_files
+from envrig_common.private_paths import PrivatePaths, remember, store_files
 from envrig_common.rigger_output import read_rigger_output
 from envrig_common.steering.file import SteeringFile
 from envrig_server.gateway.caller import ServiceCaller
@@ -98,15 +98,14 @@ async def run_proxy(
     steering_file = SteeringFile(Path(config.steering), limits) if config.steering else None
     async with contextlib.AsyncExitStack() as resources:
         # A Stage's actions, like other episodes, can be a task's solution.
-        answers = [*store_files(path), *config.harnesses, *config.curricula]
-        resources.enter_context(PrivatePaths(answers))
+        resources.enter_context(PrivatePaths([*config.harnesses, *config.curricula]))
+        remember(store_files(path))
         web = (
             resources.enter_context(contextlib.closing(_web_site(config))) if config.http else None
         )
         backends = await resources.enter_async_context(connect_backends(config, directories))
         store = resources.enter_context(open_writer(path, limits.store_bytes))
-        for name, backend in backends.items():
-            await store.keep_instructions(name, backend.info.instructions)
+        await store.keep_environments((b.info, b.tasks) for b in backends.values())
         sandbox = resources.enter_context(contextlib.closing(HookSandbox(limits)))
         harnesses = Harnesses(backends, store, sandbox, limits)
         await harnesses.start(from_files)
