@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from envrig.harness import schema
@@ -114,12 +114,12 @@ class RunningContract:
 
     async def open(self, history: Sequence[pb.Turn]) -> None:
         """Edits the opening observation, and then the result of each action of a shown Stage."""
-        await self._begin_pass()
+        if self._begin_pass():
+            await self._leg.work.pause()
         await self._show(history[0].observation, self._last_staged)
         # Shown actions stand for the agent's own, so later conditions count them as earlier ones.
         for turn in history[1:]:
             self._substep += 1
-            await self._begin_pass()
             _, self._last_staged = await self._match(turn.action.SerializeToString())
             await self._show(turn.observation, self._last_staged)
             self._remember(self._last_staged)
@@ -148,7 +148,6 @@ class RunningContract:
     async def step(self, action: bytes, by_harness: bool) -> rpc.StepResponse:
         compiled, hooks, step = self._compiled, self._hooks, self._leg.step
         self._step, self._substep = step, self._substep + 1 if step == self._step else 0
-        await self._begin_pass()
         if step == 0:
             self._hide_tools(0)
         parsed, matched, refusal = await self._apply_action_rules(action)
@@ -165,8 +164,8 @@ class RunningContract:
             self._remember(matched)
         return result
 
-    def _begin_pass(self) -> Awaitable[None]:
-        """Counts the work of testing every rule once."""
+    def _begin_pass(self) -> bool:
+        """Counts the work of testing every rule once, and says whether to pause."""
         compiled, leg = self._compiled, self._leg
         leg.work.begin(leg.step, compiled.limits.rule_work)
         return leg.work.spend(compiled.work_for_an_action, compiled.location)
@@ -185,8 +184,6 @@ class RunningContract:
                 if rule.spec.block is not None:
                     self._fire(rule)
                     return parsed, matched, self._refusal(rule.spec.block)
-                # The new action is tested against every rule.
-                await self._begin_pass()
                 rewritten = await self._match(rule.rewrite(parsed))
                 if not parsed.is_same_call(rewritten[0]):
                     self._fire(rule)
@@ -227,7 +224,8 @@ class RunningContract:
         moved = False
         for action in actions:
             # Follow-ups have their own in the layers beneath, so their number can multiply.
-            await self._leg.work.spend(work.FOLLOW_UP, self._compiled.location)
+            if self._leg.work.spend(work.FOLLOW_UP, self._compiled.location):
+                await self._leg.work.pause()
             follow_up = await self._inner.step(action, by_harness=True)
             # An invalid or blocked follow-up is no fault, since that depends on the agent's play.
             if not (follow_up.invalid or follow_up.blocked):
@@ -238,18 +236,16 @@ class RunningContract:
                 return True
         return moved
 
-    async def _apply_observation_rules(
-        self, seen: pb.Observation, matched: Matched, had: pb.Observation | None
+    async def _edit(
+        self, rule: CompiledRule, seen: pb.Observation, had: pb.Observation | None
     ) -> None:
         run, tools = self._leg.work.run, self._leg.environment.tools
-        for rule in self._compiled.on_observation:
-            holds = rule.action in matched and self._holds(rule)
-            if holds and rule.text:
-                holds = await run(rule.text.is_in(seen.text), rule.location)
-            if holds and await run(rule.edit(seen, tools), rule.location):
-                self._fire(rule)
-                if had is not None and rule.effect in ("hide_choices", "drop_data"):
-                    await run(rule.edit(had, tools), rule.location)
+        if rule.text and not await run(rule.text.is_in(seen.text), rule.location):
+            return
+        if await run(rule.edit(seen, tools), rule.location):
+            self._fire(rule)
+            if had is not None and rule.effect in ("hide_choices", "drop_data"):
+                await run(rule.edit(had, tools), rule.location)
 
     async def _show(self, seen: pb.Observation, matched: Matched, refused: bool = False) -> None:
         """Edits an observation by the rules, and then by the hook.
@@ -259,7 +255,18 @@ class RunningContract:
         """
         compiled, hooks = self._compiled, self._hooks
         had = pb.Observation.FromString(self._kept) if refused and hooks else None
-        await self._apply_observation_rules(seen, matched, had)
+        for rule in compiled.on_observation:
+            if rule.action not in matched or not self._holds(rule):
+                continue
+            # Most rules only add a hint, which takes less time than a job's own steps.
+            if not rule.only_edits_the_end:
+                await self._edit(rule, seen, had)
+                continue
+            if self._leg.work.spend(len(text := seen.text), rule.location):
+                await self._leg.work.pause()
+            if (edited := rule.edit_end(text)) != text:
+                seen.text = edited
+                self._fire(rule)
         if compiled.answers_actions:
             self._kept_before_hook = _mistakes.kept(seen)
         if hooks:
@@ -283,6 +290,8 @@ class RunningContract:
 
     async def _match(self, action: bytes) -> tuple[ParsedAction, Matched]:
         compiled, tools = self._compiled, self._leg.environment.tools
+        if self._begin_pass():
+            await self._leg.work.pause()
         if len(action) <= _REMEMBERED_ACTION_BYTES and compiled.remembers_actions:
             return _match_remembered(compiled, action, tools)
         return await self._leg.work.run(_match(compiled, action, tools), compiled.location)

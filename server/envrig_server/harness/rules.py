@@ -71,6 +71,7 @@ class CompiledRule:
         self.after = Matcher(when.after) if when.after else None
         self.unless_after = Matcher(when.unless_after) if when.unless_after else None
         self.text = None if when.observation is None else Pattern(when.observation)
+        self.only_edits_the_end = self.effect in ("append", "truncate") and self.text is None
         self.first_step = when.from_step or 0
         self.last_step = sys.maxsize if when.until_step is None else when.until_step
         self.times, self.probability = spec.times, spec.probability
@@ -93,15 +94,19 @@ class CompiledRule:
             return self._drop_data(observation)
         return self._edit_text(observation)
 
+    def edit_end(self, text: str) -> str:
+        """For `append` and `truncate`."""
+        if (line := self.spec.append) is None:
+            return text[: self.spec.truncate]
+        return f"{text}\n{line}" if text and line else text or line
+
     def _edit_text(self, observation: pb.Observation) -> Job[bool]:
         spec, before = self.spec, observation.text
         yield len(before)
         if spec.replace:
             text = yield from self._replace(before, spec.replace.replacement)
-        elif spec.append is not None:
-            text = f"{before}\n{spec.append}" if before and spec.append else before or spec.append
         else:
-            text = before[: spec.truncate]
+            text = self.edit_end(before)
         if changed := text != before:
             observation.text = text
         return changed

@@ -61,44 +61,41 @@ class StepWork:
         if step != self._step:
             self._step, self._limit, self._spent = step, limit, 0
 
-    async def spend(self, work: int, location: str) -> None:
-        """Counts work that is about to be done on the loop."""
-        if self._count(work, location):
-            await self._let_others_run()
+    def spend(self, work: int, location: str) -> bool:
+        """Counts work that is about to be done, and says whether to `pause` first.
 
-    async def run(self, job: Job[T], location: str) -> T:
-        """The job's result. Raises a fault if the job takes the step over its limit."""
-        try:
-            while True:
-                is_long = self._count(work := next(job), location)
-                if work > MOST_ON_THE_LOOP:
-                    break
-                if is_long:
-                    await self._let_others_run()
-        except StopIteration as end:
-            result: T = end.value
-            return result
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(_threads, finish, self._counted(job, location))
-
-    def _counted(self, job: Job[T], location: str) -> Job[T]:
-        try:
-            while True:
-                self._count(work := next(job), location)
-                yield work
-        except StopIteration as end:
-            result: T = end.value
-            return result
-
-    def _count(self, work: int, location: str) -> bool:
-        """Says whether the step has become long enough to need pauses."""
+        Raises a fault if it takes the step over its limit.
+        """
         self._spent += work
         if self._spent > self._limit:
             message = f"this step's rules are over the limit rule_work ({self._limit})"
             raise Fault("harness", f"{location}: {message}")
-        return self._spent > _WITHOUT_A_PAUSE
+        return self._spent > _WITHOUT_A_PAUSE and time.monotonic() > self._pause_at
 
-    async def _let_others_run(self) -> None:
-        if time.monotonic() > self._pause_at:
-            await asyncio.sleep(0)
-            self._pause_at = time.monotonic() + _SECONDS_BETWEEN_PAUSES
+    async def pause(self) -> None:
+        """Lets other episodes run."""
+        await asyncio.sleep(0)
+        self._pause_at = time.monotonic() + _SECONDS_BETWEEN_PAUSES
+
+    async def run(self, job: Job[T], location: str) -> T:
+        """The job's result. Its work is spent as it goes."""
+        try:
+            while True:
+                must_pause = self.spend(work := next(job), location)
+                if work > MOST_ON_THE_LOOP:
+                    break
+                if must_pause:
+                    await self.pause()
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(_threads, self._finish, job, location)
+
+    def _finish(self, job: Job[T], location: str) -> T:
+        try:
+            while True:
+                self.spend(next(job), location)
+        except StopIteration as end:
+            result: T = end.value
+            return result
