@@ -8,6 +8,7 @@ import sys
 import httpx2
 import mcp
 import pytest
+from mcp.client.streamable_http import streamable_http_client
 
 import envrig
 from envrig.transport.addresses import ANY_PORT
@@ -20,6 +21,7 @@ from support import (
     command,
     contract,
     mortal_proxy,
+    need_namespaces,
     proxy,
     server,
     site,
@@ -153,6 +155,77 @@ async def test_the_url_outlives_its_proxy(tally, tmp_path):
         assert (await episode.verify()).success
 
 
+class Resending(httpx2.AsyncHTTPTransport):
+    """Loses the first reply to each tool call, and sends the request again, as a gateway does."""
+
+    async def handle_async_request(self, request):
+        if b"tools/call" in request.content:
+            await (await super().handle_async_request(request)).aread()
+        return await super().handle_async_request(request)
+
+
+async def post(url, request_id, method="tools/call", headers=(), **params):
+    request = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+    async with httpx2.AsyncClient(trust_env=False) as http:
+        return await http.post(
+            url, json=request, headers={"Accept": "application/json", **dict(headers)}
+        )
+
+
+async def session_at(url):
+    client = {"name": "test", "version": "1"}
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+    return {"Mcp-Session-Id": (await post(url, 1, "initialize", **hello)).headers["Mcp-Session-Id"]}
+
+
+async def add_over_http(url, request_id, headers=(), n=1):
+    reply = await post(url, request_id, headers=headers, name="add", arguments={"n": n})
+    return reply.json()["result"]["content"][0]["text"]
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_call_that_is_sent_again_acts_once(rig, mode):
+    async with (
+        await rig.client.reset("tally", "3") as episode,
+        httpx2.AsyncClient(transport=Resending()) as http,
+        mcp.Client(streamable_http_client(episode.mcp_url, http_client=http), mode=mode) as agent,
+    ):
+        totals = [texts(await agent.call_tool("add", {"n": 1}))[0] for _ in range(3)]
+        assert totals == ["Total: 1.", "Total: 2.", "Total: 3."]
+        assert (await episode.verify()).details["trail"] == [1, 1, 1]
+
+
+async def test_a_new_call_that_reads_like_an_earlier_one_acts(rig):
+    async with await rig.client.reset("tally", "20") as episode:
+        url = episode.mcp_url
+        for mode in ("auto", "auto", "legacy", "legacy"):
+            async with mcp.Client(url, mode=mode) as agent:
+                await agent.call_tool("add", {"n": 1})
+        # Scripts often give every request the same id.
+        for headers in ({}, await session_at(url)):
+            await add_over_http(url, 1, headers)
+            await add_over_http(url, 1, headers)
+        assert (await episode.verify()).details["trail"] == [1] * 8
+
+
+async def test_a_repeat_is_recognised_at_once_later_and_after_a_restart(tally, tmp_path):
+    async with (
+        mortal_proxy(tmp_path, tally, http=ANY_PORT) as front,
+        await front.client.reset(task="20") as episode,
+    ):
+        url, own_key = episode.mcp_url, {"Idempotency-Key": "mine"}
+        session = await session_at(url)
+        together = await asyncio.gather(*(add_over_http(url, 2, session) for _ in range(3)))
+        assert together == ["Total: 1."] * 3
+        assert [await add_over_http(url, n, own_key, 2) for n in (8, 9)] == ["Total: 3."] * 2
+        assert await add_over_http(url, 3, session) == "Total: 4."
+        await front.kill()
+        await front.start()
+        assert await add_over_http(url, 3, session) == "Total: 4."
+        assert "carried out already" in await add_over_http(url, 2, session)
+        assert (await episode.verify()).details["trail"] == [1, 2, 1]
+
+
 def over_stdio(*flags):
     argv = [*ENVRIG, "mcp", *map(str, flags)]
     return mcp.Client(mcp.StdioServerParameters(command=argv[0], args=argv[1:]))
@@ -190,7 +263,8 @@ def call(name, **args):
 
 
 def agent(code):
-    return ["--agent", shlex.join([sys.executable, "-Sc", ADDER + code, "{statement}", "at={url}"])]
+    words = [sys.executable, "-Sc", ADDER + code, "{statement}", "at={url}"]
+    return ["--agent", shlex.join(words), "--agent-unconfined"]
 
 
 async def command_at(front, *args):
@@ -218,13 +292,32 @@ print(" my $(answer) ")
 
 async def test_a_command_that_hangs_is_a_fault_and_bad_ones_are_refused(rig):
     async def run(*flags):
-        flags = "--proxy", rig.listen, "--env", "tally", "--task", 1, *flags
+        flags = "--proxy", rig.listen, "--env", "tally", "--task", 1, "--agent-unconfined", *flags
         result = await asyncio.to_thread(command, "run", *flags)
         return result.stdout + result.stderr
 
     assert "passed --agent-timeout" in await run("--agent", "sleep 60", "--agent-timeout", 0.2)
     assert "no program" in await run("--agent", "no-such-agent")
     assert "whole argument" in await run("--agent", "sh -c 'echo {statement}'")
+
+
+async def test_a_command_that_never_connects_is_a_fault_and_one_that_gives_up_fails(rig):
+    code = """
+if goal == 1: print("An answer that no tool takes.")
+if goal == 2: os.kill(os.getpid(), 9)
+if goal == 3: os.execvp("sh", ["sh", "-c", "no-such-agent"])
+if goal == 4:
+    body = b'{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}'
+    headers = {"Content-Type": "application/json", "Accept": "application/json"}
+    urllib.request.urlopen(urllib.request.Request(sys.argv[2][3:], body, headers))
+"""
+    tasks = [f"--task={n}" for n in (1, 2, 3, 4)]
+    done = await command_at(rig, "run", "--env", "tally", *agent(code), *tasks, "--json")
+    *faulted, gave_up = json.loads(done.stdout)["results"]
+    for result, cause in zip(faulted, ["without connecting", "-9", "not found"], strict=True):
+        assert (result["success"], result["fault"]["kind"]) == (None, "policy")
+        assert cause in result["fault"]["message"]
+    assert (gave_up["success"], gave_up["fault"]) == (False, None)
 
 
 async def test_rig_takes_a_command(rig, tmp_path):
@@ -236,6 +329,7 @@ async def test_rig_takes_a_command(rig, tmp_path):
 
 
 def test_the_example_agent_plays():
+    need_namespaces()
     example = shlex.join([sys.executable, f"{ROOT}/examples/doors/mcp_agent.py", "{url}"])
     flags = "--task", "GoToLocal/7", "--option", "max_steps=5", "--agent", example, "--json"
     summary = json.loads(command("run", "babyai", *flags).stdout)

@@ -80,6 +80,20 @@ async def test_it_takes_the_token_also_in_the_url_and_no_foreign_page(tally):
             assert (await http.post(f"{front.http}/mcp", json={})).status_code == 401
 
 
+async def test_a_tool_call_that_is_sent_again_acts_once(rig):
+    params = {"session_id": "again", "name": "add", "arguments": {"n": 1}}
+    async with (
+        httpx2.AsyncClient(trust_env=False) as http,
+        connect(f"ws{rig.http[4:]}/ws?session_id=again", proxy=None) as socket,
+    ):
+        await ask(socket, "reset", env="tally", task="3")
+        for number in (1, 1, 2, 2):
+            request = {"id": number, "method": "tools/call", "params": params}
+            reply = (await http.post(f"{rig.http}/mcp", json=request)).json()
+            assert reply["result"]["data"]["text"] == f"Total: {number}."
+        assert (await ask(socket, "state"))["step_count"] == 2
+
+
 async def test_a_tool_call_over_http_needs_the_session_of_an_open_socket(rig):
     async def call(method, **params):
         request = {"id": 1, "method": method, "params": {"session_id": "s"} | params}

@@ -48,13 +48,14 @@ class Doors:
     async def _mcp(self, request: Request) -> Any:
         """The URL is the only credential, since the trainer's token would open every other door."""
         guard.refuse_other_origins(request.headers)
-        token = request.path_params["token"]
-        if (episode_id := self._mcp_urls and self._mcp_urls.connect(token)) is None:
+        urls = self._mcp_urls
+        if urls is None or (episode_id := urls.connect(request.path_params["token"])) is None:
             raise RequestError("NOT_FOUND", "no episode has this URL; its lease may have run out")
+        requests = urls.connected[episode_id]
         # The import runs on a thread, since the SDK takes a second to load.
         name = f"{__package__}.mcp_http"
         self._mcp_http = self._mcp_http or await asyncio.to_thread(importlib.import_module, name)
-        return await self._mcp_http.serve(self._caller, episode_id, self._message_bytes)
+        return await self._mcp_http.serve(self._caller, episode_id, requests, self._message_bytes)
 
     async def _openenv(self, socket: WebSocket) -> None:
         try:

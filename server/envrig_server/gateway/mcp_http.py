@@ -1,10 +1,14 @@
-"""The door for MCP over streamable HTTP. It keeps no session, so a reconnect loses nothing."""
+"""The door for MCP over streamable HTTP. A session is only a name, so a reconnect loses nothing."""
 
+import secrets
 from collections.abc import Awaitable
 from dataclasses import dataclass
+from typing import Any
 
+from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
+from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from envrig import Fault, RequestError
@@ -14,29 +18,59 @@ from envrig.v1 import values_pb2 as pb
 from envrig_server.gateway.caller import ServiceCaller
 from envrig_server.gateway.mcp_briefing import Briefing, briefing
 from envrig_server.gateway.mcp_tools import tool_server
+from envrig_server.service.mcp_requests import McpRequests, digest
 
 _TOOLS_CHANGED = b'{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}'
 
 
 @dataclass
 class _HttpAccess:
-    """The `AgentAccess` to an episode of this proxy's."""
+    """The `AgentAccess` of one request to an episode of this proxy's."""
 
     caller: ServiceCaller
     episode_id: str
+    requests: McpRequests
     changed_tools: bool = False
+    new_session: str = ""
+    _key: str = ""
+
+    async def identify(
+        self, context: ServerRequestContext[Any], call_next: CallNext
+    ) -> HandlerResult:
+        """A middleware that finds the request's idempotency key."""
+        assert context.request is not None
+        headers, version = context.request.headers, context.protocol_version
+        # The SDK lists the tools for itself, under the id of the call that it is checking.
+        if headers.get("mcp-method", context.method) != context.method:
+            return await call_next(context)
+        if context.method == "initialize":
+            self.new_session = secrets.token_hex(16)
+        elif context.method == "server/discover":
+            self.requests.note_discovery(version)
+        session = self.new_session or headers.get(MCP_SESSION_ID_HEADER)
+        client, params = session or self.requests.lone_client(version), context.params or {}
+        content = context.method, params.get("name"), params.get("arguments")
+        if own_key := headers.get("idempotency-key"):
+            self._key = digest(own_key, content)
+        else:
+            self._key = self.requests.key(client, context.request_id, content)
+        return await call_next(context)
 
     def observe(self) -> Awaitable[rpc.ObserveResponse]:
         return self.caller.call(rpc.ObserveRequest(episode_id=self.episode_id))
 
     async def step(self, action: pb.Action) -> rpc.StepResponse:
-        request = rpc.StepRequest(episode_id=self.episode_id, action=action)
+        request = rpc.StepRequest(
+            episode_id=self.episode_id, action=action, idempotency_key=self._key
+        )
         step: rpc.StepResponse = await self.caller.call(request)
         self.changed_tools = step.HasField("tools")
         return step
 
 
-async def serve(caller: ServiceCaller, episode_id: str, message_bytes: int) -> ASGIApp:
+async def serve(
+    caller: ServiceCaller, episode_id: str, requests: McpRequests, message_bytes: int
+) -> ASGIApp:
     """Answers one request."""
     try:
         opening = await caller.running.shielded(caller.episodes.opening_of(episode_id))
@@ -47,9 +81,11 @@ async def serve(caller: ServiceCaller, episode_id: str, message_bytes: int) -> A
         (info,) = (info for info in infos if info.name == opening.env)
         first, names = wire.decode_observation(opening.observation), [t.name for t in info.tools]
         told = briefing(info.instructions, first, opening.statement, names)
-    access = _HttpAccess(caller, episode_id)
+    access = _HttpAccess(caller, episode_id, requests)
+    server = tool_server(access, told)
+    server.middleware.append(access.identify)
     manager = StreamableHTTPSessionManager(
-        tool_server(access, told),
+        server,
         json_response=True,
         stateless=True,
         max_request_body_size=message_bytes,
@@ -59,6 +95,8 @@ async def serve(caller: ServiceCaller, episode_id: str, message_bytes: int) -> A
         takes_events = "text/event-stream" in Headers(scope=scope).get("accept", "")
 
         async def send_with_news(message: Message) -> None:
+            if access.new_session and message["type"] == "http.response.start":
+                MutableHeaders(scope=message)[MCP_SESSION_ID_HEADER] = access.new_session
             await send(_as_events(message) if access.changed_tools and takes_events else message)
 
         async with manager.run():
@@ -70,7 +108,7 @@ async def serve(caller: ServiceCaller, episode_id: str, message_bytes: int) -> A
 def _as_events(message: Message) -> Message:
     """A JSON reply as a stream of events, the first of which says that the tools have changed.
 
-    Without a session there is no other stream, and clients list the tools again only when told.
+    There is no other stream, and clients list the tools again only when told.
     """
     if message["type"] == "http.response.start":
         return {**message, "headers": [(b"content-type", b"text/event-stream")]}

@@ -22,6 +22,8 @@ _VERSION = metadata.version("envrig")
 # The agent never sees a fault's message, since even its kind may give a harness away.
 _FAULTED = "The environment has failed, and the episode cannot go on."
 _BUSY = "The environment cannot take the call now. Try again."
+_TAKEN = "This call was carried out already, and other calls have followed it."
+_REFUSALS = {"FAILED_PRECONDITION": ENDED, "ALREADY_EXISTS": _TAKEN}
 _STRUCTURED = "envrig/structuredContent"
 _READS_TASK = "Read the task and its instructions in full. This is not an action."
 
@@ -52,8 +54,8 @@ def tool_server(access: AgentAccess, briefing: Briefing) -> Server[Any]:
         try:
             step = await access.step(pb.Action(tool=wire.encode_text(params.name), args_json=args))
         except Error as error:
-            if isinstance(error, RequestError) and error.code == "FAILED_PRECONDITION":
-                return types.CallToolResult(content=[_text(ENDED)], is_error=True)
+            if isinstance(error, RequestError) and error.code in _REFUSALS:
+                return types.CallToolResult(content=[_text(_REFUSALS[error.code])], is_error=True)
             raise _protocol_error(error) from None
         if step.HasField("tools"):
             await context.session.send_tool_list_changed()

@@ -15,6 +15,7 @@ from envrig.transport.remote_episode import new_episode_id, seeded_group
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_server.gateway.caller import ServiceCaller, as_json
+from envrig_server.service.mcp_requests import McpRequests
 
 Json = dict[str, Any]
 Sessions = dict[str, "Connection"]
@@ -69,6 +70,8 @@ class Connection:
         self._caller = caller
         self._episode_id: str | None = None
         self._steps = 0
+        self._last_key = ""
+        self.mcp_requests = McpRequests()
 
     async def answer(self, text: str | bytes) -> Json | None:
         """The reply to a frame, or None if the client asks to hang up."""
@@ -101,7 +104,7 @@ class Connection:
             metadata["history"] = list(map(_turn, history))
         return {"observation": as_json(opening.observation), "metadata": metadata}
 
-    async def step(self, data: Json) -> Json:
+    async def step(self, data: Json, key: str = "") -> Json:
         if data.get("type") == "list_tools":
             return {"observation": {"tools": _listed(await self._tools())}}
         if self._episode_id is None:
@@ -113,8 +116,10 @@ class Connection:
         tool = name if isinstance(name := data.get("tool_name"), str) else ""
         args = json.dumps(data["arguments"], separators=(",", ":")) if data.get("arguments") else ""
         action = pb.Action(tool=wire.encode_text(tool), args_json=args)
-        step = await self._caller.call(rpc.StepRequest(episode_id=self._episode_id, action=action))
-        self._steps += 1
+        request = rpc.StepRequest(episode_id=self._episode_id, action=action, idempotency_key=key)
+        step = await self._caller.call(request)
+        if not key or key != self._last_key:
+            self._steps, self._last_key = self._steps + 1, key
         result = as_json(step.observation)
         if step.HasField("tools"):
             result["tools"] = _listed(step.tools.tools)

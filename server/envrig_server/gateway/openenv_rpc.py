@@ -24,9 +24,10 @@ async def answer(caller: ServiceCaller, sessions: Sessions, body: bytes) -> Json
         method, params = request["method"], dict(request.get("params") or {})
     except (ValueError, TypeError, KeyError, RecursionError):
         return _reply(None, error={"code": _INVALID_REQUEST, "message": "not a JSON-RPC request"})
-    connection = sessions.get(str(params.get("session_id"))) or Connection(caller)
+    connection = sessions.get(session := str(params.get("session_id"))) or Connection(caller)
+    key = connection.mcp_requests.key(session, request.get("id"), [method, params])
     try:
-        result = await _result(connection, method, params)
+        result = await _result(connection, method, params, key)
     except (Fault, RequestError) as error:
         failure = {"code": _SERVER_ERROR, "message": str(error), "data": error_data(error)}
         return _reply(request.get("id"), error=failure)
@@ -36,7 +37,7 @@ async def answer(caller: ServiceCaller, sessions: Sessions, body: bytes) -> Json
     return _reply(request.get("id"), result=result)
 
 
-async def _result(connection: Connection, method: Any, params: Json) -> Json | None:
+async def _result(connection: Connection, method: Any, params: Json, key: str) -> Json | None:
     match method:
         case "openenv/session/create":
             return {"session_id": secrets.token_urlsafe(16)}
@@ -50,7 +51,7 @@ async def _result(connection: Connection, method: Any, params: Json) -> Json | N
             return {"tools": tools}
         case "tools/call":
             call = {"tool_name": params.get("name"), "arguments": params.get("arguments")}
-            step = await connection.step(call)
+            step = await connection.step(call, key)
             # The client returns `data`, all of which a model may be shown, so it has no reward.
             seen = step["observation"]["result"] | {"done": step.get("done", False)}
             content = [{"type": "text", "text": seen["text"]}]

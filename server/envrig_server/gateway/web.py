@@ -35,7 +35,6 @@ class WebSite:
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self._tls = tls
         bound, port = self._socket.getsockname()[:2]
-        self.is_loopback = ipaddress.ip_address(bound).is_loopback
         if ipaddress.ip_address(bound).is_unspecified:
             host = socket.gethostname()
         self.url = f"{'https' if tls else 'http'}://{host}:{port}"

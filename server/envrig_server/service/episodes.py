@@ -275,9 +275,9 @@ class Episodes:
             session, opening = await interrupted.reopen()
             self._begin(episode_id, episode, session, opening)
             is_fork = isinstance(interrupted.origin, rpc.ForkRequest)
-            for steps, action in enumerate([None, *interrupted.actions]):
-                if steps:
-                    await episode.step(rpc.StepRequest(action=action), 0, sys.maxsize)
+            for steps, request in enumerate([None, *interrupted.steps]):
+                if request is not None:
+                    await episode.step(request, 0, sys.maxsize)
                 if is_fork and steps == interrupted.forked_at:
                     episode.open_as_fork(episode_id, self._lease, self._mcp_url(episode_id))
         except Exception as error:  # noqa: BLE001

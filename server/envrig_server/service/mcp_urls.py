@@ -2,6 +2,8 @@
 
 import hashlib
 
+from envrig_server.service.mcp_requests import McpRequests
+
 
 class McpUrls:
     """Issues each episode's MCP URL, and finds the episode that a URL stands for.
@@ -14,8 +16,8 @@ class McpUrls:
         self._base = base
         self._key = key
         self._episode_ids: dict[str, str] = {}
-        self.connected: set[str] = set()
-        """The episodes whose URL has been used."""
+        self.connected: dict[str, McpRequests] = {}
+        """The episodes whose URL has been used, and what was sent to it."""
 
     def issue(self, episode_id: str) -> str:
         token = self._token(episode_id)
@@ -24,12 +26,13 @@ class McpUrls:
 
     def revoke(self, episode_id: str) -> None:
         self._episode_ids.pop(self._token(episode_id), None)
-        self.connected.discard(episode_id)
+        self.connected.pop(episode_id, None)
 
     def connect(self, token: str) -> str | None:
         """The id of the episode that a request is for."""
-        if (episode_id := self._episode_ids.get(token)) is not None:
-            self.connected.add(episode_id)
+        episode_id = self._episode_ids.get(token)
+        if episode_id is not None and episode_id not in self.connected:
+            self.connected[episode_id] = McpRequests()
         return episode_id
 
     def _token(self, episode_id: str) -> str:
