@@ -195,3 +195,25 @@ loop.run_until_complete(used.close())
 """
     said = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert said.split() == ["works", "refused", "works", "refused", "refused", "refused", "refused"]
+
+
+def test_async_clients_of_one_loop_after_another_are_silent(address):
+    program = f"""
+import asyncio, envrig, uvloop
+clients = []
+async def play(closes):
+    clients.append(client := envrig.connect_async({address!r}))
+    await client.describe()
+    if closes:
+        await client.close()
+for number in range(24):
+    (uvloop.run if number % 3 else asyncio.run)(play(number % 2))
+async def fail():
+    asyncio.get_running_loop().set_exception_handler(lambda _, seen: print(seen["exception"]))
+    await play(True)
+    asyncio.get_running_loop().call_soon(lambda: 1 / 0)
+    await asyncio.sleep(0)
+asyncio.run(fail())
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "division by zero\n", "")

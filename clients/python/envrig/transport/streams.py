@@ -9,7 +9,7 @@ from typing import Protocol
 
 import grpc
 
-from envrig.transport import forks
+from envrig.transport import forks, poller
 from envrig.transport.channel import Dialer
 from envrig.transport.credentials import NONE, Credentials
 from envrig.transport.outbox import Outbox
@@ -49,6 +49,7 @@ class AioTransport:
     @property
     def channel(self) -> grpc.aio.Channel:
         if self._channel is None:
+            poller.ignore_false_alarms()
             self._channel = self._dialer.aio()
         return self._channel
 
