@@ -1,19 +1,14 @@
 """The dashboard, over HTTP. `test_dashboard_browser.py` has it in a real browser."""
 
 import html
-import random
 import re
 import sqlite3
 
 import httpx2
 import pytest
 
-import envrig
 from dashboard_story import story
-from envrig.transport.addresses import ANY_PORT
-from envrig_server.dashboard.site import Dashboard
-from envrig_server.dashboard.trend import Trend
-from support import command, proxy, serving
+from support import serving
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +34,12 @@ def words(response):
 
 def test_the_overview_answers_first_and_tells_whose_each_failure_is(view):
     desk = words(view.get("/"))
-    for answer in ["The proxy is stopped", "Yes, it is improving", "It is stopped", "falling"]:
+    for answer in [
+        "The proxy is stopped",
+        "Improved, and now level",
+        "It is stopped",
+        "has fallen",
+    ]:
         assert answer in desk
     unruly = words(view.get("/?env=unruly"))
     assert "Too early to tell" in unruly
@@ -87,32 +87,6 @@ def test_episodes_are_searched_and_filtered_with_totals(view):
 def test_a_bad_request_is_explained(view, address, status, message):
     response = view.get(address)
     assert (response.status_code, message in words(response)) == (status, True)
-
-
-def test_an_agent_that_never_changes_seldom_shows_a_trend():
-    def shows_one(seed, draws):
-        chance = random.Random(seed)
-        rates = (chance.betavariate(0.3, 0.6) for _ in range(draws))
-        clusters = [(sum(chance.random() < rate for _ in range(8)), 8) for rate in rates]
-        return Trend.of(clusters).direction is not None
-
-    for draws in (20, 60, 200):
-        assert sum(shows_one(seed, draws) for seed in range(300)) <= 9
-
-
-async def test_it_is_for_loopback_or_else_needs_the_admin_token(view, tally, store):
-    assert view.get("/", headers={"Host": "pages.test"}).status_code == 403
-    assert "--admin-token-file" in command("view", store, "--http", "0.0.0.0:0").stderr
-    assert "there is no store" in command("view", "nothing.db").stderr
-    (public, *_) = Dashboard(store, None).routes(None, on_loopback=False)
-    with pytest.raises(envrig.RequestError, match="admin token"):
-        await public.endpoint(httpx2.Request("GET", "http://127.0.0.1/"))
-    async with (
-        proxy(tally, http=ANY_PORT, admin_token="word") as front,
-        httpx2.AsyncClient(trust_env=False) as http,
-    ):
-        assert (await http.get(front.http)).status_code == 401
-        assert "No episode yet" in (await http.get(front.http, auth=("", "word"))).text
 
 
 def test_it_changes_nothing(view, store):

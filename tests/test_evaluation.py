@@ -12,6 +12,7 @@ from envrig.v1 import admin_pb2 as admin
 from envrig_rigger.observe.band import Tally
 from envrig_rigger.observe.breakdown import pass_rates
 from envrig_rigger.observe.comparison import compare
+from envrig_rigger.observe.evaluation import RolloutResult, success_of
 from rigger_support import in_process
 from support import command
 
@@ -56,11 +57,61 @@ def test_a_run_gives_pass_rates_tags_and_weaknesses(runs):
 def test_pass_rates_are_those_of_every_choice_of_k_rollouts():
     tasks = [[1, 0, 0, 0, 0], [1, 1, 1, 0, 1], [0, 1, 1]]
     rates = pass_rates([Tally(sum(own), own.count(0)) for own in tasks])
-    assert [rate.k for rate in rates] == [1, 2, 4, 5]
+    assert [rate.k for rate in rates] == [1, 2, 3]
     for k, *found in rates:
-        choices = [list(itertools.combinations(own, k)) for own in tasks if len(own) >= k]
+        choices = [list(itertools.combinations(own, k)) for own in tasks]
         means = [[sum(map(test, own)) / len(own) for own in choices] for test in (any, all)]
         assert found == pytest.approx([sum(each) / len(each) for each in means])
+
+
+def test_every_k_is_over_the_same_tasks_whatever_has_faulted():
+    dice = random.Random(0)
+    for _ in range(200):
+        tallies = [Tally(dice.randrange(9), dice.randrange(1, 9)) for _ in range(3)]
+        ks, at_least_one, every = map(list, zip(*pass_rates(tallies), strict=True))
+        assert ks[-1] == min(tally.total for tally in tallies)
+        assert (at_least_one, every) == (sorted(at_least_one), sorted(every, reverse=True))
+    assert pass_rates([Tally(4, 0), Tally(0, 3)]) == [(k, 0.5, 0.5) for k in (1, 2, 3)]
+
+
+# How tasks' true rates are drawn, and their mean.
+BENCHMARKS = [
+    (lambda dice: dice.betavariate(0.5, 0.5), 0.5),
+    (lambda dice: dice.betavariate(0.3, 1.2), 0.2),
+    (lambda dice: float(dice.random() < 0.055), 0.055),
+    (lambda dice: 0.9 * (dice.random() < 0.75), 0.675),
+    (lambda dice: 1 if dice.random() < 0.1 else 0.1, 0.19),
+    (lambda dice: 0.5, 0.5),
+]
+
+
+def coverage(tasks, rollouts, draw_rate, mean, runs):
+    dice, covered = random.Random(0), 0
+    for _ in range(runs):
+        rates = {str(task): draw_rate(dice) for task in range(tasks)}
+        low, high = success_of(
+            [
+                RolloutResult(task, 0, None, 1, dice.random() < rate, 0, None)
+                for task, rate in rates.items()
+                for _ in range(rollouts)
+            ]
+        ).interval()
+        covered += low <= mean <= high
+    return covered / runs
+
+
+@pytest.mark.parametrize(("tasks", "rollouts"), [(2, 16), (3, 1), (3, 4), (3, 16), (5, 8)])
+def test_the_interval_covers_the_benchmarks_rate_with_few_tasks(tasks, rollouts):
+    assert min(coverage(tasks, rollouts, *benchmark, 300) for benchmark in BENCHMARKS) >= 0.95
+
+
+def test_a_lone_tasks_interval_is_over_its_seeds():
+    def width(seeds):
+        results = [RolloutResult("a", n % seeds, None, 1, n % 2 == 0, 0, None) for n in range(100)]
+        low, high = success_of(results).interval()
+        return high - low
+
+    assert width(1) == width(100) < 0.25 < width(4)
 
 
 def test_compare_gives_the_paired_difference_and_the_tasks_that_changed(runs):
@@ -95,6 +146,19 @@ def test_a_fault_takes_its_pair_out_and_is_never_a_failure():
     assert (found.difference, found.unpaired, found.faults) == (0, 1, (0, 2))
     with pytest.raises(SetupError, match="same task and seed"):
         compare(first, heads([("a", 7, True)]))
+
+
+@pytest.mark.parametrize("rollouts", [(1, 16), (3, 4), (8, 8)])
+def test_the_two_orders_of_a_comparison_are_mirror_images(rollouts):
+    dice = random.Random(0)
+    for _ in range(20):
+        first, second = (
+            heads((t, 0, dice.choice([True, False, None])) for t in "abcdefgh" for _ in range(n))
+            for n in rollouts
+        )
+        forth, back = compare(first, second), compare(second, first)
+        assert forth.difference == pytest.approx(-back.difference)
+        assert forth.interval == pytest.approx((-back.interval[1], -back.interval[0]))
 
 
 @pytest.mark.parametrize(("tasks", "rollouts"), [(4, 1), (30, 1), (10, 4)])

@@ -13,9 +13,7 @@ import fakes
 from envrig.v1 import admin_pb2 as admin
 from envrig_rigger.options import SolutionOptions
 from envrig_rigger.solutions.job import SolveJob, solve
-from envrig_server.store.chats import chats
-from envrig_server.store.export import Selection
-from envrig_server.store.reader import open_reader
+from exports import chats
 from support import chain, described, eventually, proxy, server
 
 SPLITS = ["train", "extra", "valid", "test"]
@@ -93,6 +91,21 @@ async def test_an_open_episode_whose_task_is_held_out_after_a_restart_is_marked(
             await front.client.reset(episode_id="drawn")
         assert (await win(await front.client.reset(task="2", episode_id="named"))).success
         assert [(await front.admin.trajectory(n)).held_out for n in ("drawn", "named")] == [1, 1]
+
+
+async def test_episodes_of_tasks_since_held_out_are_not_exported_until_that_is_undone(tmp_path):
+    async def goals_under(splits):
+        async with dealt(splits) as backend, proxy(backend, store=str(store)):
+            return sorted("".join(sorted(goals)) for goals in exported_goals(store))
+
+    store = tmp_path / "db"
+    async with dealt("train,train,test") as backend, proxy(backend, store=str(store)) as front:
+        for task in "123":
+            await win(await front.client.reset(task=task))
+        await win(await front.under(chain({"task": "2"}), env="dealt", task="1"))
+    assert await goals_under("train,test,train") == ["1"]
+    assert await goals_under("train") == ["1"]
+    assert await goals_under("train,train,train") == ["1", "12", "2"]
 
 
 @pytest.mark.parametrize(
@@ -178,14 +191,13 @@ async def evaluate(front, dice, barred):
 
 def exported_goals(store):
     """For each example, the tasks that it shows."""
-    with open_reader(store) as reader:
-        examples = list(chats(reader, Selection(admin.ListTrajectoriesRequest())))
+    examples = chats(store)
     return [set(re.findall(r"Reach (\d)", json.dumps(chat["messages"]))) for chat in examples]
 
 
 @pytest.mark.parametrize("seed", range(3))
 async def test_no_held_out_task_is_drawn_staged_chained_solved_or_exported(seed, tmp_path):
-    dice, store, earlier = random.Random(seed), tmp_path / "db", 0
+    dice, store = random.Random(seed), tmp_path / "db"
     for life in range(2):
         options, barred = deal(dice)
         async with contextlib.AsyncExitStack() as resources:
@@ -205,6 +217,5 @@ async def test_no_held_out_task_is_drawn_staged_chained_solved_or_exported(seed,
             async with dealt(*options, listen=backend.listen):
                 await check_draws(front, dice, barred | barred_now)
         examples = exported_goals(store)
-        assert examples[earlier:]
-        assert not any(barred & goals for goals in examples[earlier:])
-        earlier = len(examples)
+        assert examples
+        assert not any(barred & goals for goals in examples)

@@ -8,6 +8,7 @@ import random
 import shutil
 import sqlite3
 import sys
+from collections import Counter
 
 import pytest
 
@@ -64,11 +65,34 @@ async def test_a_locked_store_opens_and_a_cancelled_write_stops_no_other(tmp_pat
     with contextlib.ExitStack() as lock:
         lock.enter_context(locked(tmp_path / "db"))
         with open_writer(tmp_path / "db", 1 << 20) as store:
-            writes = [asyncio.create_task(store.keep_instructions(env, "")) for env in "ab"]
+            writes = [asyncio.create_task(store.withdraw_harness(name)) for name in "ab"]
             await asyncio.sleep(0.05)
             writes[0].cancel()
             lock.close()
             await writes[1]
+
+
+@pytest.mark.parametrize("has_labels", [True, False])
+async def test_a_store_of_format_1_is_read_as_it_is_and_migrated_by_a_proxy(
+    tally, tmp_path, has_labels
+):
+    def state():
+        with open_reader(path) as reader:
+            (version,) = reader.connection.execute("PRAGMA user_version").fetchone()
+            known = [bool(head.fingerprint) for _, head in reader.episodes(ALL)]
+            return version, known, next(exported(reader, Selection(ALL), Counter()))
+
+    async with proxy(tally, store=str(path := tmp_path / "db")) as site:
+        await play(site)
+    *_, episode = state()
+    older = "ALTER TABLE episodes DROP COLUMN label; DROP TABLE notes; DROP TABLE decisions;"
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.executescript(f"""ALTER TABLE episodes DROP COLUMN fingerprint;
+            DROP TABLE held_out_tasks; PRAGMA user_version = 1; {older * (not has_labels)}""")
+    assert state() == (1, [False], episode)
+    async with proxy(tally, store=str(path)) as site:
+        await play(site)
+    assert state() == (2, [False, True], episode)
 
 
 async def play(site, size=0, **where):

@@ -50,6 +50,8 @@ def compare(
     found = comparison.compare(*runs)
     if not found.same_harnesses:
         output.warn("the two runs were not under the same harnesses")
+    if not found.same_environment:
+        output.warn("the environment's code, options or tasks changed between these episodes")
     if as_json:
         head = {"version": _VERSION, "env": envs[0], "labels": [first, second]}
         output.print_json(head | _described(found))

@@ -12,6 +12,7 @@ from envrig_cli.access import Calling
 from envrig_cli.flags import flag
 from envrig_cli.running import run_async
 from envrig_cli.target import Reaching, reach
+from envrig_common.files import replace_file
 
 
 def mcp(
@@ -44,7 +45,7 @@ def mcp(
 
     def report(verdict: Verdict) -> None:
         if out:
-            out.write_text(json.dumps(dataclasses.asdict(verdict)) + "\n", encoding="utf-8")
+            replace_file(out, json.dumps(dataclasses.asdict(verdict)) + "\n")
         output.remark("\n".join(transcript.verdict_lines(verdict)))
 
     async def work() -> None:

@@ -5,11 +5,15 @@ import json
 import re
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from rich.console import Console
 
+from envrig_common.files import writing_errors
+
 # Text from agents and environments stays text: no markup, and no escape codes for the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_STDOUT = Path("standard output")
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
@@ -19,7 +23,8 @@ def printable(text: str) -> str:
 
 
 def say(text: str = "", style: str | None = None) -> None:
-    out.print(printable(text), style=style)
+    with writing_errors(_STDOUT):
+        out.print(printable(text), style=style)
 
 
 def table(rows: Sequence[Sequence[str]]) -> None:
@@ -49,5 +54,6 @@ def complain(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    sys.stdout.write(json.dumps(value) + "\n")
-    sys.stdout.flush()
+    with writing_errors(_STDOUT):
+        sys.stdout.write(json.dumps(value) + "\n")
+        sys.stdout.flush()

@@ -9,7 +9,7 @@ from envrig import SetupError
 from envrig.errors import suggest
 from envrig.transport import addresses
 from envrig_cli import flags, live, model_flags, output
-from envrig_cli.access import Calling
+from envrig_cli.access import Calling, Confining
 from envrig_cli.flags import flag
 from envrig_cli.progress import show_progress
 from envrig_cli.running import run_async
@@ -31,6 +31,7 @@ _TASKS_SHOWN = 8
 def rig(
     *,
     playing: model_flags.Playing,
+    confining: Confining,
     out: Annotated[Path | None, flag("out", "Where to write, or the run to resume.", "DIR")] = None,
     is_live: Annotated[
         bool, flag("live", "Follow the trainers at each --admin, and keep their curriculum fresh.")
@@ -138,10 +139,12 @@ def rig(
         concurrency=concurrency,
         max_steps=max_steps,
         agent_timeout=playing.agent_timeout,
+        confinement=confining.confinement(out, audit, steer, solving.solutions),
         env_options=reaching.option or (),
         policy_chat=model.settings(),
     )
-    wanted = reaching.target(envs, access, store=store, mcp=bool(playing.agent))
+    for_agent = {"mcp": bool(playing.agent), "unconfined": confining.unconfined}
+    wanted = reaching.target(envs, access, store=store, **for_agent)
     results = run_async(run_job(wanted, job))
     if as_json:
         output.print_json(results.summary())

@@ -11,7 +11,7 @@ import typer
 from envrig import Fault, RequestError, SetupError
 from envrig.v1 import admin_pb2 as admin
 from envrig_cli import flags, model_flags, output
-from envrig_cli.access import Calling
+from envrig_cli.access import Calling, Confining
 from envrig_cli.flags import flag
 from envrig_cli.progress import show_progress
 from envrig_cli.running import run_async
@@ -30,6 +30,7 @@ _TAGS_SHOWN = 20
 def run(
     *,
     playing: model_flags.Playing,
+    confining: Confining,
     envs: flags.Envs = None,
     split: Annotated[str | None, flag("split", "Only this split's tasks.", "NAME")] = None,
     tasks: Annotated[
@@ -56,7 +57,8 @@ def run(
 ) -> None:
     """Have a policy play many tasks, and report how it does.
 
-    Faults are counted apart, never as failures. The exit status is 1 if no rollout got a verdict.
+    Faults are counted apart, never as failures. The exit status is 1 if no rollout got a verdict,
+    or if the run had to stop, as on a full disk.
     """
     from envrig_rigger.observe.breakdown import break_down
     from envrig_rigger.observe.evaluation import choose_tasks, evaluate
@@ -68,8 +70,9 @@ def run(
     if label == "":
         raise SetupError("--label is empty; give a name, such as that of a checkpoint")
     store = store or (STORE if label else None)
-    wanted = reaching.target(envs, access, harness=harness, store=store, mcp=bool(playing.agent))
-    chat = model.settings()
+    for_agent = {"mcp": bool(playing.agent), "unconfined": confining.unconfined}
+    wanted = reaching.target(envs, access, harness=harness, store=store, **for_agent)
+    chat, confinement = model.settings(), confining.confinement()
 
     async def work() -> tuple["Evaluation", "Breakdown"]:
         async with reach(wanted) as target:
@@ -82,9 +85,11 @@ def run(
                 for offset in range(seeds)
                 for id_ in chosen
             ]
-            if label and await _is_taken(label, target):
-                output.warn(f"the label {label!r} has episodes already, and this run joins them")
-            player = make_policy(policy, target.admin, concurrency, chat, playing.agent_timeout)
+            if label:
+                await _check_label(label, target)
+            player = make_policy(
+                policy, target.admin, concurrency, chat, playing.agent_timeout, confinement
+            )
             async with contextlib.aclosing(player):
                 with show_progress("rollouts") as update:
                     advance = _tallying(len(assignments), update)
@@ -99,18 +104,29 @@ def run(
         output.print_json(about | dataclasses.asdict(evaluation) | breakdown.to_json())
     else:
         _report(evaluation, f"{policy} on {evaluation.env}{f', under {harness}' * bool(harness)}")
-        _report_breakdown(breakdown)
-    if not evaluation.scored:
+        _report_breakdown(breakdown, rollouts * seeds)
+    if evaluation.stopped:
+        output.complain(f"the run stopped: {evaluation.stopped}")
+    if evaluation.stopped or not evaluation.scored:
         raise typer.Exit(1)
 
 
-async def _is_taken(label: str, target: Target) -> bool:
-    wanted = admin.ListTrajectoriesRequest(env=target.info.name, label=label, page_size=1)
+async def _check_label(label: str, target: Target) -> None:
+    """A run may join one of the same label, unless that played something else."""
+    info = target.info
+    wanted = admin.ListTrajectoriesRequest(env=info.name, label=label)
     try:
-        page = await target.admin.call(wanted, admin.ListTrajectoriesResponse)
+        heads = target.admin.trajectories(wanted)
+        played = {head.fingerprint async for head in heads if head.HasField("verdict")}
     except (Fault, RequestError):  # Without the admin address there is no telling.
-        return False
-    return any(head.label == label for head in page.trajectories)
+        return
+    if info.fingerprint and played - {"", info.fingerprint}:
+        raise SetupError(
+            f"the label {label!r} has episodes from before {info.name}'s code, options or tasks "
+            "changed; choose another --label"
+        )
+    if played:
+        output.warn(f"the label {label!r} has episodes already, and this run joins them")
 
 
 def _tallying(
@@ -142,7 +158,11 @@ def _report(run: "Evaluation", title: str) -> None:
         advice = "raise the limit with --sampling max_tokens=N"
         output.say(f"  cut off     {run.cut_off} of the model's replies; {advice}", "yellow")
     if run.not_started:
-        output.say(f"  not started {run.not_started}, since the token budget is spent", "yellow")
+        cause = "the run stopped" if run.stopped else "the token budget is spent"
+        output.say(f"  not started {run.not_started}, since {cause}", "yellow")
+    verdicts = {result.task for result in run.results if not result.fault}
+    if verdicts and (unscored := {result.task for result in run.results} - verdicts):
+        output.say(f"  left out    {count(len(unscored), 'task')} with no verdict", "yellow")
     kinds = ", ".join(f"{number} {kind}" for kind, number in run.faults.items())
     output.say(f"  faults      {f'{kinds}; not scored' if kinds else 'none'}")
     messages = dict.fromkeys(result.fault["message"] for result in run.results if result.fault)
@@ -150,10 +170,12 @@ def _report(run: "Evaluation", title: str) -> None:
         output.say(f"    {message}", "red")
 
 
-def _report_breakdown(breakdown: "Breakdown") -> None:
+def _report_breakdown(breakdown: "Breakdown", rollouts_of_a_task: int) -> None:
     if rows := [[str(r.k), f"{r.at_least_one:.1%}", f"{r.all:.1%}"] for r in breakdown.pass_rates]:
         output.say()
         output.table([["k", "pass@k: any of k pass", "pass^k: all k pass"], *rows])
+        if (last := breakdown.pass_rates[-1].k) < rollouts_of_a_task:
+            output.say(f"k ends at {last}, since a task has only {count(last, 'verdict')}.", "dim")
     if len(breakdown.tags) > 1:
         rows = [
             [

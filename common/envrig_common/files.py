@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Writes a file, or an addition to one, whole or not at all."""
 
 import contextlib
 import errno
@@ -8,7 +8,7 @@ import secrets
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import BinaryIO, Literal, TextIO
 
 from envrig import SetupError
 
@@ -30,6 +30,18 @@ def replacing(path: Path) -> Iterator[TextIO]:
 def replace_file(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text)
+
+
+def append_whole(file: BinaryIO, data: bytes) -> None:
+    """Adds all of the data or none, to an unbuffered file that has no other writer."""
+    with writing_errors(Path(file.name)):
+        end, left = file.seek(0, os.SEEK_END), memoryview(data)
+        try:
+            while left:
+                left = left[file.write(left) :]
+        except OSError:
+            file.truncate(end)
+            raise
 
 
 def require_replaceable(path: Path) -> None:

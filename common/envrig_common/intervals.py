@@ -8,50 +8,58 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 Interval = tuple[float, float]
+Cluster = tuple[int, int]
+"""Its successes and its rollouts."""
+_Z_95 = statistics.NormalDist().inv_cdf(0.975)
+_MADE_UP_CLUSTERS = 2
 
 
-def wilson_interval(successes: float, total: float, confidence: float = 0.95) -> Interval:
-    """The Wilson score interval, which holds up at 0 or all successes, and on few trials."""
-    if total == 0:
-        return 0.0, 1.0
-    z = statistics.NormalDist().inv_cdf((1 + confidence) / 2)
-    centre = (successes + z**2 / 2) / (total + z**2)
-    half = z * math.sqrt(successes * (total - successes) / total + z**2 / 4) / (total + z**2)
-    return (centre - half if successes else 0.0), (centre + half if successes < total else 1.0)
+def wilson_interval(successes: float, total: float) -> Interval:
+    """The 95% Wilson score interval. Its continuity correction keeps it honest on few trials."""
+
+    def end(count: float, sign: int) -> float:
+        half = _Z_95 * math.sqrt(count * (total - count) / total + _Z_95**2 / 4)
+        return (count + _Z_95**2 / 2 + sign * half) / (total + _Z_95**2)
+
+    low = end(successes - 0.5, -1) if successes > 0.5 else 0.0
+    return low, end(successes + 0.5, 1) if successes < total - 0.5 else 1.0
 
 
 class ClusteredRate:
     """A success rate over clusters of alike rollouts, such as those of one task or one group."""
 
-    def __init__(self, clusters: Iterable[tuple[int, int]]) -> None:
-        """Each cluster is its successes and its rollouts. There must be a rollout."""
+    def __init__(self, clusters: Iterable[Cluster]) -> None:
+        """There must be a rollout. With one cluster, the rate is that cluster's own."""
         listed = list(clusters)
         self.clusters = len(listed)
         self.successes, self.total = map(sum, zip(*listed, strict=True))
         self.rate: float = self.successes / self.total
-        self._effective_total = _effective_total(listed, self.rate, self.total)
+        self.effective_total = _effective_total(listed, self.rate, self.total)
+        """How many independent rollouts would give the same variance."""
 
-    def interval(self, confidence: float = 0.95) -> Interval:
-        total = self._effective_total
-        return wilson_interval(self.rate * total, total, confidence)
+    def interval(self) -> Interval:
+        return wilson_interval(self.rate * self.effective_total, self.effective_total)
 
-    def change_from(self, earlier: "ClusteredRate", confidence: float) -> Interval:
-        """Newcombe's interval for this rate less an independent one."""
-        (low, high), (then_low, then_high) = self.interval(confidence), earlier.interval(confidence)
+    def change_from(self, earlier: "ClusteredRate") -> Interval:
+        """Newcombe's 95% interval for this rate less an independent one."""
+        (low, high), (then_low, then_high) = self.interval(), earlier.interval()
         change = self.rate - earlier.rate
         below = math.hypot(self.rate - low, then_high - earlier.rate)
         above = math.hypot(high - self.rate, earlier.rate - then_low)
         return change - below, change + above
 
 
-def _effective_total(clusters: Sequence[tuple[int, int]], rate: float, total: int) -> float:
-    """How many independent rollouts would give the same variance."""
-    if len(clusters) in (1, total):
+def _effective_total(clusters: Sequence[Cluster], rate: float, total: int) -> float:
+    """A few clusters can agree by chance, so made-up ones that pass or fail whole are added."""
+    if (count := len(clusters)) in (1, total):
         return total
+    fewest = total**2 / sum(size**2 for _, size in clusters)
     if rate in (0, 1):
-        return len(clusters)
-    variance = sum((wins - rate * size) ** 2 for wins, size in clusters) / total**2
-    return min(total, rate * (1 - rate) / variance) if variance else total
+        return fewest
+    # In these units, a cluster that passes or fails whole has a variance of 1.
+    squares = sum((wins - rate * size) ** 2 for wins, size in clusters) * (count / total) ** 2
+    variance = (squares / (rate * (1 - rate)) + _MADE_UP_CLUSTERS) / (count - 1 + _MADE_UP_CLUSTERS)
+    return max(fewest, min(total, count / variance))
 
 
 def t_interval(values: Sequence[float]) -> Interval | None:

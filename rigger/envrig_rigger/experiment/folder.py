@@ -3,8 +3,6 @@
 import contextlib
 import fcntl
 import functools
-import hashlib
-import json
 import operator
 import shutil
 from collections.abc import Iterator
@@ -14,7 +12,8 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from envrig import Action, SetupError
-from envrig_common.files import replace_file
+from envrig_common import fingerprints
+from envrig_common.files import replace_file, writing_errors
 from envrig_rigger.experiment.config import ExperimentConfig
 from envrig_rigger.experiment.history import PlayedBatch
 
@@ -84,8 +83,9 @@ class Examples(BaseModel):
 class _Settings(BaseModel):
     """The content of `experiment.json`: a hash of each setting that must not change."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     hashes: dict[str, str]
+    """From version 2 on, these include the hashes of what the settings name."""
 
 
 class ExperimentFolder:
@@ -96,14 +96,14 @@ class ExperimentFolder:
         self.results = path / "results.json"
         self.report = path / "report.html"
         self._runs = path / "runs"
+        self._settings = path / "experiment.json"
 
     @contextlib.contextmanager
     def claim(self, config: ExperimentConfig) -> Iterator[None]:
         """Holds the folder, which must be new or hold this same experiment."""
         with contextlib.ExitStack() as resources:
-            settings = self.path / "experiment.json"
             taken = [file.name for file in (self.results, self.report) if file.exists()]
-            if taken and not settings.exists():
+            if taken and not self._settings.exists():
                 raise SetupError(f"{self.path} has a {taken[0]} already; choose another --out")
             try:
                 self._runs.mkdir(parents=True, exist_ok=True)
@@ -113,8 +113,22 @@ class ExperimentFolder:
                 raise SetupError(f"another run is writing to {self.path}") from None
             except OSError as error:
                 raise SetupError(f"cannot write to {self.path}: {error.strerror}") from None
-            self._check(settings, config)
+            self.require_same(_fixed_settings(config))
             yield
+
+    def require_same(self, facts: dict[str, Any]) -> None:
+        """Records the facts, and refuses any that the runs so far were not made under."""
+        # They are hashed, since options and addresses may hold secrets.
+        now = {key: fingerprints.digest(value) for key, value in facts.items()}
+        # With no run saved, an earlier try most likely failed on a mistake that is now mended.
+        then = _read(self._settings, _Settings).hashes if self._settings.exists() else {}
+        changed = [key for key in now if then.get(key, now[key]) != now[key]]
+        if changed and any(self._runs.glob("*.json")):
+            raise SetupError(
+                f"{self.path} holds an experiment that differs in: {', '.join(changed)}. "
+                "Repeat its command to resume it, or choose another --out"
+            )
+        replace_file(self._settings, _Settings(hashes=then | now).model_dump_json(indent=2) + "\n")
 
     def run(self, arm: str, seed: int) -> Run:
         new = Run(arm=arm, seed=seed, pending=EvaluationPoint(rollouts=0, steps=0), check_steps=0)
@@ -133,7 +147,8 @@ class ExperimentFolder:
 
     def save_batch(self, run: Run, batch: PlayedBatch) -> None:
         file = self._batch(run, run.batches)
-        file.parent.mkdir(parents=True, exist_ok=True)
+        with writing_errors(file):
+            file.parent.mkdir(parents=True, exist_ok=True)
         replace_file(file, batch.model_dump_json())
 
     def has_history(self, run: Run) -> bool:
@@ -172,26 +187,14 @@ class ExperimentFolder:
     def _batch(self, run: Run, number: int) -> Path:
         return self._runs / run.name / "batches" / f"{number}.json"
 
-    def _check(self, file: Path, config: ExperimentConfig) -> None:
-        settings = config.model_dump(exclude=_FREE_SETTINGS)
-        for path in _HASHED_APART:
-            *parents, key = path.split(".")
-            parent = functools.reduce(operator.getitem, parents, settings)
-            settings[path] = parent and parent.pop(key)
-        # The settings are hashed, since options and addresses may hold secrets.
-        hashes = {
-            key: hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-            for key, value in settings.items()
-        }
-        # With no run saved, an earlier try most likely failed on a mistake that is now mended.
-        if file.exists() and any(self._runs.glob("*.json")):
-            then = _read(file, _Settings).hashes
-            if changed := [key for key in then if then[key] != hashes.get(key)]:
-                raise SetupError(
-                    f"{self.path} holds an experiment that differs in: {', '.join(changed)}. "
-                    "Repeat its command to resume it, or choose another --out"
-                )
-        replace_file(file, _Settings(hashes=hashes).model_dump_json(indent=2) + "\n")
+
+def _fixed_settings(config: ExperimentConfig) -> dict[str, Any]:
+    settings = config.model_dump(exclude=_FREE_SETTINGS)
+    for path in _HASHED_APART:
+        *parents, key = path.split(".")
+        parent = functools.reduce(operator.getitem, parents, settings)
+        settings[path] = parent and parent.pop(key)
+    return settings
 
 
 def _read(file: Path, model: type[M]) -> M:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
+from envrig_common import fingerprints
 from envrig_common.files import replace_file
 from envrig_rigger.experiment.arms.names import WARM_START
 from envrig_rigger.experiment.config import ExperimentConfig
@@ -12,7 +13,8 @@ from envrig_rigger.experiment.jobs import complete_seed_apart
 from envrig_rigger.experiment.learners.naming import check_learner
 from envrig_rigger.experiment.page import render
 from envrig_rigger.experiment.results import ExperimentResults, summarize
-from envrig_rigger.experiment.worker import start_worker
+from envrig_rigger.experiment.worker import Worker, start_worker
+from envrig_rigger.models.providers import names_model
 from envrig_rigger.support.concurrency import together
 
 
@@ -46,7 +48,7 @@ async def run_experiment(
         # The runs go seed by seed, so that whatever has finished can be compared.
         if waiting := sorted({run.seed for run in runs.values() if not run.finished}):
             check_learner(config)
-            await _complete(config, folder, waiting, keep_stores, note, warn, jobs)
+        await _complete(config, folder, waiting, keep_stores, note, warn, jobs)
         return report()
 
 
@@ -60,6 +62,9 @@ async def _complete(
     jobs: int,
 ) -> None:
     async with start_worker(config, folder) as worker:
+        folder.require_same(_what_it_names(config, worker))
+        if not seeds:
+            return
         if WARM_START in config.rows:
             await worker.find_examples()
         if min(jobs, len(seeds)) == 1:
@@ -73,3 +78,14 @@ async def _complete(
             await complete_seed_apart(config, folder, seed, keep_stores, on_progress, warn)
 
     await together(map(complete, seeds))
+
+
+def _what_it_names(config: ExperimentConfig, worker: Worker) -> dict[str, object]:
+    """What may change while the experiment's file stays the same."""
+    custom, designer = config.learner.custom, config.rigger.designer
+    return {
+        "the environment's code, options or tasks": worker.info.fingerprint,
+        "the splits": [sorted(worker.tasks.train), worker.tasks.test],
+        "the learner's code": custom and fingerprints.of_named_code(custom.class_),
+        "the designer's code": names_model(designer) or fingerprints.of_named_code(designer),
+    }

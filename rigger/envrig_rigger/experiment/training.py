@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
 from envrig.v1 import admin_pb2 as admin
+from envrig_common.files import writing_errors
 from envrig_rigger.experiment.arms.base import Arm, FilteredArm, GroupPlan, group_name
 from envrig_rigger.experiment.arms.names import UNTRAINED, WARM_START, method_of, starts_warm
 from envrig_rigger.experiment.arms.prefix import PrefixArm
@@ -136,7 +137,8 @@ class Training:
     async def _checkpoint(self, finished: bool = False) -> None:
         run = self.run
         if run.arm != UNTRAINED:
-            run.learner = await self.learner.save(self.folder.checkpoint(run))
+            with writing_errors(checkpoint := self.folder.checkpoint(run)):
+                run.learner = await self.learner.save(checkpoint)
         run.facts, run.finished = self.learner.facts(), finished
         if run.check_steps is not None:
             run.check_steps = self._earlier_check_steps + self.runner.check_steps.total()

@@ -59,16 +59,17 @@ async def break_down(
 
 
 def pass_rates(tallies: Collection[Tally]) -> list[PassRate]:
-    """The unbiased estimates. A task with fewer than k verdicts is left out of that k."""
+    """The unbiased estimates. Every k is over all the tasks, so k ends at the fewest verdicts."""
 
     def chance(alike: int, total: int, k: int) -> float:
         return math.comb(alike, k) / math.comb(total, k)
 
-    most, rates = max((tally.total for tally in tallies), default=0), []
-    for k in sorted({*(2**n for n in range(most.bit_length())), most}) if most > 1 else ():
-        enough = [tally for tally in tallies if tally.total >= k]
-        none = statistics.fmean(chance(tally.losses, tally.total, k) for tally in enough)
-        every = statistics.fmean(chance(tally.wins, tally.total, k) for tally in enough)
+    if all(tally.total == 1 for tally in tallies):
+        return []
+    fewest, rates = min(tally.total for tally in tallies), []
+    for k in sorted({*(2**n for n in range(fewest.bit_length())), fewest}):
+        none = statistics.fmean(chance(tally.losses, tally.total, k) for tally in tallies)
+        every = statistics.fmean(chance(tally.wins, tally.total, k) for tally in tallies)
         rates.append(PassRate(k, 1 - none, every))
     return rates
 

@@ -34,6 +34,8 @@ class Comparison:
     """The tasks that only one run has, or that the two never played with the same seed."""
     faults: tuple[int, int]
     same_harnesses: bool
+    same_environment: bool
+    """False if its code, options or tasks are known to have changed."""
 
     @property
     def rates(self) -> tuple[float, float]:
@@ -50,7 +52,8 @@ class Comparison:
 
         With those, a few tasks that all change alike cannot give an interval of no width.
         """
-        by_chance = 1 / math.sqrt(statistics.fmean(task.first.total for task in self.tasks))
+        tallies = (tally for task in self.tasks for tally in (task.first, task.second))
+        by_chance = math.sqrt(statistics.fmean(1 / tally.total for tally in tallies))
         changes = [*(task.change for task in self.tasks), by_chance, -by_chance]
         low, high = t_interval(changes) or (-1, 1)
         return max(-1, min(low, self.difference)), min(1, max(high, self.difference))
@@ -75,6 +78,7 @@ def compare(first: Sequence[admin.Trajectory], second: Sequence[admin.Trajectory
         unpaired=len({head.task.id for head in [*first, *second]}) - len(changes),
         faults=(faults[0], faults[1]),
         same_harnesses={h.harness_digest for h in first} == {h.harness_digest for h in second},
+        same_environment=len({head.fingerprint for head in [*first, *second]} - {""}) <= 1,
     )
 
 

@@ -1,18 +1,25 @@
 """Plays many rollouts at once, and sums them up with the faults apart."""
 
+import itertools
+import operator
 import random
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from envrig import AsyncClient, EnvironmentInfo, SetupError, Task
+from envrig import AsyncClient, EnvironmentInfo, Fault, SetupError, Task
 from envrig.errors import suggest
 from envrig_common.intervals import ClusteredRate
 from envrig_rigger.observe.band import Tally
 from envrig_rigger.observe.rollouts import Assignment, Rollout, roll_out
+from envrig_rigger.observe.runner import is_outage
 from envrig_rigger.policies.base import RolloutPolicy
 from envrig_rigger.support.concurrency import together
+
+# A short outage costs the rollouts in flight. It has lasted once this many more have met it.
+_LASTING_OUTAGE = 32
+_SEED = operator.attrgetter("seed")
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,27 @@ class Evaluation:
     results: list[RolloutResult]
     cut_off: int = 0
     """The model's replies that were stopped at a limit on their length."""
+    stopped: str | None = None
+    """Why the run could not go on, if it could not."""
+
+
+class _OutageWatch:
+    """Tells when it is of no use to start another rollout."""
+
+    def __init__(self, in_flight: int) -> None:
+        self.reason: str | None = None
+        self._limit = in_flight + _LASTING_OUTAGE
+        self._in_a_row = 0
+
+    def note(self, fault: Fault | None) -> None:
+        self._in_a_row = self._in_a_row + 1 if fault and is_outage(fault) else 0
+        if self.reason or not fault:
+            return
+        # Such a fault is the store's, as on a full disk, and no wait mends it.
+        if fault.kind == "capacity" and not fault.retryable:
+            self.reason = fault.message
+        elif self._in_a_row >= self._limit:
+            self.reason = f"{self._in_a_row} rollouts in a row met an outage: {fault.message}"
 
 
 def choose_tasks(
@@ -87,17 +115,21 @@ async def evaluate(
 ) -> Evaluation:
     queue = iter(enumerate(assignments))
     finished: dict[int, RolloutResult] = {}
+    # More rollouts than the environment has room for would wait, and get capacity faults.
+    at_once = min(concurrency, info.max_episodes or concurrency)
+    outages = _OutageWatch(at_once)
 
     async def work() -> None:
         for index, assignment in queue:
-            if policy.exhausted:
+            if policy.exhausted or outages.reason:
                 return
             rollout = await roll_out(client, info, policy, assignment, max_steps)
+            if not policy.exhausted:
+                outages.note(rollout.fault)
             finished[index] = RolloutResult.of(rollout)
             on_result(finished[index])
 
-    # More rollouts than the environment has room for would wait, and get capacity faults.
-    await together(work() for _ in range(min(concurrency, info.max_episodes or concurrency)))
+    await together(work() for _ in range(at_once))
     results = [finished[index] for index in sorted(finished)]
     scored = [result for result in results if result.fault is None]
     successes = sum(bool(result.success) for result in scored)
@@ -115,12 +147,17 @@ async def evaluate(
         not_started=len(assignments) - len(results),
         results=results,
         cut_off=policy.cut_off,
+        stopped=outages.reason,
     )
 
 
-def success_of(scored: Iterable[RolloutResult]) -> ClusteredRate:
-    """The rollouts of one task are alike, so the interval treats each task as a cluster."""
-    return ClusteredRate((tally.wins, tally.total) for tally in tallies_by_task(scored).values())
+def success_of(scored: Sequence[RolloutResult]) -> ClusteredRate:
+    """Rollouts of one task are alike, so each task is a cluster; of a lone task, each seed."""
+    tallies = list(tallies_by_task(scored).values())
+    if len(tallies) == 1:
+        seeds = itertools.groupby(sorted(scored, key=_SEED), _SEED)
+        tallies = [Tally.of(result.success for result in own) for _, own in seeds]
+    return ClusteredRate((tally.wins, tally.total) for tally in tallies)
 
 
 def tallies_by_task(scored: Iterable[RolloutResult]) -> dict[str, Tally]:

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import json
 
-from envrig import AsyncClient, EnvironmentInfo, RequestError, SetupError
+from envrig import AsyncClient, EnvironmentInfo, Fault, RequestError, SetupError
 from envrig.protocol.replay import CHECK_GROUP
 from envrig.transport.admin import AdminConnection
 from envrig_rigger.models.faults import EndpointUnavailable
@@ -16,6 +16,10 @@ from envrig_rigger.records import Candidate, TaskRecord
 _MOST_DIGESTS_KEPT = 512
 OUTAGE_FAULTS = ("transport", "capacity")
 """The kinds of fault that say nothing of the task, the harness or the policy."""
+
+
+def is_outage(fault: Fault) -> bool:
+    return isinstance(fault, EndpointUnavailable) or fault.kind in OUTAGE_FAULTS
 
 
 class EpisodeRunner:
@@ -73,9 +77,8 @@ class EpisodeRunner:
             # A full store may have dropped the harness since it was installed.
             self._digests.pop(self._text(candidate), None)
             rollout = await play_once()
-        fault = rollout.fault
-        if fault and (isinstance(fault, EndpointUnavailable) or fault.kind in OUTAGE_FAULTS):
-            raise fault
+        if rollout.fault and is_outage(rollout.fault):
+            raise rollout.fault
         return rollout
 
     async def check(

@@ -12,11 +12,17 @@ from envrig_rigger.records import Candidate, TaskRecord
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal
 
+BARE = "bare"
 _TRIES_IN_AN_OUTAGE = 2
 
 
 class OutOfBudget(Exception):
     """No further rollout may start."""
+
+
+def rollout_key(task: str, seed: int, harness: str, number: int) -> str:
+    """Where the journal keeps a rollout's trace."""
+    return f"rollout {seed} {harness} {number} {task}"
 
 
 class RolloutBudget:
@@ -62,8 +68,8 @@ class RolloutBudget:
     async def _rollout(
         self, record: TaskRecord, seed: int, candidate: Candidate | None, number: int
     ) -> Trace | None:
-        harness = candidate.key if candidate else "bare"
-        key = f"rollout {seed} {harness} {number} {record.task}"
+        harness = candidate.key if candidate else BARE
+        key = rollout_key(record.task, seed, harness, number)
         if kept := self.journal.values.get(key):
             trace: Trace | None = Trace.from_json(kept)
         else:

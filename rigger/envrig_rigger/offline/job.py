@@ -10,20 +10,25 @@ from typing import Any
 
 from envrig import AsyncClient, EnvironmentInfo, Fault, SetupError
 from envrig.transport.admin import AdminConnection
+from envrig_common import fingerprints
+from envrig_common.plugins import is_python_file
 from envrig_common.steering.file import SteeringFile
 from envrig_common.steering.messages import of_environment
 from envrig_common.wording import count
 from envrig_rigger.audit.findings import flagged_tasks
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
 from envrig_rigger.loop import TaskLoop
+from envrig_rigger.models.providers import names_model
 from envrig_rigger.models.settings import AGENT, AGENT_SECONDS, ChatSettings
 from envrig_rigger.observe.evaluation import choose_tasks
 from envrig_rigger.observe.runner import EpisodeRunner, require_proxy
 from envrig_rigger.offline.budget import RolloutBudget
 from envrig_rigger.offline.folder import OutputFolder
+from envrig_rigger.offline.repeating import require_same_verdicts
 from envrig_rigger.offline.results import OfflineResults
 from envrig_rigger.offline.rigger import OfflineRigger
 from envrig_rigger.options import RigOptions
+from envrig_rigger.policies.confinement import Confinement
 from envrig_rigger.policies.naming import make_policy
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.bank import SolutionBank
@@ -53,6 +58,7 @@ class OfflineJob:
     concurrency: int = 16
     max_steps: int | None = None
     agent_timeout: float = AGENT_SECONDS
+    confinement: Confinement = field(default_factory=Confinement)
     policy_chat: ChatSettings = field(default_factory=ChatSettings)
     env_options: Sequence[str] = ()
 
@@ -88,7 +94,9 @@ async def rig(
 
     async with contextlib.AsyncExitStack() as resources:
         await require_proxy(admin)
-        policy = make_policy(job.policy, admin, job.concurrency, job.policy_chat, job.agent_timeout)
+        policy = make_policy(
+            job.policy, admin, job.concurrency, job.policy_chat, job.agent_timeout, job.confinement
+        )
         resources.push_async_callback(policy.aclose)
         opening = open_sources(options.solutions, admin, job.concurrency)
         sources = await resources.enter_async_context(opening)
@@ -104,6 +112,8 @@ async def rig(
         loop.steering = steering
         budget = RolloutBudget(runner, policy, journal, limit, report_progress)
         try:
+            await require_same_verdicts(runner, journal, records)
+            journal.keep_settings()
             await OfflineRigger(records, loop, budget, warn).run()
         except Fault as fault:
             advice = "The same command resumes the run."
@@ -179,17 +189,20 @@ def _settings(job: OfflineJob, info: EnvironmentInfo, records: list[TaskRecord])
     The sources of solutions are not among them, so a teacher can be added to a finished run.
     """
     file = Path(job.policy.rpartition(":")[0])
-    is_own_class = file.suffix == ".py" and not job.policy.startswith(AGENT)
+    is_own_class = is_python_file(file.name) and not job.policy.startswith(AGENT)
     chat, guidance = job.policy_chat, job.options.designer_chat.prompt
     model_settings = [chat.prompt, chat.plain_text, sorted(chat.model.sampling.items())]
+    code = "" if names_model(job.policy) else fingerprints.of_named_code(job.policy)
     return {
         "the environment": [info.name, info.max_steps, _hash(info.instructions)],
+        "the environment's code, options or tasks": info.fingerprint,
         "--option": _hash(repr(sorted(job.env_options))),
         "the tasks": [record.task for record in records],
         "--seed": job.seed,
         "--max-steps": job.max_steps,
         "--policy": job.policy,
         "the policy's file": _hash(file.read_bytes().hex()) if is_own_class else None,
+        "the policy's code": code,
         "the policy's model settings": _hash(repr(model_settings)),
         "--no-expert": not job.options.expert,
         "--designer": job.options.designer,

@@ -12,7 +12,7 @@ from envrig.protocol import json_fields
 from envrig.protocol.replay import CHECK_GROUP
 from envrig_rigger.support.json_lines import json_lines, parse_line
 
-VERSION = 1
+VERSION = 2
 _MOST_FOR_A_TASK = 4
 
 
@@ -123,9 +123,9 @@ class SolutionFile:
 
 
 def versioned_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """As `json_lines`, and refuses a line of another version."""
+    """As `json_lines`, and refuses a line of a later version. Version 2 only added keys."""
     for number, fields in json_lines(path):
-        if (version := fields.get("version", VERSION)) != VERSION:
+        if (version := fields.get("version", VERSION)) not in range(1, VERSION + 1):
             reads = f"this envrig reads {VERSION}"
             raise SetupError(f"{path}:{number} has version {version!r}, and {reads}")
         yield number, fields

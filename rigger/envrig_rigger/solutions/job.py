@@ -1,8 +1,9 @@
 """`envrig solve`: fills the bank for many tasks, with no agent, and writes it to a file."""
 
+import contextlib
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,16 @@ from envrig_rigger.audit.findings import flagged_tasks
 from envrig_rigger.observe.evaluation import choose_tasks
 from envrig_rigger.observe.runner import EpisodeRunner, require_proxy
 from envrig_rigger.options import SolutionOptions
-from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.bank import SolutionBank
-from envrig_rigger.solutions.files import VERSION
 from envrig_rigger.solutions.memory import digest
-from envrig_rigger.solutions.output import OutputFile, SolvedLine, example_fields
+from envrig_rigger.solutions.output import OutputFile, SolvedLine
+from envrig_rigger.solutions.rechecking import Rechecker, replayed
 from envrig_rigger.solutions.report import SolutionReport
 from envrig_rigger.solutions.sources import Sources, open_sources
 from envrig_rigger.support.concurrency import together
+
+_SUMMARY_VERSION = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +52,7 @@ class SolveResults:
     def summary(self) -> dict[str, Any]:
         solved = [line for line in self.lines if line.actions]
         return {
-            "version": VERSION,
+            "version": _SUMMARY_VERSION,
             "env": self.env,
             "tasks": len(self.lines),
             "solved": len(solved),
@@ -68,17 +70,21 @@ async def solve(
     on_progress: Callable[[int, int, str], None] = lambda *_: None,
     warn: Callable[[str], None] = lambda _: None,
 ) -> SolveResults:
-    """Solves the tasks that the file lacks. Raises SetupError, and Fault in an outage."""
+    """Checks the file, and solves what it lacks. Raises SetupError, and Fault in an outage."""
     if info.replay == "never":
         raise SetupError(f"{info.name} must not be replayed, and solutions are checked by replay")
     await require_proxy(admin)
-    tasks = await _choose_tasks(client, info, job)
     runner = EpisodeRunner(client, admin, info, job.concurrency, expert=job.expert)
     async with open_sources(job.options, admin, job.concurrency) as sources:
         for warning in await sources.warnings(client, info):
             warn(warning)
+        # This comes first, since no task may be left to choose.
+        if job.out.exists():
+            with _resumable():
+                await _recheck(runner, job.out, warn)
+        tasks = await _choose_tasks(client, info, job)
         bank = SolutionBank(runner, None, sources=sources, wants_grounded=True)
-        with OutputFile(job.out) as file:
+        with OutputFile(job.out) as file, _resumable():
             queue, lines = iter(tasks), dict[str, SolvedLine]()
 
             async def work() -> None:
@@ -88,16 +94,32 @@ async def solve(
                     solved = sum(bool(line.actions) for line in lines.values())
                     on_progress(len(lines), len(tasks), f"{solved} solved")
 
-            try:
-                await together(work() for _ in range(runner.concurrency))
-            except Fault as fault:
-                advice = "The same command resumes the run."
-                raise Fault(fault.kind, f"{fault.message}\n{advice}", retryable=True) from None
+            await together(work() for _ in range(runner.concurrency))
             file.sort()
     bank.report.weak_verifiers |= {t: x.weak_verifier for t, x in lines.items() if x.weak_verifier}
     for warning in bank.report.warnings():
         warn(warning)
     return SolveResults(info.name, [lines[task] for task in tasks], bank.report)
+
+
+@contextlib.contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except Fault as fault:
+        advice = "The same command resumes the run."
+        raise Fault(fault.kind, f"{fault.message}\n{advice}", retryable=True) from None
+
+
+async def _recheck(runner: EpisodeRunner, path: Path, warn: Callable[[str], None]) -> None:
+    held_out = {split.name for split in runner.info.splits if split.held_out}
+    tasks = await runner.client.tasks(runner.info.name)
+    with OutputFile(path) as file:
+        rechecker = Rechecker(runner, file, {task.id: task.split in held_out for task in tasks})
+        await rechecker.run()
+        file.sort()
+    for warning in rechecker.warnings():
+        warn(warning)
 
 
 async def _settle(
@@ -107,7 +129,7 @@ async def _settle(
     file: OutputFile,
     record: TaskRecord,
 ) -> SolvedLine:
-    """The task's line. An earlier one stands if it is grounded, or had these same sources."""
+    """The task's line. An earlier one stands if it is grounded, or had this same effort."""
     info, key = runner.info, (runner.info.name, record.task, record.seed)
     effort, earlier = _effort(info, sources, record), file.lines.get(key)
     if earlier and (earlier.grounded or earlier.effort == effort):
@@ -115,25 +137,23 @@ async def _settle(
     found: dict[str, Any] = {"actions": None}
     if (solution := await bank.solve(record)) and solution.actions:
         found = {"actions": list(map(asdict, solution.actions)), "source": solution.source}
-        found |= {"needed": sorted(solution.needed), "grounded": False}
-        if solution.grounded:
-            # A trace has no pictures and clips long texts, so the example is played afresh.
-            rollout = await runner.check(ScriptedPolicy(solution.actions), record, None)
-            if rollout.success and rollout.episode_id and rollout.steps == len(solution.actions):
-                trajectory = await runner.admin.trajectory(rollout.episode_id)
-                found |= {
-                    "grounded": True,
-                    "example": example_fields(info.instructions, trajectory),
-                }
-            else:
-                found, effort = {"actions": None}, ""
+        found |= {"needed": sorted(solution.needed)}
+        if not solution.grounded:
+            found["grounded"] = False
+        elif checked := await replayed(runner, record, found):
+            found = checked
+        else:
+            found, effort = {"actions": None}, ""
     elif evidence := bank.report.weak_verifiers.get(record.task):
         found["weak_verifier"] = evidence
-    if earlier and earlier.actions and not found["actions"]:
-        return earlier
+    if earlier and not found["actions"]:
+        if earlier.actions:
+            return earlier
+        if earlier.set_aside:
+            found["set_aside"] = earlier.set_aside.model_dump()
     if record.task in bank.report.teacher_faults:
         effort = ""  # The next run tries again.
-    file.add({"effort": effort, "env": info.name, "task": record.task, "seed": record.seed} | found)
+    file.add(key, effort, found)
     return file.lines[key]
 
 
@@ -142,7 +162,7 @@ def _effort(info: EnvironmentInfo, sources: Sources, record: TaskRecord) -> str:
     listed = sources.file.for_task(info.name, record.task, record.seed) if sources.file else []
     tried = [info.has_expert, info.has_solution, options.search_steps, options.replays]
     asked = teacher and (teacher.identity, teacher.rollouts)
-    text = repr([tried, asked, [digest(each.actions) for each in listed]])
+    text = repr([info.fingerprint, tried, asked, [digest(each.actions) for each in listed]])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

@@ -9,29 +9,55 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Base64Bytes, BaseModel
+from pydantic import Base64Bytes, BaseModel, Field
 
 from envrig import SetupError, Tool
 from envrig.protocol import json_fields, wire
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
-from envrig_common.files import replace_file
+from envrig_common.files import append_whole, replace_file, writing_errors
 from envrig_rigger.solutions.files import VERSION, ActionFields, LineHead, versioned_lines
 from envrig_rigger.support.json_lines import parse_line
 
-_LINE_START = json.dumps({"version": VERSION, "effort": ""}).encode()[:-2]
+_LINE_STARTS = [
+    json.dumps({"version": version, "effort": ""}).encode()[:-2]
+    for version in range(1, VERSION + 1)
+]
+LineKey = tuple[str | None, str, int | None]
+"""The environment, the task and the seed."""
+
+
+class _Found(BaseModel):
+    """A solution, with what was learned as it was found."""
+
+    actions: list[ActionFields]
+    source: str | None = None
+    needed: list[int] = []
 
 
 class SolvedLine(LineHead):
     """A task's line, without its example. `actions` is None if the task was not solved."""
 
     effort: str
-    """A hash of the sources that were tried, so that a run with others tries again."""
+    """A hash of the environment and the sources, so that a run with others tries again."""
     actions: list[ActionFields] | None
     source: str | None = None
+    needed: list[int] = Field(default_factory=list)
     grounded: bool = False
     weak_verifier: str | None = None
+    set_aside: _Found | None = None
+    """An earlier solution that cannot be used with the environment as it is now."""
+
+    @property
+    def key(self) -> LineKey:
+        return self.env, self.task, self.seed
+
+    @property
+    def found(self) -> _Found | None:
+        if not self.actions:
+            return self.set_aside
+        return _Found(actions=self.actions, source=self.source, needed=self.needed)
 
 
 class _Part(BaseModel):
@@ -65,22 +91,21 @@ class OutputFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.lines: dict[tuple[str | None, str, int | None], SolvedLine] = {}
-        """By environment, task and seed."""
-        try:
-            self._file = path.open("a+b")
-        except OSError as error:
-            raise SetupError(f"cannot write {path}: {error.strerror}") from None
+        self.lines: dict[LineKey, SolvedLine] = {}
+        with writing_errors(path):
+            self._file = path.open("a+b", buffering=0)
         try:
             self._load()
         except BaseException:
             self._file.close()
             raise
 
-    def add(self, fields: dict[str, Any]) -> None:
-        """`fields` must begin with `effort`."""
-        self._append(json.dumps({"version": VERSION} | fields).encode() + b"\n")
-        self._note(SolvedLine.model_validate(fields))
+    def add(self, key: LineKey, effort: str, found: dict[str, Any]) -> None:
+        """The new line takes the place of any earlier one with this key."""
+        env, task, seed = key
+        fields = {"version": VERSION, "effort": effort, "env": env, "task": task, "seed": seed}
+        append_whole(self._file, json.dumps(fields | found).encode() + b"\n")
+        self.lines[key] = SolvedLine.model_validate(fields | found)
 
     def sort(self) -> None:
         """Keeps each task's latest line, in an order that does not depend on timing."""
@@ -102,30 +127,21 @@ class OutputFile:
         content = self._file.read()
         last = content.rpartition(b"\n")[2]
         # A line that begins as ours do, and is not whole, was cut short by a kill.
-        if _LINE_START.startswith(last[: len(_LINE_START)]) and not _is_json(last):
+        if any(s.startswith(last[: len(s)]) for s in _LINE_STARTS) and not _is_json(last):
             self._file.truncate(len(content) - len(last))
             last = b""
         for number, fields in versioned_lines(self._path):
             if not {"effort", "env", "seed"} <= fields.keys():
                 problem = "was not written by `envrig solve`; choose another --out"
                 raise SetupError(f"{self._path}:{number} {problem}")
-            self._note(parse_line(SolvedLine, fields, f"{self._path}:{number}"))
+            line = parse_line(SolvedLine, fields, f"{self._path}:{number}")
+            self.lines[line.key] = line
         if not json.detect_encoding(content).startswith("utf-8"):
             raise SetupError(
                 f"{self._path} is no longer UTF-8; save it so, or choose another --out"
             )
         if last:  # An editor has dropped the last line break.
-            self._append(b"\n")
-
-    def _note(self, line: SolvedLine) -> None:
-        self.lines[line.env, line.task, line.seed] = line
-
-    def _append(self, data: bytes) -> None:
-        try:
-            self._file.write(data)
-            self._file.flush()
-        except OSError as error:
-            raise SetupError(f"cannot write {self._path}: {error.strerror}") from None
+            append_whole(self._file, b"\n")
 
 
 def example_fields(instructions: str, trajectory: admin.Trajectory) -> dict[str, Any]:
@@ -141,18 +157,21 @@ def examples(
 
     It counts the other lines in `left_out`, by reason. An empty filter matches all.
     """
+    # A run that was stopped leaves the lines that it replaced.
+    latest: dict[LineKey, tuple[str, SolvedLine, Any]] = {}
     for number, fields in versioned_lines(path):
         place = f"{path}:{number}"
         if "effort" not in fields:
             advice = f"run `envrig solve ENV --solutions {path} --out FILE`, and export that"
             raise SetupError(f"{place} has not been checked by replay; {advice}")
         line = parse_line(SolvedLine, fields, place)
-        if env not in ("", line.env) or task not in ("", line.task):
-            continue
+        if env in ("", line.env) and task in ("", line.task):
+            latest[line.key] = place, line, fields.get("example")
+    for place, line, seen in latest.values():
         if reason := _why_not_trained_on(line):
             left_out[reason] += 1
         elif line.actions:
-            example = parse_line(_Example, fields.get("example") or {}, f"{place}: example")
+            example = parse_line(_Example, seen or {}, f"{place}: example")
             if len(example.observations) != len(line.actions) + 1:
                 raise SetupError(f"{place}: the actions have changed since they were checked")
             steps = list(map(_step, example.observations))
@@ -166,7 +185,7 @@ def _why_not_trained_on(line: SolvedLine) -> str | None:
     if line.held_out:
         return "held out"
     if not line.actions:
-        return "unsolved"
+        return "set aside since the environment changed" if line.set_aside else "unsolved"
     return None if line.grounded else "ungrounded"
 
 

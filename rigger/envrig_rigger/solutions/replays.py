@@ -29,6 +29,7 @@ class Replay:
     trace: Trace
     missing: list[list[str]]
     """For each turn, the values in its arguments that came from nowhere in sight."""
+    episode_id: str
 
     @property
     def unexplained(self) -> set[str]:
@@ -57,11 +58,11 @@ class Replayer:
     async def passing(self, actions: Sequence[Action]) -> Replay | None:
         """The replay, if it passes."""
         rollout = await self._play(actions)
-        if not rollout.success:
+        if not (rollout.success and rollout.episode_id):
             return None
         trace = await self.runner.trace(rollout)
         if trace.has_choices:
-            return Replay(trace, [[] for _ in trace.turns])
+            return Replay(trace, [[] for _ in trace.turns], rollout.episode_id)
         assert rollout.first is not None
         opening = f"{rollout.statement}\n{text_of(rollout.first)}"
         sight, missing = Sight(self.runner.info, self.kinds(trace), opening), []
@@ -70,7 +71,7 @@ class Replayer:
             missing.append([] if move.action in choices else sight.missing(move.action))
             sight.add(move.action, step.observation)
             choices = step.observation.choices
-        return Replay(trace, missing)
+        return Replay(trace, missing, rollout.episode_id)
 
     def kinds(self, trace: Trace) -> ActionKinds:
         return ActionKinds([trace, *self.record.bare.scored], self.runner.info.tools)

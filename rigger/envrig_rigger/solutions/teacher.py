@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from envrig_common.plugins import is_python_file
 from envrig_rigger.models.faults import EndpointUnavailable
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import SolutionOptions
@@ -56,6 +57,6 @@ def _identity(options: SolutionOptions) -> str:
     """A hash of what decides how it plays, so that another teacher is asked afresh."""
     spec, chat = options.teacher or "", options.teacher_chat
     file = Path(spec.rpartition(":")[0] or spec)
-    code = file.read_bytes() if file.suffix == ".py" and file.is_file() else b""
+    code = file.read_bytes() if is_python_file(file.name) and file.is_file() else b""
     model = chat.model.base_url, sorted(chat.model.sampling.items()), chat.prompt, chat.plain_text
     return hashlib.sha256(repr((spec, code, model)).encode()).hexdigest()[:16]

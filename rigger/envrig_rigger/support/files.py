@@ -3,9 +3,7 @@
 import shutil
 from pathlib import Path
 
-from envrig_common.files import replace_file, writing_errors
-
-__all__ = ["make_empty_folder", "replace_file"]
+from envrig_common.files import writing_errors
 
 
 def make_empty_folder(path: Path) -> None:

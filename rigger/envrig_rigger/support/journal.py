@@ -10,23 +10,29 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
 from envrig import SetupError
+from envrig_common.files import append_whole
 
-VERSION = 1
+VERSION = 2
 T = TypeVar("T")
 
 
 class Journal:
-    """JSON Lines: a header with the run's settings, then a line for each piece of work."""
+    """JSON Lines: a header with the run's settings, then a line for each piece of work.
+
+    Version 1 has fewer settings. A run that resumes it adds a second header, with the rest.
+    """
 
     def __init__(self, path: Path, settings: dict[str, Any]) -> None:
         self._path = path
         self.values: dict[str, Any] = {}
         self.rollouts = 0
         self.tokens = {"policy": 0, "designer": 0}
-        self._file = path.open("a+b")
+        self._settings = json.loads(json.dumps(settings))
+        self._has_all_settings = True
+        self._file = path.open("a+b", buffering=0)
         try:
             self._lock()
-            self._load(json.loads(json.dumps(settings)))
+            self._load()
         except BaseException:
             self._file.close()
             raise
@@ -36,6 +42,18 @@ class Journal:
         entry = {"key": key, "value": value} | {name: n for name, n in costs.items() if n}
         self._append(entry)
         self._apply(entry)
+
+    def keep_settings(self) -> None:
+        """Records any that the journal lacks, once its run is known to be this one."""
+        if not self._has_all_settings:
+            self._append({"version": VERSION, "settings": self._settings})
+            self._has_all_settings = True
+
+    def refusal(self, changed: list[str]) -> SetupError:
+        return SetupError(
+            f"{self._path.parent} holds a run that differs in: {', '.join(changed)}. "
+            "Repeat its command to resume it, or choose another --out"
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -49,20 +67,21 @@ class Journal:
         except BlockingIOError:
             raise SetupError(f"another run is writing to {self._path.parent}") from None
 
-    def _load(self, settings: dict[str, Any]) -> None:
+    def _load(self) -> None:
         self._file.seek(0)
         content = self._file.read()
         # Whatever follows the last line break was cut short by a kill.
         whole = content[: content.rfind(b"\n") + 1]
         entries = [self._parse(line, n) for n, line in enumerate(whole.splitlines(), start=1)]
-        if entries:
-            self._check_version(entries[0])
+        headers = [*entries[:1], *(entry for entry in entries[1:] if "version" in entry)]
+        for header in headers:
+            self._check_version(header)
         if not any(entry.get("scored") for entry in entries):
             # No rollout was scored, probably because of a mistake since mended, so start afresh.
             self._file.truncate(0)
-            self._append({"version": VERSION, "settings": settings})
+            self._append({"version": VERSION, "settings": self._settings})
             return
-        self._check_settings(entries[0].get("settings", {}), settings)
+        self._check_settings(headers[-1].get("settings", {}))
         self._file.truncate(len(whole))
         for entry in entries[1:]:
             self._apply(entry)
@@ -80,16 +99,15 @@ class Journal:
     def _check_version(self, header: dict[str, Any]) -> None:
         if "version" not in header:
             raise SetupError(f"{self._path} is no journal of envrig's; choose another --out")
-        if header["version"] != VERSION:
+        if header["version"] not in range(1, VERSION + 1):
             versions = f"has version {header['version']}, and this envrig reads {VERSION}"
             raise SetupError(f"{self._path} {versions}; upgrade envrig")
 
-    def _check_settings(self, then: dict[str, Any], now: dict[str, Any]) -> None:
-        if changed := [name for name in now if then.get(name) != now[name]]:
-            raise SetupError(
-                f"{self._path.parent} holds a run that differs in: {', '.join(changed)}. "
-                "Repeat its command to resume it, or choose another --out"
-            )
+    def _check_settings(self, then: dict[str, Any]) -> None:
+        now = self._settings
+        if changed := [name for name in now if then.get(name, now[name]) != now[name]]:
+            raise self.refusal(changed)
+        self._has_all_settings = then.keys() >= now.keys()
 
     def _apply(self, entry: dict[str, Any]) -> None:
         if entry.get("key") is not None:
@@ -99,11 +117,7 @@ class Journal:
             self.tokens[spender] += entry.get(spender, 0)
 
     def _append(self, entry: dict[str, Any]) -> None:
-        try:
-            self._file.write(json.dumps(entry, separators=(",", ":")).encode() + b"\n")
-            self._file.flush()
-        except OSError as error:
-            raise SetupError(f"cannot write {self._path}: {error.strerror}") from None
+        append_whole(self._file, json.dumps(entry, separators=(",", ":")).encode() + b"\n")
 
 
 async def remember(journal: Journal | None, key: str, work: Callable[[], Awaitable[T]]) -> T:

@@ -48,14 +48,15 @@ def page(request: PageRequest, diagnoses: weaknesses.Diagnoses) -> Content:
         about_rigger = [rigger.answer(request), explained("rigger")]
         return [title, _how_to_begin(request), about_rigger, curriculum.section(request)]
     draws = uniform_draws(stats)
+    series = progress.Series.of(draws, stats)
     return [
         title,
         tag("p.quiet", f"From the store's latest {WINDOW:,} episodes.")
         if stats.is_cut_off()
         else None,
-        tag("div.pair", progress.answer(draws), rigger.answer(request)),
+        tag("div.pair", progress.answer(series), rigger.answer(request)),
         explained("uniform draw", "bare", "harness", "rigger", "group"),
-        tag("div.pair", progress.curve(draws), rigger.latest_decisions(request, _DECISIONS_SHOWN)),
+        tag("div.pair", progress.curve(series), rigger.latest_decisions(request, _DECISIONS_SHOWN)),
         weaknesses.summary(env, diagnoses.of(request, draws)),
         curriculum.section(request),
         _labelled_runs(request),

@@ -1,46 +1,69 @@
 """The answer to "is it learning?", and the curve behind it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from envrig_common.intervals import ClusteredRate
 from envrig_common.pages.chart import Point, chart
 from envrig_common.pages.markup import Content, Markup, tag
 from envrig_server.dashboard.parts import moment, percent
-from envrig_server.dashboard.trend import CONFIDENCE, FEWEST_DRAWS, Trend
-from envrig_server.store.stats import BareDraw
+from envrig_server.dashboard.trend import FEWEST_DRAWS, Trend
+from envrig_server.store.stats import Draw, EpisodeStats
 
 _MOST_POINTS = 12
 _FEWEST_DRAWS_IN_A_POINT = 10
 _DAY_SECONDS = 86_400
 _ANSWERS = {
-    "up": ("success", "Yes, it is improving"),
-    "down": ("failure", "No, it is getting worse"),
-    None: ("plain", "No clear change"),
+    "rising": ("success", "Yes, it is improving", "the first {}"),
+    "risen": ("success", "Improved, and now level", "the first {}"),
+    "fallen": ("failure", "No, it has fallen", "{} at its best"),
+    "recovered": ("plain", "It fell, and has recovered", "{} at its worst"),
+    "unchanged": ("plain", "No clear change", "the first {}"),
 }
 _NO_DRAWS = (
-    "Progress is measured on uniform draws, and there is none. A trainer gets them by naming no "
-    "task. To compare checkpoints instead, use envrig run --label and envrig compare."
+    "Progress is measured on draws, and there is none. A trainer gets them by naming no task. "
+    "To compare checkpoints instead, use envrig run --label and envrig compare."
+)
+_UNDER_HARNESSES = (
+    "There are too few uniform draws, so this counts all draws of the curriculum in force, with "
+    "its harnesses. To measure the agent without them, use envrig run --label and envrig compare."
 )
 
 
-def answer(draws: Sequence[BareDraw]) -> Markup:
-    if len(draws) < FEWEST_DRAWS:
-        waiting = f"That takes {FEWEST_DRAWS} uniform draws, and {len(draws)} have ended."
+@dataclass(frozen=True)
+class Series:
+    """Draws that were all made alike, so that a change in their results is the agent's."""
+
+    name: str
+    draws: Sequence[Draw]
+    remark: str = ""
+
+    @classmethod
+    def of(cls, uniform: Sequence[Draw], stats: EpisodeStats) -> "Series":
+        """One version of a curriculum is fixed too, but a live rigger soon replaces it."""
+        if len(uniform) < FEWEST_DRAWS and len(own := stats.latest_versions_draws()) > len(uniform):
+            return cls("draws", own, _UNDER_HARNESSES)
+        return cls("uniform draws", uniform)
+
+
+def answer(series: Series) -> Markup:
+    if len(draws := series.draws) < FEWEST_DRAWS:
+        waiting = f"That takes {FEWEST_DRAWS} {series.name}, and {len(draws)} have ended."
         return _card("plain", "Too early to tell", waiting if draws else _NO_DRAWS)
     trend = Trend.of([(draw.successes, draw.scored) for draw in draws])
-    low, high = (f"{100 * end:+.0f}" for end in trend.interval)
-    rates = (
-        f"Success is {_with_interval(trend.recent)} in the recent half of {len(draws):,} uniform "
-        f"draws, and was {_with_interval(trend.earlier)} in the earlier half. "
+    style, verdict, when = _ANSWERS[trend.course]
+    earlier, recent = trend.earlier, trend.recent
+    detail = (
+        f"Success is {_with_interval(recent)} in the last {recent.clusters:,} of {len(draws):,} "
+        f"{series.name}, and was {_with_interval(earlier)} in "
+        f"{when.format(f'{earlier.clusters:,}')}. {series.remark}"
     )
-    change = (
-        f"{100 * trend.change:+.0f} points, with a {CONFIDENCE:.0%} interval of {low} to {high}"
-    )
-    return _card(*_ANSWERS[trend.direction], f"{rates}The change is {change}.")
+    return _card(style, verdict, detail.strip())
 
 
-def curve(draws: Sequence[BareDraw]) -> Content:
+def curve(series: Series) -> Content:
     """It goes by the number of draws, so that a pause takes no room."""
+    draws = series.draws
     if (count := min(_MOST_POINTS, len(draws) // _FEWEST_DRAWS_IN_A_POINT)) < 2:
         return None
     points = []
@@ -53,7 +76,7 @@ def curve(draws: Sequence[BareDraw]) -> Content:
     form = "%H:%M:%S" if times[-1] - times[0] < _DAY_SECONDS else "%b %d %H:%M"
     axis = "Draws in their order, with times in UTC. The shade is the 95% interval."
     ticks = [moment(time, form) for time in times]
-    return chart("Success on uniform draws", {"uniform": points}, ticks, axis)
+    return chart(f"Success on {series.name}", {"uniform": points}, ticks, axis)
 
 
 def _card(style: str, verdict: str, detail: str) -> Markup:

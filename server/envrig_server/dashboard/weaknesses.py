@@ -21,7 +21,7 @@ from envrig_server.dashboard.parts import (
 from envrig_server.dashboard.request import NoSuchPage, PageRequest
 from envrig_server.dashboard.terms import explained
 from envrig_server.dashboard.trend import FEWEST_DRAWS, Trend, uniform_draws
-from envrig_server.store.stats import BareDraw, NumberedEpisode
+from envrig_server.store.stats import Draw, NumberedEpisode
 
 _DRAWS_DIAGNOSED = 80
 _EPISODES_OF_A_DRAW = 4
@@ -31,9 +31,11 @@ _KEPT_FOR = 30
 _ON_THE_OVERVIEW = 5
 _ROWS_SHOWN = 12
 _TRENDS = {
-    "up": ("failure", "rising"),
-    "down": ("success", "falling"),
-    None: ("plain", "no clear change"),
+    "rising": ("failure", "rising"),
+    "risen": ("failure", "has risen"),
+    "recovered": ("failure", "is back"),
+    "fallen": ("success", "has fallen"),
+    "unchanged": ("plain", "no clear change"),
 }
 
 
@@ -68,7 +70,7 @@ class Diagnoses:
     def __init__(self) -> None:
         self._latest: dict[str, tuple[float, list[list[int]], Diagnosis]] = {}
 
-    def of(self, request: PageRequest, draws: Sequence[BareDraw] | None = None) -> Diagnosis:
+    def of(self, request: PageRequest, draws: Sequence[Draw] | None = None) -> Diagnosis:
         until, sampled, diagnosis = self._latest.get(request.env, (0, [], Diagnosis([], [], [])))
         if (began := time.monotonic()) < until or not request.analyst:
             return diagnosis
@@ -82,7 +84,7 @@ class Diagnoses:
         return diagnosis
 
 
-def _sample(draws: Sequence[BareDraw]) -> list[list[int]]:
+def _sample(draws: Sequence[Draw]) -> list[list[int]]:
     """A draw's first episodes are those that opened first, which is no matter of their outcomes."""
     most = min(len(draws), _DRAWS_DIAGNOSED)
     spread = (draws[(2 * place + 1) * len(draws) // (2 * most)] for place in range(most))
@@ -181,7 +183,7 @@ def _harnesses(request: PageRequest, name: str, showing: set[str]) -> Content:
 def _trend(trend: Trend | None) -> Content:
     if trend is None:
         return "-"
-    style, word = _TRENDS[trend.direction]
+    style, word = _TRENDS[trend.course]
     rates = f"{percent(trend.earlier.rate)} to {percent(trend.recent.rate)} "
     return [rates, tag(f"span.pill.{style}", word)]
 

@@ -6,19 +6,20 @@ from pathlib import Path
 
 from envrig import SetupError
 
-VERSION = 1
+VERSION = 2
 BUSY_SECONDS = 2.0
 _APPLICATION_ID = int.from_bytes(b"erig")
 
 # `verdict`, `fault`, `request` and `record` hold envrig.v1 messages: Verdict, Fault, ResetRequest
 # and TrajectoryStep. `request` is null if the Reset failed. `end_number` counts the endings.
 # `success` and `fault_kind` repeat what the messages say, so that queries can count them.
-# `steps.py`, `leases.py`, `curricula.py`, `notes.py` and `retention.py` explain their tables.
+# `steps.py`, `leases.py`, `curricula.py`, `notes.py`, `retention.py` and `held_out.py` explain
+# their tables. This is format 1, from which a writer brings every store up to date.
 _SCHEMA = f"""
 PRAGMA page_size = 8192;
 BEGIN;
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {VERSION};
+PRAGMA user_version = 1;
 CREATE TABLE environments (
     name TEXT PRIMARY KEY,
     instructions TEXT NOT NULL
@@ -94,7 +95,7 @@ CREATE TABLE groups (
 COMMIT;
 """
 # A writer adds the rest to any store that lacks it, and a reader makes do with empty stand-ins.
-# An older envrig needs none of it, so the format's version is the same.
+# A store of format 1 may or may not have the last uses, and the labels and notes.
 _LAST_USES = """
 BEGIN IMMEDIATE;
 CREATE TABLE last_uses (
@@ -130,10 +131,21 @@ ALTER TABLE episodes ADD COLUMN label TEXT NOT NULL DEFAULT '';
 {_NOTES.format(temporary="")}
 COMMIT;
 """
-_STAND_INS = f"""
+# In format 2 a step's record may also have a `reply`.
+_FORMAT_2 = """
+BEGIN IMMEDIATE;
+ALTER TABLE episodes ADD COLUMN fingerprint TEXT NOT NULL DEFAULT '';
+CREATE TABLE held_out_tasks (
+    env TEXT NOT NULL,
+    task TEXT NOT NULL,
+    PRIMARY KEY (env, task)
+) WITHOUT ROWID;
+PRAGMA user_version = 2;
+COMMIT;
+"""
+_STAND_INS = """
 PRAGMA temp_store = MEMORY;
-CREATE TEMP VIEW episodes AS SELECT *, '' AS label FROM main.episodes;
-{_NOTES.format(temporary="TEMP")}
+CREATE TEMP VIEW episodes AS SELECT *, '' AS fingerprint {label} FROM main.episodes;
 """
 
 
@@ -189,16 +201,21 @@ def _prepare(database: sqlite3.Connection, write: bool) -> None:
         database.executescript(_SCHEMA)
     if one("PRAGMA application_id") != _APPLICATION_ID:
         raise ValueError("it is not an envrig store")
-    if (version := one("PRAGMA user_version")) != VERSION:
+    if (version := one("PRAGMA user_version")) not in range(1, VERSION + 1):
         raise ValueError(f"it has format {version} and this envrig reads {VERSION}; upgrade envrig")
-    if not one("SELECT count(*) FROM sqlite_master WHERE name = 'notes'"):
-        database.executescript(_LABELS_AND_NOTES if write else _STAND_INS)
+    has_notes = one("SELECT count(*) FROM sqlite_master WHERE name = 'notes'")
+    if version == 1 and not write:
+        database.executescript(_STAND_INS.format(label="" if has_notes else ", '' AS label"))
+    if not has_notes:
+        database.executescript(_LABELS_AND_NOTES if write else _NOTES.format(temporary="TEMP"))
     if write:
         database.execute("PRAGMA journal_mode = WAL")
         # A commit survives the process's death. Only a power cut can cost the last few.
         database.execute("PRAGMA synchronous = NORMAL")
         if not one("SELECT count(*) FROM sqlite_master WHERE name = 'last_uses'"):
             database.executescript(_LAST_USES)
+        if version == 1:
+            database.executescript(_FORMAT_2)
         # The writer runs on the event loop, so `Commits` waits for a lock, and SQLite must not.
         database.execute("PRAGMA busy_timeout = 0")
         try:

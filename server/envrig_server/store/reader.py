@@ -17,7 +17,7 @@ _PAGE_ROWS = 256
 _LOOK_AHEAD = 20_000
 _SAME_IN_ROW_AND_MESSAGE = (
     *("episode_id", "env", "seed", "harness", "harness_digest", "group", "forked_from"),
-    *("opened_at", "ended_at", "ending", "curriculum_version", "label"),
+    *("opened_at", "ended_at", "ending", "curriculum_version", "label", "fingerprint"),
 )
 
 

@@ -64,8 +64,8 @@ class EpisodeFilter:
         return "".join(f" AND {test}" for key, test in tests.items() if getattr(self, key))
 
 
-class BareDraw(NamedTuple):
-    """The episodes that got one draw with no harness, all of which have ended."""
+class Draw(NamedTuple):
+    """The episodes that got one draw, all of which have ended."""
 
     name: str
     """Their group, or the id of a lone episode."""
@@ -110,13 +110,12 @@ class EpisodeStats:
         query = f"SELECT ifnull(fault_kind, 'interrupted') {_RECENT}{wanted.condition}"
         return Counter(kind for (kind,) in self._rows(query, wanted))
 
-    def bare_draws(self) -> list[BareDraw]:
-        """The oldest first. One with an open episode is left out, since successes end first."""
-        query = f"""SELECT iif("group" = '', episode_id, "group"), seed, sum(success),
-                count(success), min(opened_at), group_concat(iif(success IS NULL, NULL, number))
-            {_OWN} AND curriculum_version IS NOT NULL AND harness_digest = '' AND NOT held_out
-            GROUP BY 1, 2 HAVING min(ending) AND count(success) ORDER BY min(number)"""
-        return list(map(BareDraw._make, self._rows(query)))
+    def bare_draws(self) -> list[Draw]:
+        return self._draws("curriculum_version IS NOT NULL AND harness_digest = ''")
+
+    def latest_versions_draws(self) -> list[Draw]:
+        """Those from the latest version of the curriculum that was drawn from."""
+        return self._draws(f"curriculum_version = (SELECT max(curriculum_version) {_OWN})")
 
     def by_task(self, wanted: EpisodeFilter) -> list[Results]:
         """For each task and harness, the latest played first."""
@@ -145,6 +144,14 @@ class EpisodeStats:
         query = f"""SELECT number {_OWN} AND success IS NOT NULL AND NOT held_out
             AND harness_digest = '' ORDER BY number DESC LIMIT {most:d}"""
         return [number for (number,) in self._rows(query)]
+
+    def _draws(self, condition: str) -> list[Draw]:
+        """The oldest first. One with an open episode is left out, since successes end first."""
+        query = f"""SELECT iif("group" = '', episode_id, "group"), seed, sum(success),
+                count(success), min(opened_at), group_concat(iif(success IS NULL, NULL, number))
+            {_OWN} AND {condition} AND NOT held_out
+            GROUP BY 1, 2 HAVING min(ending) AND count(success) ORDER BY min(number)"""
+        return list(map(Draw._make, self._rows(query)))
 
     def _results(self, column: str, condition: str, wanted: EpisodeFilter | None) -> list[Results]:
         query = f"""SELECT {column}, harness, harness_digest, ifnull(sum(success), 0),

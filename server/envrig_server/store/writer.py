@@ -3,7 +3,7 @@
 import contextlib
 import sqlite3
 import time
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from envrig.protocol import statuses
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
-from envrig_server.store import checkpoints, database, ownership, steps
+from envrig_server.store import checkpoints, database, held_out, ownership, steps
 from envrig_server.store.commits import Commits
 from envrig_server.store.curricula import CurriculumTables
 from envrig_server.store.leases import LeaseTable
@@ -21,9 +21,8 @@ from envrig_server.store.reader import StoreReader, head_of
 from envrig_server.store.steps import RecordPosition, StepRow
 from envrig_server.store.watch import FileWatch
 
-_AS_IN_ITS_ORIGINAL = (
-    "env, task, split, held_out, seed, harness, harness_digest, request, curriculum_version"
-)
+_AS_IN_ITS_ORIGINAL = """env, task, split, held_out, seed, harness, harness_digest, request,
+    curriculum_version, fingerprint"""
 _INSERT = f"""INSERT INTO episodes
     ({_AS_IN_ITS_ORIGINAL}, episode_id, "group", label, forked_from, forked_at, opened_at)"""
 
@@ -68,15 +67,17 @@ class StoreWriter:
         self.commits = commits
         self.retention = commits.retention
         self._endings = StoreReader(commits.db).last_ending()
+        self._environments: dict[str, rpc.EnvironmentInfo] = {}
 
     async def begin_episode(
         self, head: admin.Trajectory, request: bytes | None, first: StepRow
     ) -> RecordPosition:
         position = RecordPosition()
         version = head.curriculum_version if head.HasField("curriculum_version") else None
+        info = self._environments.get(head.env)
         row = (
             *(head.env, head.task.id, head.task.split, head.held_out, head.seed, head.harness),
-            *(head.harness_digest, request, version),
+            *(head.harness_digest, request, version, info.fingerprint if info else ""),
             *(head.episode_id, head.group, head.label, "", 0, time.time()),
         )
 
@@ -136,9 +137,20 @@ class StoreWriter:
             lambda db: db.execute(query, (*outcome, position.last_row, position.number))
         )
 
-    async def keep_instructions(self, env: str, instructions: str) -> None:
-        query = "INSERT OR REPLACE INTO environments VALUES (?, ?)"
-        await self.commits.execute(query, env, instructions)
+    async def keep_environments(
+        self, served: Iterable[tuple[rpc.EnvironmentInfo, Mapping[str, str]]]
+    ) -> None:
+        """Each comes with its tasks' splits. An episode gets its `fingerprint` as it opens."""
+        listed = list(served)
+        self._environments |= {info.name: info for info, _ in listed}
+
+        def write(db: sqlite3.Connection) -> None:
+            for info, splits in listed:
+                query = "INSERT OR REPLACE INTO environments VALUES (?, ?)"
+                db.execute(query, (info.name, info.instructions))
+                held_out.update(db, info, splits)
+
+        await self.commits.submit(write)
 
     async def keep_harness(self, harness: admin.Harness, *, offer: bool) -> None:
         """With `offer`, a proxy that restarts offers it again under its name."""

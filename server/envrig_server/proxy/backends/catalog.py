@@ -65,6 +65,8 @@ def _common_part(info: rpc.EnvironmentInfo) -> rpc.EnvironmentInfo:
     """What replicas must have in common."""
     common = copy.copy(info)
     common.max_episodes = common.curriculum_version = 0
+    # Their options may differ, as in the path of a cache or the address of a site.
+    common.fingerprint = ""
     common.splits.sort(key=lambda split: split.name)
     return common
 

@@ -161,8 +161,10 @@ class ReplicaDiscovery:
                 self.infos = infos
         if not is_first:
             await self.catalog.require_same(replica, infos)
-        caps = {info.name: info.max_episodes for info in infos}
-        self._caps[replica] = [caps[env] for env in self.catalog.tasks]
+        own = {info.name: info for info in infos}
+        self._caps[replica] = [own[env].max_episodes for env in self.catalog.tasks]
+        for info, env in zip(self.infos, self.catalog.tasks, strict=True):
+            info.fingerprint = own[env].fingerprint
         self._sum_caps()
 
     async def _describe(self, replica: Replica) -> Infos:
