@@ -12,6 +12,7 @@ import typer
 from envrig import Error
 from envrig_cli import flags, output
 from envrig_common.process import GRPC_SETTINGS, collect_garbage_seldom
+from envrig_common.terminal import make_reports_printable
 
 # Each command, in the order of the help, and the module that has the function of its name.
 _COMMANDS = {
@@ -41,6 +42,7 @@ def main() -> None:
     # gRPC reads these when it is first used.
     os.environ.update({**GRPC_SETTINGS, **os.environ})
     collect_garbage_seldom()
+    make_reports_printable()
     # Loading every command takes a good part of a short run, so only the one named is loaded.
     app = _app([name for name in sys.argv[1:2] if name in _COMMANDS] or list(_COMMANDS))
     # Modules are never garbage, so the collector need not scan them again, also at exit.

@@ -12,32 +12,43 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from envrig.transport.threads import calling_on_this_loop
+from envrig_common.terminal import pass_on_to_stderr
 
 # For envrig's own processes, never a user's. gRPC's log lines would only repeat ours, and its fork
 # handlers can crash a child that an environment starts.
 GRPC_SETTINGS = {"GRPC_VERBOSITY": "NONE", "GRPC_ENABLE_FORK_SUPPORT": "0"}
+# A process that has left the child's group may hold the child's output open.
+_LAST_WORDS_SECONDS = 0.2
 
 
 class Process:
     """A child process in a session of its own, so that Ctrl-C reaches only the parent.
 
     The child should exit once its standard input closes, as that does however the parent ends.
+    What it and its own children print goes to the parent's standard error, as plain text.
     """
 
     def __init__(
         self, module: str, *args: str, pass_fds: Sequence[int] = (), pipe_stdout: bool = False
     ) -> None:
+        read_end, write_end = os.pipe()
+        self._relay = threading.Thread(
+            target=pass_on_to_stderr, args=[read_end], name="envrig-output", daemon=True
+        )
+        self._relay.start()
         # Not asyncio's subprocesses: uvloop starts those with fork(), which runs gRPC's fork
         # handlers, and these now and then crash the child before it gets to exec.
-        self._popen = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, *args],
-            bufsize=0,
-            env={**GRPC_SETTINGS, **os.environ},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE if pipe_stdout else None,
-            pass_fds=pass_fds,
-            start_new_session=True,
-        )
+        with open(write_end, "wb") as printed:
+            self._popen = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-m", module, *args],
+                bufsize=0,
+                env={**GRPC_SETTINGS, **os.environ},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE if pipe_stdout else printed,
+                stderr=printed,
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
         assert self._popen.stdin is not None
         self.pid = self._popen.pid
         self.stdin = self._popen.stdin
@@ -73,6 +84,7 @@ class Process:
     def _reap(self) -> None:
         self._popen.wait()
         self._kill_group()
+        self._relay.join(_LAST_WORDS_SECONDS)
         self._on_loop(self._exited.set)
 
     def _kill_group(self) -> None:

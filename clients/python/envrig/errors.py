@@ -1,7 +1,10 @@
 """The errors that envrig raises."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Error(Exception):
@@ -25,7 +28,7 @@ class Fault(Error):
         self.retryable = retryable
 
     def __str__(self) -> str:
-        return f"{self.kind} fault: {self.message}"
+        return printable(f"{self.kind} fault: {self.message}")
 
 
 class RequestError(Error):
@@ -42,11 +45,16 @@ class RequestError(Error):
         self.message = message
 
     def __str__(self) -> str:
-        return self.message
+        return printable(self.message)
 
 
 class SetupError(Error):
     """Something cannot start as configured. The message says what to change."""
+
+
+def printable(text: str) -> str:
+    """With its control codes spelled out, so that a terminal shows them and does not obey them."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

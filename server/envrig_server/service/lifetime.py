@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TextIO
 
 from envrig_common.process import collect_garbage_seldom
+from envrig_common.terminal import PrintableWriter
 
 
 def claim_stdout() -> TextIO:
@@ -15,6 +16,10 @@ def claim_stdout() -> TextIO:
     sys.stdout.flush()
     claimed = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
+    # An `inline` environment prints from this very process.
+    sys.stdout = PrintableWriter(
+        os.fdopen(1, "wb", closefd=False), errors="backslashreplace", line_buffering=True
+    )
     return claimed
 
 

@@ -6,6 +6,8 @@ import json
 import logging
 import os
 
+from envrig_common.terminal import PrintableFormatter
+
 episode_id = contextvars.ContextVar("episode_id", default="")
 """The episode that the running call concerns."""
 
@@ -28,7 +30,7 @@ def _fields_of(record: logging.LogRecord) -> dict[str, object]:
     return {key: value for key, value in known.items() if value not in ("", None)}
 
 
-class _Text(logging.Formatter):
+class _Text(PrintableFormatter):
     """Formats a record as one line for people, with its fields as `key=value`."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:
