@@ -34,3 +34,9 @@ def split(surface):
 
 def without(key, facts):
     return {name: value for name, value in facts.items() if name != key}
+
+
+def calls_in(chat):
+    """What an exported chat's agent did, whatever the words around it."""
+    calls = (call for message in chat["messages"] for call in message.get("tool_calls", []))
+    return [call["function"] for call in calls]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import lzma
+import os
 import shutil
 import signal
 import subprocess
@@ -22,8 +23,10 @@ ENV = "stairs.py:Stairs"
 ANY_PORT = "127.0.0.1:0"
 PORTS = ["--listen", ANY_PORT, "--admin", ANY_PORT, "--http", ANY_PORT, "--grace", "0"]
 RIG = ["rig", "--policy", "hasty.py:Hasty", "--audit", "audit.json", "--out", "rigged"]
-RIG += ["--budget", "130"]
 EXPERIMENT = ["experiment", "experiment.yaml", "--out", "experiment"]
+STEER = ["--steer", "steered/steering.yaml"]
+COMPARE = ["compare", "random", "expert", "--store", "steered.db"]
+SOLVE = ["solve", ENV, "--out", "solutions.jsonl"]
 
 
 def lay_out(folder, release=None):
@@ -39,6 +42,10 @@ def lay_out(folder, release=None):
 
 def read(file):
     return json.loads(file.read_text())
+
+
+def lines(text):
+    return list(map(json.loads, text.splitlines()))
 
 
 def run(folder, *args):
@@ -66,6 +73,12 @@ def serving(folder, *args):
 
 def through(proxy):
     return ["--proxy", proxy.listen, "--admin", proxy.admin]
+
+
+def signed():
+    """Metadata with the user's own token. A release that had none wrote no file."""
+    files = Path(os.environ["XDG_STATE_HOME"]).glob("envrig/token")
+    return [("authorization", f"Bearer {file.read_text().strip()}") for file in files]
 
 
 def get(server, path):

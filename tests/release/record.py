@@ -17,7 +17,19 @@ import grpc
 import envrig
 from envrig.v1 import admin_pb2, admin_pb2_grpc
 from release import driving
-from release.driving import ENV, PORTS, act, call, finish, read, result_of, run, serving, through
+from release.driving import (
+    ENV,
+    PORTS,
+    act,
+    call,
+    finish,
+    read,
+    result_of,
+    run,
+    serving,
+    signed,
+    through,
+)
 
 ACTIONS = [
     "climb",
@@ -48,13 +60,17 @@ def record(tree, folder):
         kept["metrics"] = driving.metrics(proxy)
         kept["doors"] = driving.doors(proxy)
         run(folder, "audit", *through(proxy), "--out", "audit.json")
-        summary = result_of(folder, *driving.RIG, *through(proxy))
+        summary = result_of(folder, *driving.RIG, "--budget", "80", *through(proxy))
         assert any(entry["harness"] for entry in summary["accepted"]), summary["tasks"]
         assert summary["rollouts"] == summary["budget"], "a resumed run must have none to spend"
         kept["rigged-curriculum"] = result_of(
             folder, "curriculum", "rigged", "--admin", proxy.admin
         )
     kept["store"] = fill_store(folder)
+    kept["steered"] = steer_and_label(folder)
+    run(folder, *driving.SOLVE)
+    chats = run(folder, "export", "--chat", "--solutions", "solutions.jsonl")
+    (folder / "solution-chats.jsonl").write_text(chats)
     kept["experiment-results"] = stop_an_experiment_halfway(folder)
     return kept
 
@@ -81,14 +97,14 @@ def fill_store(folder):
         digests = {}
         for file in sorted((folder / "harnesses").iterdir()):
             request = admin_pb2.PutHarnessRequest(text=file.read_text(), source=file.name)
-            digests[file.stem] = harnesses.PutHarness(request).harness.digest
+            digests[file.stem] = harnesses.PutHarness(request, metadata=signed()).harness.digest
         run(folder, "curriculum", "rigged", "--admin", proxy.admin)
         draws = {group: play_draw(proxy, group) for group in GROUPS}
         # With another curriculum in force, only the store can tell what those groups drew.
         entry = admin_pb2.CurriculumEntry(task="2", seed=5, harness=digests["lucky"], weight=1)
         curriculum = admin_pb2.Curriculum(env="stairs", bare_share=0.01, entries=[entry])
         request = admin_pb2.PutCurriculumRequest(curriculum=curriculum)
-        admin_pb2_grpc.CurriculumServiceStub(channel).PutCurriculum(request)
+        admin_pb2_grpc.CurriculumServiceStub(channel).PutCurriculum(request, metadata=signed())
         kept = {
             "digests": digests,
             "draws": draws,
@@ -156,6 +172,17 @@ def leave_episodes_open(proxy):
         yield {"episode_id": left, "actions": rest, "finished": finish(proxy, twin, rest)}
 
 
+def steer_and_label(folder):
+    """Fills a second store with a steering, draws under it, a shown Stage and labelled runs."""
+    with serving(folder, "up", ENV, *driving.STEER, "--store", "steered.db", *PORTS) as proxy:
+        draws = {group: play_draw(proxy, group) for group in GROUPS}
+        assert any(draw.get("harness") == "shown" for draw in draws.values())
+        for policy in ("random", "expert"):
+            run(folder, "run", *through(proxy), "--policy", policy, "--label", policy)
+    (folder / "steered.jsonl").write_text(run(folder, "export", "--store", "steered.db"))
+    return {"draws": draws, "comparison": result_of(folder, *driving.COMPARE)}
+
+
 def named(name):
     return f"episode-of-a-release-{name}"
 
@@ -181,6 +208,7 @@ def keep(folder, out):
         "*.jsonl",
         "rollouts.txt",
         "store.db*",
+        "steered.db*",
         "rigged/**/*",
         "experiment/**/*",
     )

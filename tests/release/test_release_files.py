@@ -41,7 +41,7 @@ def test_a_rigger_folder_loads_as_a_curriculum(proxy, folder):
 def test_rig_reads_the_audit_and_resumes_without_buying_a_rollout_again(proxy, folder):
     """What the rigger proposes may change, so only what it had paid for is compared."""
     then, bought = read(folder / "rigged" / "summary.json"), (folder / "rollouts.txt").read_text()
-    now = result_of(folder, *driving.RIG, *through(proxy))
+    now = result_of(folder, *driving.RIG, "--budget", str(then["budget"]), *through(proxy))
     assert (folder / "rollouts.txt").read_text() == bought
     assert now["rollouts"] == then["rollouts"]
     assert now["flagged"] == then["flagged"] != []

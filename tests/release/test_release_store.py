@@ -10,12 +10,8 @@ import pytest
 
 from envrig.v1 import admin_pb2, admin_pb2_grpc
 from release import driving
-from release.comparing import losses
-from release.driving import ENV, PORTS, call, get, read, result_of, run, serving
-
-
-def lines(text):
-    return list(map(json.loads, text.splitlines()))
+from release.comparing import calls_in, losses
+from release.driving import ENV, PORTS, call, get, lines, read, result_of, run, serving, signed
 
 
 @pytest.fixture(scope="module")
@@ -33,24 +29,26 @@ def proxy(release, tmp_path_factory):
         yield process
 
 
-def test_it_exports_as_it_did(folder):
+def test_it_exports_all_that_it_did(folder):
     exported = run(folder, "export", "--store", "store.db")
     assert lines(exported) == lines((folder / "export.jsonl").read_text())
 
 
-def test_its_chats_are_as_they_were_but_teach_only_what_the_agent_did_right(folder):
+def test_its_chats_hold_the_same_calls_and_teach_only_what_the_agent_did_right(folder):
     """Release 0439bc7 also wrote successes in which a harness acted, and taught refused steps."""
     episodes = lines((folder / "export.jsonl").read_text())
     wins = [e for e in episodes if e["verdict"] and e["verdict"]["success"] and not e["held_out"]]
-    expected = []
-    for win, chat in zip(wins, lines((folder / "chats.jsonl").read_text()), strict=True):
+    own = [win for win in wins if win["harness"] not in ("coded", "lucky", "ruled")]
+    then = list(map(calls_in, lines((folder / "chats.jsonl").read_text())))
+    command, taught = ["export", "--store", "store.db", "--chat"], []
+    for win, chat in zip(own, lines(run(folder, *command)), strict=True):
+        assert calls_in(chat) in then
         moves = [message for message in chat["messages"] if message["role"] == "assistant"]
         for move, step in zip(moves, win["steps"], strict=True):
-            if step["invalid"] or step["blocked"]:
-                move["weight"] = 0
-        if win["harness"] not in ("coded", "lucky", "ruled"):
-            expected.append(chat)
-    assert lines(run(folder, "export", "--store", "store.db", "--chat")) == expected != []
+            assert (move.get("weight") == 0) == (step["invalid"] or step["blocked"])
+            taught += [] if "weight" in move else [step["note"]]
+    answers = [line["completion"][0] for line in lines(run(folder, *command, "--format", "trl"))]
+    assert [answer["reasoning_content"] for answer in answers] == taught != []
 
 
 def test_view_shows_every_step_of_every_episode(folder):
@@ -70,7 +68,9 @@ def test_view_shows_every_step_of_every_episode(folder):
 def test_its_harnesses_and_curriculum_are_offered_again(proxy, stored):
     with grpc.insecure_channel(proxy.admin) as channel:
         service = admin_pb2_grpc.HarnessServiceStub(channel)
-        listed = service.ListHarnesses(admin_pb2.ListHarnessesRequest()).harnesses
+        listed = service.ListHarnesses(
+            admin_pb2.ListHarnessesRequest(), metadata=signed()
+        ).harnesses
     assert {harness.name: harness.digest for harness in listed} == stored["digests"]
     curriculum = result_of(proxy.folder, "curriculum", "--admin", proxy.admin)
     assert losses(stored["curriculum"], curriculum) == []

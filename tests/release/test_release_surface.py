@@ -1,6 +1,7 @@
 """A program that was written against a release finds all that it used."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -11,9 +12,17 @@ from release.driving import HERE, read
 
 
 def test_todays_names_flags_and_entry_points_include_the_releases(release):
+    """A default may change, if the changelog names its flag or parameter."""
     listing = [sys.executable, "-m", "release.surface", HERE.parent.parent]
     today = json.loads(subprocess.check_output(listing, cwd=HERE.parent))
-    assert breaks(read(release / "surface.json"), today) == []
+    changelog = (HERE.parent.parent / "CHANGELOG.md").read_text()
+
+    def has_upgrade_step(found):
+        changed_default = re.search(r"/parameters/([\w-]+)/default was", found)
+        return changed_default and re.search(rf"`[^`]*{changed_default[1]}\b", changelog)
+
+    found = breaks(read(release / "surface.json"), today)
+    assert [each for each in found if not has_upgrade_step(each)] == []
 
 
 def function(**parameters):
