@@ -137,7 +137,7 @@ async def test_the_record_keeps_the_history_and_a_chat_learns_nothing_from_it(ta
     assert messages == [
         ("user", "Reach 9.", None),
         *[("assistant", "", 0), ("tool", "Total: 2.", None)],
-        *[("assistant", "", 0), ("tool", "hi", None)],
+        *[("assistant", "", 0), ("tool", "hi\n\nValid actions:\nadd 1\nadd 2\nsay hi", None)],
         ("assistant", "", None),
     ]
 

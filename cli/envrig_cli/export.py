@@ -68,6 +68,7 @@ def export(
         raise SetupError(f"--format takes {' or '.join(FORMATS)}, not {form!r}")
     if bare and harnessed:
         raise SetupError("give only one of --bare and --harnessed")
+    flags.require_writable(out)
     left_out = Counter[str]()
     if solutions:
         from envrig_rigger.solutions.output import examples

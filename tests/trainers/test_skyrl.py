@@ -23,20 +23,20 @@ pytestmark = pytest.mark.timeout(900)
 
 
 class Engine:
-    """Stands in for SkyRL's inference servers, which need a GPU."""
+    """Stands in for SkyRL's inference servers, which need a GPU. "..." marks a cut-off answer."""
 
     def __init__(self, answer):
-        self.answer = answer
+        self.answer, self.is_cut_off = answer.removesuffix("..."), answer.endswith("...")
 
     async def generate(self, request, model=None):
         await asyncio.sleep(0)
         tokenizer, count = load_tokenizer(), len(request["prompt_token_ids"])
-        tokens = tokenizer.encode(self.answer + tokenizer.eos_token)
+        tokens = tokenizer.encode(self.answer + ("" if self.is_cut_off else tokenizer.eos_token))
         return {
             "responses": [self.answer] * count,
             "response_ids": [list(tokens) for _ in range(count)],
             "response_logprobs": [[-1.0] * len(tokens) for _ in range(count)],
-            "stop_reasons": ["stop"] * count,
+            "stop_reasons": ["length" if self.is_cut_off else "stop"] * count,
         }
 
     async def finish_session(self, session):
@@ -97,11 +97,28 @@ async def test_an_environment_that_is_never_closed_gives_its_place_back():
         assert sum((await generate(small, {"task": "1"}))["rewards"][0]) == 1
 
 
-async def test_the_defaults_that_cut_an_episode_short_are_warned_of(tally):
+async def test_an_episode_that_skyrls_limits_cut_short_still_gets_its_verdict(tally):
+    """SkyRL itself would score it 0, which may be more than a wrong answer gets."""
     with pytest.warns(UserWarning, match="generator.max_turns is 1"):
-        whole = await generate(tally, {"task": "9"}, max_turns=GeneratorConfig().max_turns)
-    with pytest.warns(UserWarning, match="raise generator.max_input_length"):
-        await generate(tally, {"task": "9"}, max_input_length=len(whole["prompt_token_ids"][0]))
+        brief = await generate(tally, {"task": "9"}, max_turns=GeneratorConfig().max_turns)
+    length = len(brief["prompt_token_ids"][0])
+    with pytest.warns(UserWarning, match="fills generator.max_input_length"):
+        full = await generate(tally, {"task": "9"}, max_input_length=length)
+    assert sum(brief["rewards"][0]) == sum(full["rewards"][0]) == pytest.approx(1 / 9)
+    with pytest.raises(envrig.SetupError, match=f"the prompt has {length} tokens"):
+        await generate(tally, {"task": "9"}, max_input_length=length - 1)
+
+
+@pytest.mark.filterwarnings("ignore:an episode is verified")
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize(
+    ("answer", "score"),
+    [("Action: add 1", 1), ("Maybe\nAction: add 1...", 0.5), ("<think>\nAction: add 1", 0.5)],
+)
+async def test_what_cut_off_or_open_reasoning_weighs_is_not_played(tally, answer, score, batched):
+    output = await generate(tally, {"task": "1"}, answer=answer, max_turns=1, batched=batched)
+    (reward,) = output["rewards"]
+    assert (reward if batched else sum(reward)) == score
 
 
 def skyrl_env(front, **row):

@@ -2,18 +2,18 @@
 
 import enum
 import json
-from types import SimpleNamespace
 
 import pydantic
 import pytest
 from transformers.utils import get_json_schema
 
 from envrig import Action, Observation, Tool, Turn
-from envrig.integrations._trl_tools import as_method, staged_calls
+from envrig.chat.messages import Chat, Layout
+from envrig.integrations._trl_tools import as_method, with_aliases
 
 
 def seen(parameters):
-    return get_json_schema(as_method(Tool("go", "Go.", parameters), None))["function"]
+    return get_json_schema(as_method(Tool("go", "Go.", parameters), "go", None))["function"]
 
 
 def test_a_tools_schema_survives_the_way_through_a_signature():
@@ -23,7 +23,7 @@ def test_a_tools_schema_survives_the_way_through_a_signature():
         "why": {"anyOf": [{"type": "string"}, {"type": "null"}], "maxLength": 9},
     }
     tool = Tool("reset", "Go.", {"type": "object", "properties": properties, "required": ["from"]})
-    schema = get_json_schema(as_method(tool, None))["function"]
+    schema = get_json_schema(as_method(tool, tool.name, None))["function"]
     assert (schema["name"], schema["parameters"]["required"]) == ("reset", ["from_"])
     read = schema["parameters"]["properties"]
     assert (read["from_"]["enum"], read["sizes"]["items"]) == (["a", "b"], {"type": "integer"})
@@ -114,7 +114,7 @@ async def test_renamed_arguments_stay_apart_in_calls_and_in_staged_turns():
     args = {"a-b": 1, "a_b": 2, "from": 3}
     tool = Tool("go", "Go.", {"properties": dict.fromkeys(args, True)})
     history = [Turn(None, Observation("Begin.")), Turn(Action("go", args), Observation("Gone."))]
-    call, _ = staged_calls(SimpleNamespace(history=history, tools=[tool]))
+    *_, call, _ = with_aliases(Chat(Layout(), "", [tool], history).messages, [tool])
     renamed = call["tool_calls"][0]["function"]["arguments"]
     assert list(renamed) == list(seen(tool.parameters)["parameters"]["properties"])
-    assert await as_method(tool, act)(None, **renamed) == Action("go", args)
+    assert await as_method(tool, "go", act)(None, **renamed) == Action("go", args)

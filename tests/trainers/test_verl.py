@@ -52,7 +52,10 @@ def config(ray):
 
 
 class Engine:
-    """Stands in for verl's inference servers. Each new rollout gets the next list of answers."""
+    """Stands in for verl's inference servers. Each new rollout gets the next list of answers.
+
+    An answer that ends in "..." is cut off there.
+    """
 
     def __init__(self, scripts):
         self.scripts, self.begun = itertools.cycle(scripts), {}
@@ -61,9 +64,11 @@ class Engine:
         if request_id not in self.begun:
             self.begun[request_id] = enumerate(next(self.scripts))
         turn, answer = next(self.begun[request_id])
-        tokens = load_tokenizer().encode(answer + load_tokenizer().eos_token)
+        ending = "" if answer.endswith("...") else load_tokenizer().eos_token
+        tokens = load_tokenizer().encode(answer.removesuffix("...") + ending)
         return TokenOutput(
             token_ids=tokens,
+            stop_reason="completed",
             log_probs=[-1.0] * len(tokens),
             num_preempted=1,
             routed_experts=np.ones((len(prompt_ids) + len(tokens), 1, 1), np.int16),
@@ -177,3 +182,12 @@ async def test_verls_limits_end_an_episode_or_are_refused_with_the_remedy(train,
     with pytest.raises(RuntimeError, match="no materializable trajectories"):
         await train(row, script, {"data.max_prompt_length": 50})
     assert "raise data.max_prompt_length" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:an episode is verified")
+async def test_an_answer_that_verl_caps_and_calls_completed_is_not_played(train):
+    weighed = "Let me think. I could say\nAction: add 1"
+    limit = {"data.max_response_length": len(load_tokenizer().encode(weighed))}
+    scripts = [[f"{weighed}..."], ["Action: add 1"]]
+    data, _ = await train({"env": "tally", "task": "1"}, scripts, limit)
+    assert scores(data) == [0.5, 1]

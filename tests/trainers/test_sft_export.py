@@ -1,0 +1,135 @@
+"""`export --format trl`, judged by the labels that the real `SFTTrainer` makes of it."""
+
+from pathlib import Path
+
+import datasets
+import pytest
+import transformers
+import trl
+from trainer_support import MODEL
+from trl.chat_template_utils import supports_tool_calling
+from trl.data_utils import prepare_multimodal_messages
+
+from envrig import ModelReply, Observation, Outcome, Part, Task, Verdict
+from envrig_cli.export import export
+from envrig_server import Environment, tool
+from release.inputs.stairs import PIXEL
+from support import proxy, server
+
+pytestmark = pytest.mark.timeout(900)
+TEMPLATES = sorted((Path(trl.__file__).parent / "chat_templates").glob("*.jinja"))
+STAGE = {"stage": {"shown": True, "actions": [{"tool": "find", "args": {"name": "STAGED"}}]}}
+# Each word in capitals marks one piece of the chat. The last three would be wrong arguments.
+NEVER_LEARNED = (
+    *("INSTRUCTIONS", "TASK", "STAGED", "RESULT", "INVALID", "MISTAKEN", "RAMBLING", "COMPLAINT"),
+    *('\\"', "null", "None"),
+)
+PAY = "till.pay", {"cents": 4711, "coupons": ["COUPON"]}, ModelReply(reasoning="THOUGHT")
+
+
+class Shop(Environment):
+    """INSTRUCTIONS"""
+
+    replay, isolation, is_paid = "exact", "inline", False
+
+    def tasks(self):
+        return [Task("one")]
+
+    def reset(self, task, seed):
+        return "TASK"
+
+    @tool
+    def find(self, name: str):
+        """Find an item."""
+        return Outcome("RESULT", invalid=name == "INVALID")
+
+    @tool
+    def look(self):
+        """See the item."""
+        return Observation("RESULT", parts=[Part("image/png", PIXEL)])
+
+    @tool(name="till.pay")
+    def pay(self, cents: int, coupons: list[str]):
+        """Pay."""
+        self.is_paid = True
+        return Outcome("RESULT", terminated=True)
+
+    def verify(self):
+        return Verdict(self.is_paid)
+
+
+async def exported(folder, *episodes):
+    """The data set of these won episodes, loaded as users load it."""
+    store, out = folder / "envrig.db", folder / "chats.jsonl"
+    async with server(f"{__name__}:Shop") as shop, proxy(shop, store=str(store)) as front:
+        for moves in episodes:
+            async with await front.client.reset(task="one", harness=await front.put(STAGE)) as one:
+                for name, args, note in moves:
+                    await one.step(name, args, note=note)
+                assert (await one.verify()).success
+    export(store=store, out=out, chat=True, form="trl")
+    return datasets.load_dataset("json", data_files=str(out), cache_dir=str(folder))["train"]
+
+
+@pytest.fixture(scope="module")
+async def rows(tmp_path_factory):
+    moves = [
+        ("find", {"name": "INVALID"}, ModelReply(reasoning="MISTAKEN")),
+        ("", {}, ModelReply(text="RAMBLING", complaint="COMPLAINT")),
+        ("find", {"name": "LAMP"}, ModelReply(reasoning="PLAN", text="WORDS")),
+        PAY,
+    ]
+    return await exported(tmp_path_factory.mktemp("sft"), moves)
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return transformers.AutoTokenizer.from_pretrained(MODEL)
+
+
+@pytest.fixture(scope="module")
+def learned(tokenizer, tmp_path_factory):
+    """For each row, the text on which the trainer has a loss under the tokenizer's template."""
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=1, **sizes)
+    folder = tmp_path_factory.mktemp("trained")
+    args = trl.SFTConfig(folder, use_cpu=True, bf16=False, max_length=None, report_to=[])
+
+    def learned(rows):
+        model = transformers.LlamaForCausalLM(config)
+        trainer = trl.SFTTrainer(model, args, train_dataset=rows, processing_class=tokenizer)
+        labels = trainer.data_collator(list(trainer.train_dataset))["labels"]
+        return [tokenizer.decode(row[row != -100]) for row in labels]
+
+    return learned
+
+
+@pytest.mark.parametrize("template", TEMPLATES, ids=lambda file: file.stem)
+def test_only_the_agents_valid_calls_are_learned(rows, tokenizer, learned, template):
+    tokenizer.chat_template = template.read_text()
+    if not supports_tool_calling(tokenizer):
+        pytest.skip("no tools")
+    finding, paying = learned(rows)
+    print(repr(finding), repr(paying))
+    assert all(word in finding for word in ("find", "name", "LAMP"))
+    assert all(word in paying for word in ("till_pay", "cents", "4711", "COUPON"))
+    assert ("cents" in finding, "LAMP" in paying) == (False, False)
+    assert [word for word in NEVER_LEARNED if word in finding + paying] == []
+
+
+async def test_calls_in_plain_text_are_learned_beside_real_ones(tmp_path, tokenizer, learned):
+    said = ModelReply(text="Action: till.pay 1", plain_text=True)
+    rows = await exported(tmp_path, [(*PAY[:2], said)], [PAY])
+    tokenizer.chat_template = (TEMPLATES[0].parent / "qwen3.jinja").read_text()
+    in_words, as_call = learned(rows)
+    assert (said.text in in_words, "<tool_call>" in in_words) == (True, False)
+    assert "THOUGHT\n</think>" in as_call
+
+
+async def test_pictures_are_where_trl_looks_for_them(tmp_path):
+    rows = await exported(tmp_path, [("look", {}, ""), PAY])
+    _, row = rows
+    (url,) = row["images"]
+    picture = transformers.image_utils.load_image(url)
+    *_, shown = prepare_multimodal_messages(row["prompt"], [picture])
+    assert (shown["content"], picture.size) == ([{"type": "image", "image": picture}], (1, 1))
