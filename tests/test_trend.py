@@ -6,9 +6,12 @@ from collections import Counter
 
 import pytest
 
+from envrig.v1 import admin_pb2 as admin
 from envrig_server.dashboard import progress
-from envrig_server.dashboard.trend import Trend
-from envrig_server.store.stats import Draw
+from envrig_server.dashboard.trend import Trend, uniform_draws
+from envrig_server.store.reader import open_reader
+from envrig_server.store.stats import Draw, EpisodeStats
+from support import add, proxy, stage
 
 
 def played(chance_at, draws, seed):
@@ -76,3 +79,24 @@ def test_a_fixed_curriculum_answers_only_while_uniform_draws_are_too_few():
     assert re.search("now level .* with its harnesses", answer([8] * 5, learned))
     assert "No clear change" in answer([4] * 20, learned)
     assert "Too early to tell" in answer([8] * 5, learned[:10])
+
+
+async def test_a_short_run_on_a_rigged_curriculum_gets_an_answer(tally, tmp_path):
+    """As in the tutorial. The draws of an earlier version are no part of it."""
+
+    async def play(group, wins):
+        async with await front.client.reset(group=group) as episode:
+            if wins:
+                await episode.step("add", {"n": 1})
+            await episode.verify()
+
+    async with proxy(tally, store=str(tmp_path / "db")) as front:
+        entry = admin.CurriculumEntry(task="3", harness=await front.put(stage(add(2))), weight=1)
+        for version, groups in enumerate([[True] * 5, [False] * 6 + [True] * 30]):
+            await front.admin.put_curriculum(admin.Curriculum(entries=[entry]))
+            for number, wins in enumerate(groups):
+                await play(f"{version}-{number}", wins)
+    with open_reader(tmp_path / "db") as reader:
+        stats = EpisodeStats(reader.connection, "tally")
+        card = progress.answer(progress.Series.of(uniform_draws(stats), stats))
+    assert re.search("Improved, and now level.*last 30 of 36 draws", str(card))

@@ -5,7 +5,7 @@ import zlib
 from envrig import Action, Outcome, Task, Verdict
 from envrig_server import Environment, tool
 
-TASKS = 2000
+TASKS = 128
 
 
 class Doors(Environment):
