@@ -1,6 +1,6 @@
 """Gives junk to every reasoning-gym generator, TextArena game or GEM environment that starts.
 
-For the whole sweep: python tests/junk_sweep.py reasoning-gym|textarena|gem
+For the whole sweep: python tests/junk_sweep.py reasoning-gym|textarena|gem [NAME...]
 """
 
 import collections

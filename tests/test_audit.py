@@ -3,11 +3,13 @@
 import asyncio
 import itertools
 import json
+from types import SimpleNamespace
 
 import pytest
 
 import envrig
 from envrig import Outcome, Task, Verdict
+from envrig_rigger.audit.checks import AuditEffort, audit
 from envrig_rigger.audit.findings import flagged_tasks
 from envrig_server import Environment, tool
 from rigger_support import rig_vault
@@ -127,3 +129,13 @@ def test_a_task_with_no_reference_is_told_from_one_whose_reference_fails():
     assert tasks["unlisted"] == (False, [])
     assert tasks["wrong"] == (True, ["false_negative"])
     assert found["has_reference"]
+
+
+async def test_an_audit_stops_when_the_store_is_full():
+    class Full:
+        def reset(self, *args, **kwargs):
+            raise envrig.Fault("capacity", "the disk is full")
+
+    info = SimpleNamespace(name="quiz", replay="exact", max_episodes=0, tools=[])
+    with pytest.raises(envrig.Fault, match="the disk is full"):
+        await audit(Full(), None, info, ["sound"], AuditEffort(), 1)

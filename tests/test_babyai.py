@@ -17,7 +17,7 @@ BEYOND_THE_BOT = {"KeyInBox", "PutNextS5N2Carrying", "PutNextS6N3Carrying", "Put
 
 @pytest.fixture(scope="module")
 async def babyai():
-    async with server("babyai") as running:
+    async with server("babyai", options={"keep_overlap": "true"}) as running:
         yield running
 
 
@@ -79,6 +79,35 @@ async def test_views_limits_and_verdicts_are_those_of_minigrid_itself(babyai, le
 
     # At once, so that their steps travel in batches.
     await asyncio.gather(*map(compare, range(6)))
+
+
+def starts(level, split, **options):
+    """Each task's whole grid, as Minigrid prints it, with its mission."""
+    envs = [(BabyAI(**options), task) for task in BabyAI([level]).tasks() if task.split == split]
+    for env, task in envs:
+        env.reset(task, 0)
+    return [(env._world.pprint_grid(), env.statement) for env, _ in envs]
+
+
+@pytest.mark.parametrize("level", ["GoToObjS4", "OpenRedDoor"])
+def test_no_held_out_layout_is_trained_on_and_other_tasks_are_minigrids_own(level):
+    test, train = set(starts(level, "test")), starts(level, "train")
+    stock = starts(level, "train", keep_overlap=True)
+    assert test & set(stock)
+    assert not test & set(train)
+    assert all(own == first for own, first in zip(train, stock, strict=True) if first not in test)
+
+
+def test_nor_is_one_that_a_variant_of_the_level_holds_out():
+    test = set(starts("OpenRedBlueDoors", "test"))
+    assert test & set(starts("OpenRedBlueDoorsDebug", "train", keep_overlap=True))
+    assert not test & set(starts("OpenRedBlueDoorsDebug", "train"))
+
+
+async def test_the_expert_plays_the_layout_that_replaces_a_held_out_one():
+    async with server("babyai", options={"levels": "OpenRedDoor"}) as running:
+        for number in range(10):
+            assert (await running.admin.verify_reference("", f"OpenRedDoor/{number}", 0)).success
 
 
 def test_held_out_tasks_can_begin_later():

@@ -1,6 +1,7 @@
 """Other interfaces' environments behind the proxy, and the proxy as a Gymnasium environment."""
 
 import asyncio
+import collections
 import contextlib
 import json
 import socket
@@ -15,7 +16,10 @@ from gymnasium.utils.env_checker import check_env
 
 import envrig
 import envrig.integrations.gymnasium
+import junk_sweep
 from envrig.protocol.arguments import argument_problem
+from envrig_adapters.bridges import reasoning_gym as reasoning_gym_bridge
+from envrig_adapters.bridges import textarena as textarena_bridge
 from envrig_adapters.bridges.spaces import from_json, member, schema_of, to_json
 from envrig_common.conformance import suite
 from envrig_server.host.loading import find_environment
@@ -270,6 +274,74 @@ async def test_a_textarena_game_shows_only_what_is_new_and_is_won_by_playing_wel
     with pytest.raises(envrig.SetupError, match="no game for one player"):
         async with server("textarena:TicTacToe-v0"):
             pass
+
+
+@pytest.mark.outside
+@pytest.mark.parametrize(
+    ("kind", "names"),
+    [
+        ("reasoning-gym", ["binary_matrix", "countdown", "prime_factorization", "n_queens"]),
+        ("textarena", ["Countdown-v0", "Cryptarithm-v0", "Slitherlink-v0", "ThreeCardMonte-v0"]),
+    ],
+)
+def test_junk_is_no_fault_and_does_not_run_on_the_server(tmp_path, kind, names):
+    take_time()
+    found = junk_sweep.sweep(kind, names, junk_sweep.junk(tmp_path / "marker"))
+    assert (found.started, found.faults, found.wins) == (names, [], [])
+    assert not (tmp_path / "marker").exists()
+
+
+@pytest.mark.outside
+def test_without_its_sandbox_reasoning_gym_would_run_the_answer(tmp_path):
+    take_time()
+    cls = reasoning_gym_bridge.bridge("countdown")
+    cls.setup(sandbox=False)
+    (env := cls()).reset(envrig.Task("0", data=0), 0)
+    env.answer(f"open({str(tmp_path / 'marker')!r}, 'w').close()")
+    assert not env.verify().success
+    assert (tmp_path / "marker").exists()
+
+
+@pytest.mark.outside
+def test_a_generators_held_out_questions_are_not_trained_on():
+    take_time()
+    env, asked = reasoning_gym_bridge.bridge("coin_flip")(), collections.defaultdict(set)
+    for task in env.tasks():
+        asked[task.split].add(env.reset(task, 0))
+    assert asked["test"]
+    assert asked["train"].isdisjoint(asked["test"] | asked["overlap"])
+
+
+@pytest.mark.outside
+def test_a_games_held_out_secrets_are_not_trained_on():
+    take_time()
+    env, secrets = textarena_bridge.bridge("GuessTheNumber-v0")(), collections.defaultdict(set)
+    for task in env.tasks():
+        env.reset(task, 0)
+        secrets[task.split].add(env._game.state.game_state["game_number"])
+    assert secrets["test"]
+    assert secrets["train"].isdisjoint(secrets["test"] | secrets["overlap"])
+
+
+@pytest.mark.outside
+@pytest.mark.parametrize(
+    ("game", "moves"),
+    [
+        ("Secretary-v0", ["Hm.", "Hm."]),
+        ("Secretary-v0", []),
+        ("Secretary-v0", ["[continue]"]),
+        ("Countdown-v0", ["Hm.", "Hm."]),
+        ("Countdown-v0", ["[0 1 +]"]),
+    ],
+)
+def test_a_game_that_is_left_unfinished_or_broken_scores_as_a_loss(game, moves):
+    take_time()
+    env = textarena_bridge.bridge(game)()
+    env.reset(envrig.Task("0", data=0), 0)
+    for move in moves:
+        env.act(move)
+    verdict = env.verify()
+    assert (verdict.success, verdict.score) == (False, -1)
 
 
 @pytest.mark.parametrize(

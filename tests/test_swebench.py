@@ -55,7 +55,8 @@ def test_json_loads_in_each_shape(tmp_path, text):
 
 
 def test_what_is_trained_on_is_not_held_out(tmp_path):
-    verified = write_lines(tmp_path / "verified.jsonl", toy.record("a"), toy.record("both"))
+    other = toy.record("a", problem_statement="Another issue.")
+    verified = write_lines(tmp_path / "verified.jsonl", other, toy.record("both"))
     write_lines(tmp_path / "lite/data/test.jsonl", toy.record("both"), toy.record("b"))
     write_lines(tmp_path / "lite/data/dev.jsonl", toy.record("unused"))
     splits = {task.id: task.split for task in load_tasks(verified, tmp_path / "lite")}
@@ -127,7 +128,9 @@ def toy_flags(testbeds, tmp_path_factory):
     misfit = toy.record("misfit", test_patch=toy.diff("tests/test_calc.py", "a\n", "b\n"))
     # Within the source tree, which the sandbox mounts.
     data = shared / "source/data.jsonl"
-    write_lines(data, toy.record(), toy.record("without-pytest"), misfit)
+    # As with a test that needs the network, the others pass and no patch resolves it.
+    offline = toy.record("offline", test_patch=toy.record()["test_patch"].replace("== 5", "== 6"))
+    write_lines(data, toy.record(), toy.record("without-pytest"), misfit, offline)
     return ["--data", data, "--option", f"testbeds={folder}"]
 
 
@@ -304,7 +307,12 @@ def test_output_that_breaks_the_official_parser_is_a_failure(real):
 
 @outside
 @pytest.mark.parametrize(
-    ("task", "cause"), [("without-pytest", "testbed is broken"), ("misfit", "apply the hidden")]
+    ("task", "cause"),
+    [
+        ("without-pytest", "testbed is broken"),
+        ("offline", "even with the gold patch"),
+        ("misfit", "apply the hidden"),
+    ],
 )
 def test_a_broken_testbed_is_a_fault(local, task, cause):
     with pytest.raises(envrig.Fault, match=cause):

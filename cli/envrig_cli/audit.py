@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from envrig import SetupError
 from envrig_cli import flags, output
 from envrig_cli.access import Calling
 from envrig_cli.flags import flag
 from envrig_cli.progress import show_progress
 from envrig_cli.running import run_async
 from envrig_cli.target import Reaching, reach
+from envrig_common.files import replace_file
 from envrig_common.wording import count
 
 if TYPE_CHECKING:
@@ -66,10 +66,7 @@ def audit(
     else:
         _report(found)
     if out:
-        try:
-            out.write_text(found.model_dump_json(indent=1) + "\n", encoding="utf-8")
-        except OSError as error:
-            raise SetupError(f"cannot write {out}: {error.strerror}") from None
+        replace_file(out, found.model_dump_json(indent=1) + "\n")
     if all(audited.faults for audited in found.tasks):
         raise typer.Exit(1)
 

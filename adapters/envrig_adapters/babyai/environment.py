@@ -11,6 +11,7 @@ from envrig.errors import suggest
 from envrig_adapters.babyai import view
 from envrig_adapters.babyai.expert import BotExpert
 from envrig_adapters.babyai.levels import COMMANDS, generate, level_specs
+from envrig_adapters.babyai.overlap import training_seed
 from envrig_server import Environment, tool
 
 # Held-out tasks are numbered from here, so that no value of the option `train` reaches them.
@@ -46,7 +47,9 @@ class BabyAI(Environment):
         test: NonNegativeInt = 50,
         max_steps: PositiveInt | None = None,
         skip_test: NonNegativeInt = 0,
+        keep_overlap: bool = False,
     ) -> None:
+        self._keep_overlap = keep_overlap
         self._levels = levels
         self._numbers = {
             "train": range(min(train, FIRST_TEST_NUMBER)),
@@ -71,11 +74,14 @@ class BabyAI(Environment):
         ]
 
     def reset(self, task: Task, seed: int) -> Observation:
-        # The task's number alone decides the layout, so that a task is the same under any seed.
-        self._task = task
-        self._world, level_limit = generate(*task.data)
+        # The task alone decides the layout, so that it is the same under any seed.
+        level, number = task.data
+        if number < FIRST_TEST_NUMBER and not self._keep_overlap:
+            number = training_seed(level, number, self._numbers["test"])
+        self._layout = level, number
+        self._world, level_limit = generate(*self._layout)
         self._changes: tuple[tuple[int, ...], ...] = ()
-        self._views = _shared_views(*task.data, self._changes)
+        self._views = _shared_views(*self._layout, self._changes)
         self.max_steps = self._fixed_max_steps or level_limit
         self.statement = view.statement(self._world.mission)
         return self._observation()
@@ -92,7 +98,7 @@ class BabyAI(Environment):
         toggled = command == "toggle" and faced is not None and faced.type in ("door", "box")
         if toggled or self._world.carrying is not carried:
             self._changes += ((*self._pose(), COMMANDS[command]),)
-            self._views = _shared_views(*self._task.data, self._changes)
+            self._views = _shared_views(*self._layout, self._changes)
         # The level pays a reward only when its own verifier finds the mission done.
         self._won = bool(self._ended and reward > 0)
         return Outcome(self._observation(), reward=float(self._won), terminated=self._ended)
@@ -103,7 +109,7 @@ class BabyAI(Environment):
     def expert(self) -> Action | None:
         if self._ended:
             return None
-        self._expert = self._expert or BotExpert(*self._task.data)
+        self._expert = self._expert or BotExpert(*self._layout)
         command = self._expert.advise(self._history)
         return Action("act", {"command": command}) if command else None
 

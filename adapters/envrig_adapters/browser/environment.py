@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 from envrig import Observation, Outcome, Part
 from envrig_adapters.browser.chromium import Chromium
 from envrig_adapters.shared.errors import InvalidAction
-from envrig_adapters.shared.splits import Percent
+from envrig_adapters.shared.splits import TEST_PERCENT, Percent
 from envrig_server import Environment, tool
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class BrowserEnvironment(Environment):
         max_steps: PositiveInt = 30,
         screenshots: bool = False,
         max_chars: PositiveInt = 20_000,
-        test_percent: Percent = 0,
+        test_percent: Percent = TEST_PERCENT,
     ) -> None:
         self.max_steps = max_steps
         self._screenshots = screenshots

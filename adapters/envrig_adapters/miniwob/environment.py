@@ -51,7 +51,7 @@ class MiniWoB(BrowserEnvironment):
 
     def tasks(self) -> list[Task]:
         names = sorted(page.stem for page in self._pages.glob("miniwob/*.html"))
-        return [Task(id=name, split=split_of(name, self._test_percent)) for name in names]
+        return [Task(id=name, split=split_of(_family(name), self._test_percent)) for name in names]
 
     def reset(self, task: Task, seed: int) -> Observation:
         self._open()
@@ -109,3 +109,8 @@ class MiniWoB(BrowserEnvironment):
     def _outcome(self, observation: Observation, invalid: bool) -> Outcome:
         over = self._raw_reward is not None
         return Outcome(observation, reward=self._score, terminated=over, invalid=invalid)
+
+
+def _family(page: str) -> str:
+    """A page's variants, such as `choose-date-easy`, pose its problems, and so share its split."""
+    return "-".join(page.split("-")[:2])

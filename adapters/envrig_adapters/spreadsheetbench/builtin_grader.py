@@ -14,18 +14,24 @@ _EPOCH = datetime.datetime(1899, 12, 30)
 def compare_workbooks(golden: str, output: str, kind: str, position: str) -> tuple[bool, str]:
     """Has the signature of the official function, and like it may raise for a failure."""
     expected, given = (openpyxl.load_workbook(file, data_only=True) for file in (golden, output))
-    for area in position.split(","):
-        sheet, cells = area.split("!") if "!" in area else (expected.sheetnames[0], area)
-        if (sheet := sheet.strip("'")) not in given:
+    for sheet, cells in areas(position, expected.sheetnames[0]):
+        if sheet not in given:
             return False, f"there is no sheet {sheet!r}"
         ours, theirs = expected[sheet], given[sheet]
-        for cell in _cell_names(cells.strip("'")):
-            if _comparable(ours[cell].value) != _comparable(theirs[cell].value):
+        for cell in _cell_names(cells):
+            if comparable(ours[cell].value) != comparable(theirs[cell].value):
                 return False, f"{sheet}!{cell} differs"
     return True, ""
 
 
-def _comparable(value: Any) -> Any:
+def areas(position: str, first_sheet: str) -> Iterator[tuple[str, str]]:
+    """The sheet and the cells of each part of an answer position."""
+    for area in position.split(","):
+        sheet, cells = area.split("!") if "!" in area else (first_sheet, area)
+        yield sheet.strip("'"), cells.strip("'")
+
+
+def comparable(value: Any) -> Any:
     if isinstance(value, datetime.datetime):
         return float(round((value.replace(microsecond=0) - _EPOCH) / datetime.timedelta(days=1)))
     if isinstance(value, datetime.time):

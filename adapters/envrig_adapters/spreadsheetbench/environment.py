@@ -9,11 +9,12 @@ from pydantic import PositiveFloat, PositiveInt
 from envrig import Outcome, SetupError, Task, Verdict
 from envrig_adapters.sandbox import CommandLimits, PythonSandboxes, Runtime, Sandbox, runtime_need
 from envrig_adapters.shared.needs import Need, extra, require
-from envrig_adapters.shared.splits import Percent
+from envrig_adapters.shared.splits import TEST_PERCENT, Percent, split_of, without_overlap, wording
 from envrig_adapters.spreadsheetbench import problems
 from envrig_adapters.spreadsheetbench.grading import WorkbookGrader
 from envrig_adapters.spreadsheetbench.office import office_need
 from envrig_adapters.spreadsheetbench.problems import SpreadsheetProblem, WorkbookPair
+from envrig_adapters.spreadsheetbench.screening import is_flawed
 from envrig_server import Environment, tool
 
 _WORKBOOK = "workbook.xlsx"
@@ -35,7 +36,7 @@ class SpreadsheetBench(Environment):
     _sandboxes: ClassVar[PythonSandboxes]
     _grader: ClassVar[WorkbookGrader]
 
-    def __init__(self, max_steps: PositiveInt = 30, test_percent: Percent = 0) -> None:
+    def __init__(self, max_steps: PositiveInt = 30, test_percent: Percent = TEST_PERCENT) -> None:
         self.max_steps = max_steps
         self._test_percent = test_percent
         self._sandbox: Sandbox | None = None
@@ -73,7 +74,16 @@ class SpreadsheetBench(Environment):
         cls._grader = WorkbookGrader(grader, always_recalculate, limits)
 
     def tasks(self) -> list[Task]:
-        return problems.read_tasks(self._sets, self._test_percent)
+        def split(problem: SpreadsheetProblem) -> str:
+            if is_flawed(problem, self._grader):
+                return "flawed"
+            return split_of(problem.id, self._test_percent)
+
+        found = problems.read_problems(self._sets)
+        tasks = [Task(name, split(p), p, tags=(p.kind,)) for name, p in found.items()]
+        tasks = without_overlap(tasks, lambda task: wording(task.data.instruction))
+        # The Verified set rewords some problems of the full one.
+        return without_overlap(tasks, lambda task: task.data.id)
 
     def reset(self, task: Task, seed: int) -> str:
         self._problem: SpreadsheetProblem = task.data

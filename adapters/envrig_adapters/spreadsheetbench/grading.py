@@ -7,7 +7,7 @@ from typing import Any
 from envrig import Error
 from envrig_adapters.sandbox import CommandLimits, PythonSandboxes
 from envrig_adapters.shared.graders import load_grader
-from envrig_adapters.spreadsheetbench.helper_pool import HelperPool
+from envrig_adapters.spreadsheetbench.helpers import sandboxed_pool
 from envrig_adapters.spreadsheetbench.office import start_office
 from envrig_adapters.spreadsheetbench.problems import SpreadsheetProblem, WorkbookPair
 
@@ -24,13 +24,17 @@ class WorkbookGrader:
         named = load_grader(grader, "compare_workbooks", 4).details if grader else _BUILT_IN
         sources = _HERE / "grader_driver.py", grader or _HERE / "builtin_grader.py"
         argv = ["python3", "-c", *(file.read_text("utf-8-sig") for file in sources)]
-        self._grader = HelperPool("the grader", PythonSandboxes(limits=limits).bubblewrap, argv)
+        self._grader = sandboxed_pool("the grader", PythonSandboxes(limits=limits).bubblewrap, argv)
         self._office = start_office()
         self._always_recalculate = always_recalculate
-        self.details = named | {"office": " ".join(self._office.greeting.split()[:2])}
+        self.details = named | {"office": " ".join(self._office.greeting().split()[:2])}
 
     def failure(
-        self, workbook: bytes | None, problem: SpreadsheetProblem, case: WorkbookPair
+        self,
+        workbook: bytes | None,
+        problem: SpreadsheetProblem,
+        case: WorkbookPair,
+        recalculate: bool = False,
     ) -> str | None:
         """Why the workbook fails, or None if it passes."""
         golden = case.golden.read_bytes()
@@ -45,7 +49,7 @@ class WorkbookGrader:
 
         if not workbook:
             return "there is no workbook"
-        if self._always_recalculate or "stale" in (result := grade(workbook, False)):
+        if recalculate or self._always_recalculate or "stale" in (result := grade(workbook, False)):
             if not (workbook := self._office.ask(workbook)):
                 return "LibreOffice cannot recalculate the workbook"
             result = grade(workbook, True)

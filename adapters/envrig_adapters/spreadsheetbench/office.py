@@ -5,8 +5,9 @@ import subprocess
 from pathlib import Path
 
 from envrig_adapters.sandbox import Bubblewrap, CommandLimits
+from envrig_adapters.shared.helper_pool import HelperPool
 from envrig_adapters.shared.needs import Need
-from envrig_adapters.spreadsheetbench.helper_pool import HelperPool
+from envrig_adapters.spreadsheetbench.helpers import sandboxed_pool
 
 
 def office_need() -> Need:
@@ -23,7 +24,7 @@ def start_office() -> HelperPool:
     program = _program()
     mounts = {str(program.parent.parent): program.parent.parent}
     driver = Path(__file__).with_name("office_driver.py").read_text()
-    return HelperPool(
+    return sandboxed_pool(
         "LibreOffice",
         lambda: Bubblewrap(limits=CommandLimits(processes=1024), mounts=mounts),
         [_python(program), "-c", driver, str(program)],

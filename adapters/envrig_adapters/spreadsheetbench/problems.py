@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from envrig import SetupError, Task
-from envrig_adapters.shared.splits import split_of
+from envrig import SetupError
+from envrig_common.file_names import glob_any_case
 
 _INDEX = "dataset.json"
 FIX = f"pass --data with the folder that holds SpreadsheetBench's {_INDEX}"
@@ -27,10 +27,12 @@ class WorkbookPair:
 class SpreadsheetProblem:
     """One task: a request, the cells that its answer goes into, and its test cases."""
 
+    id: str
     instruction: str
     kind: str
     position: str
     cases: list[WorkbookPair]
+    is_excluded: bool
 
 
 class _Record(BaseModel, coerce_numbers_to_str=True):
@@ -41,31 +43,38 @@ class _Record(BaseModel, coerce_numbers_to_str=True):
     instruction_type: str
     answer_position: str
     spreadsheet_path: str = ""
+    exclude: str | bool | None = None
 
 
 def find_sets(data: Path | None) -> list[Path]:
     """The folder itself if it is a set, or else the sets in it, the Verified one first."""
     if data is None:
         return []
-    if (data := data.expanduser()).name == _INDEX:
+    if (data := data.expanduser()).name.lower() == _INDEX:
         data = data.parent
-    found = [*data.glob(_INDEX)] or data.glob(f"*/{_INDEX}")
-    return sorted((index.parent for index in found), key=lambda s: ("verified" not in s.name, s))
+    indexes = glob_any_case(data, _INDEX) or glob_any_case(data, f"*/{_INDEX}")
+    sets = (index.parent for index in indexes)
+    return sorted(sets, key=lambda folder: ("verified" not in folder.name.lower(), folder))
 
 
-def read_tasks(sets: list[Path], test_percent: int) -> list[Task]:
-    """Reads every set. The sets share ids, so those of all but the first are `SET/ID`."""
-    tasks = []
+def read_problems(sets: list[Path]) -> dict[str, SpreadsheetProblem]:
+    """By their task ids. The sets share ids, so those of all but the first are `SET/ID`."""
+    problems: dict[str, SpreadsheetProblem] = {}
     for folder in sets:
         prefix = "" if folder == sets[0] else f"{folder.name}/"
-        for record in _records(folder / _INDEX):
-            cases = _cases(folder / (record.spreadsheet_path or f"spreadsheet/{record.id}"))
-            problem = SpreadsheetProblem(
-                record.instruction, record.instruction_type, record.answer_position, cases
+        index = glob_any_case(folder, _INDEX)[0]
+        for record in _records(index):
+            if prefix + record.id in problems:
+                raise SetupError(f"{index} has the id {record.id!r} twice")
+            problems[prefix + record.id] = SpreadsheetProblem(
+                record.id,
+                record.instruction,
+                record.instruction_type,
+                record.answer_position,
+                _cases(folder / (record.spreadsheet_path or f"spreadsheet/{record.id}")),
+                is_excluded=bool(record.exclude),
             )
-            split = split_of(record.id, test_percent)
-            tasks.append(Task(prefix + record.id, split, problem, tags=(problem.kind,)))
-    return tasks
+    return problems
 
 
 def _records(index: Path) -> list[_Record]:
@@ -88,9 +97,9 @@ def _records(index: Path) -> list[_Record]:
 
 def _cases(folder: Path) -> list[WorkbookPair]:
     """Tells inputs from goldens by a name's last word, since the rest is sometimes wrong."""
-    files = sorted(file for file in folder.glob("*.xlsx") if file.name[0] not in "~.")
+    files = [file for file in glob_any_case(folder, "*.xlsx") if file.name[0] != "~"]
     inputs, goldens = (
-        [file for file in files if file.stem.strip().rpartition("_")[2] in endings]
+        [file for file in files if file.stem.strip().lower().rpartition("_")[2] in endings]
         for endings in (_INPUTS, _GOLDENS)
     )
     if not inputs or len(inputs) != len(goldens):

@@ -42,6 +42,7 @@ class SWEBench(Environment):
 
     _tasks: ClassVar[list[Task]]
     _grader: ClassVar[OfficialGrader]
+    _resolvable: ClassVar[set[str]]
     _runtime: ClassVar[Runtime]
     _local: ClassVar[dict[str, LocalTestbed]]
 
@@ -91,7 +92,7 @@ class SWEBench(Environment):
     ) -> None:
         tasks = load_tasks(data, train)
         require(cls.needs(data, train, runtime, testbeds))
-        cls._runtime, cls._local = runtime, {}
+        cls._runtime, cls._local, cls._resolvable = runtime, {}, set()
         if testbeds is not None:
             if runtime != "bubblewrap":
                 raise SetupError(f"--option testbeds=DIR does not go with runtime={runtime}")
@@ -108,7 +109,9 @@ class SWEBench(Environment):
         record: Record = task.data
         plan = self._grader.plan(record, self._namespace)
         self._testbed = self._local.get(task.id) or ImageTestbed(self._runtime, plan.image)
-        self._verifier = Verifier(record, plan, self._testbed, self._grader, self._test_limits)
+        self._verifier = Verifier(
+            record, plan, self._testbed, self._grader, self._test_limits, self._resolvable
+        )
         self._sandbox = self._testbed.for_agent(self._command_limits)
         self._files_at_start = list_files(self._sandbox)
         return f"{record.repo} is in {FOLDER}. Resolve this issue.\n\n{record.problem_statement}"

@@ -39,10 +39,6 @@ class Grade:
     problem: str = ""
     """Why there are no results, if there are none."""
 
-    @property
-    def any_passed(self) -> bool:
-        return any(counts["passed"] for counts in self.tests.values())
-
 
 class OfficialGrader:
     """Asks the `swebench` package, in a helper process, for test scripts and grades."""

@@ -1,6 +1,7 @@
 """Reads SWE-bench's records, in the forms in which they are published."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,8 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from envrig import SetupError, Task
 from envrig_adapters.shared.rows import json_or_parquet_rows
+from envrig_adapters.shared.splits import without_overlap, wording
+from envrig_common.file_names import glob_any_case
 
 _ENDINGS = (".parquet", ".jsonl", ".json")
 _METADATA_FILES = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
@@ -34,17 +37,19 @@ class Record(BaseModel, frozen=True):
 
 def load_tasks(data: Path | None, train: Path | None) -> list[Task]:
     """Reads the held-out and the training records. A record that is in both is in `train`."""
-    trained = load_records(train) if train else {}
+    trained = load_records(train, "train") if train else {}
     records = (load_records(data) if data else {}) | trained
-    return [
+    tasks = [
         Task(name, "train" if name in trained else "test", data=record, tags=(record.repo,))
         for name, record in records.items()
     ]
+    # Several pull requests, each a record of its own, may answer one issue.
+    return without_overlap(tasks, lambda task: wording(task.data.problem_statement))
 
 
-def load_records(path: Path) -> dict[str, Record]:
+def load_records(path: Path, split: str = "test") -> dict[str, Record]:
     records: dict[str, Record] = {}
-    for file in data_files(path):
+    for file in data_files(path, split):
         for place, row in json_or_parquet_rows(file, "swebench"):
             try:
                 record = Record.model_validate(row)
@@ -59,8 +64,8 @@ def load_records(path: Path) -> dict[str, Record]:
     return records
 
 
-def data_files(path: Path) -> list[Path]:
-    """Lists the files to read. Of a download with several splits, those are the `test` files."""
+def data_files(path: Path, split: str = "test") -> list[Path]:
+    """Lists the files to read. Of a download, those are the files of `split`, or else of `test`."""
     if not path.exists():
         raise SetupError(f"{path} does not exist")
     if not path.is_dir():
@@ -68,10 +73,15 @@ def data_files(path: Path) -> list[Path]:
     for ending in _ENDINGS:
         files = [
             file
-            for file in sorted(path.rglob(f"*{ending}"))
-            if file.name not in _METADATA_FILES
-            and not any(part.startswith(".") for part in file.relative_to(path).parts)
+            for file in glob_any_case(path, f"**/*{ending}")
+            if file.name.lower() not in _METADATA_FILES
         ]
         if files:
-            return [file for file in files if file.name.startswith(("test-", "test."))] or files
+            return _of_split(split, files, path) or _of_split("test", files, path) or files
     raise SetupError(f"{path} holds no {', '.join(_ENDINGS)} file")
+
+
+def _of_split(split: str, files: list[Path], download: Path) -> list[Path]:
+    """Those in a folder of that name, or whose own name begins with it."""
+    mark = re.compile(rf"(^|/){split}[-./]", re.IGNORECASE)
+    return [file for file in files if mark.search(file.relative_to(download).as_posix())]

@@ -29,6 +29,8 @@ class Verifier:
     testbed: Testbed
     grader: OfficialGrader
     limits: CommandLimits
+    resolvable: set[str]
+    """The records that a patch has resolved here, which their episodes share."""
 
     def verdict(self, edited: Sandbox, before: Listing) -> Verdict:
         details: dict[str, Any] = {"grader": "swebench", "version": self.grader.version}
@@ -41,8 +43,9 @@ class Verifier:
                 details["changed"] = _names(changes.written + changes.removed)
                 details["left_out"] = _names(changes.left_out)
                 grade, _ = self._test(fresh)
-        if not (grade.resolved or grade.any_passed):
-            self._require_a_working_testbed()
+        if not (grade.resolved or self.record.instance_id in self.resolvable):
+            self._require_that_gold_resolves()
+        self.resolvable.add(self.record.instance_id)
         details |= {"problem": grade.problem} if grade.problem else grade.tests
         return Verdict(grade.resolved, details=details)
 
@@ -55,17 +58,14 @@ class Verifier:
         """
         run_or_raise(sandbox, "apply the gold patch", script, stdin=self.record.patch)
 
-    def _require_a_working_testbed(self) -> None:
-        """Raises if no test passes even without the agent's changes, or with the gold patch."""
-        for with_gold in (False, True):
-            with self._fresh_copy() as fresh:
-                if with_gold:
-                    self.apply_gold_patch(fresh)
-                grade, log = self._test(fresh)
-            if grade.any_passed:
-                return
-        cause = grade.problem or f"the output ends: {log[-1000:]}"
-        raise Error(f"the testbed is broken: no test passes even with the gold patch; {cause}")
+    def _require_that_gold_resolves(self) -> None:
+        """Otherwise a right fix would fail too, as where a test needs the network."""
+        with self._fresh_copy() as fresh:
+            self.apply_gold_patch(fresh)
+            grade, log = self._test(fresh)
+        if not grade.resolved:
+            cause = grade.problem or f"the output ends: {log[-1000:]}"
+            raise Error(f"the testbed is broken: the tests fail even with the gold patch; {cause}")
 
     @contextlib.contextmanager
     def _fresh_copy(self) -> Iterator[Sandbox]:

@@ -1,15 +1,16 @@
 """The model that plays the customer, or that judges a task's assertions in words."""
 
 import functools
-import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    import openai
+from envrig.chat.reply import Reply
+from envrig_adapters.shared.model_clients import model_client
 
 # With the client's two retries, this stays within the time that a step may take.
 _SECONDS = 90
+_NOT_FINISHED = ("length", "content_filter", "error", "abort")
+_client = functools.cache(model_client)
 
 
 class ModelFailure(Exception):
@@ -32,8 +33,9 @@ class EndpointModel:
         import openai
 
         offered: dict[str, Any] = {"tools": tools} if tools else {}
+        client = _client(self.url, self.key_variable, _SECONDS)
         try:
-            completion = _client(self.url, self.key_variable).chat.completions.create(
+            completion = client.chat.completions.create(
                 model=self.name, messages=chat, temperature=self.temperature, **offered
             )
         except openai.APIError as error:
@@ -41,20 +43,14 @@ class EndpointModel:
         if not getattr(completion, "choices", None):
             raise ModelFailure(f"the {self.role}'s endpoint gave no chat completion")
         choice = completion.choices[0]
-        if choice.finish_reason in ("length", "content_filter"):
+        if choice.finish_reason in _NOT_FINISHED:
             raise ModelFailure(f"the {self.role}'s reply was cut off: {choice.finish_reason}")
+        if choice.message.refusal:
+            raise ModelFailure(f"the {self.role}'s model refuses its part")
         # A customer's reasoning would tell the agent the hidden scenario.
-        text = (choice.message.content or "").rpartition("</think>")[2].strip()
+        text = Reply.of(choice.message.model_dump(warnings=False), cut_off=False).content
         calls = [call.to_dict() for call in choice.message.tool_calls or ()]
         if not (text or calls):
             raise ModelFailure(f"the {self.role}'s reply is empty")
         message: dict[str, Any] = {"role": "assistant", "content": text or None}
         return message | {"tool_calls": calls} if calls else message
-
-
-@functools.cache
-def _client(url: str, key_variable: str) -> "openai.OpenAI":
-    import openai
-
-    key = os.environ.get(key_variable) or "none"
-    return openai.OpenAI(base_url=url, api_key=key, timeout=_SECONDS)

@@ -20,6 +20,10 @@ class TaskConfig:
     raw: dict[str, Any]
 
     @property
+    def template(self) -> str:
+        return str(self.raw["intent_template_id"])
+
+    @property
     def start_urls(self) -> list[str]:
         return str(self.raw["start_url"]).split(" |AND| ")
 
@@ -36,6 +40,11 @@ class TaskConfig:
     def needs_tokenizer(self) -> bool:
         phrases = self._answers.get("must_include", [])
         return len(phrases) == 1 and len(phrases[0].strip().strip("'\"")) == 1
+
+    @property
+    def is_judged_by_a_change(self) -> bool:
+        """Whether the evaluators read what an account has put on a site, whoever put it there."""
+        return bool(self.login_file) and "program_html" in self.raw["eval"]["eval_types"]
 
     @property
     def reopens_last_url(self) -> bool:

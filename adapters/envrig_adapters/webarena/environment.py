@@ -1,6 +1,8 @@
 """The WebArena environment."""
 
-import os
+import contextlib
+import shlex
+import shutil
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -14,10 +16,11 @@ from envrig_adapters.shared.splits import split_of
 from envrig_adapters.webarena.configs import SITES, TaskConfig, checked_url, read_configs
 from envrig_adapters.webarena.evaluators import JUDGE_FIX, Evaluators, tokenizer_need
 from envrig_adapters.webarena.judge import Judge
+from envrig_adapters.webarena.logins import LOGINS_FIX, find_login, require_signed_in
 from envrig_adapters.webarena.navigation import NavigationTools
+from envrig_adapters.webarena.restoring import RESTORE_FIX, restored
+from envrig_common.file_names import glob_any_case
 from envrig_server import tool
-
-_LOGINS_FIX = "--option logins=DIR, the folder that WebArena's auto_login.py fills"
 
 
 class WebArena(NavigationTools):
@@ -28,7 +31,7 @@ class WebArena(NavigationTools):
     task asks no question, answer with empty text. If it cannot be done, answer N/A.
     """
 
-    # The sites keep what an agent changes, so the same actions may give another result.
+    # The sites change, so the same actions may give another result.
     replay = "never"
     answer_tool = "answer"
 
@@ -36,6 +39,8 @@ class WebArena(NavigationTools):
     _urls: ClassVar[dict[str, str]]
     _logins: ClassVar[Path | None]
     _evaluators: ClassVar[Evaluators]
+    _restore: ClassVar[list[str]]
+    _held_sites: contextlib.ExitStack | None = None
     _answer = ""
 
     @classmethod
@@ -46,11 +51,13 @@ class WebArena(NavigationTools):
         given = {site: bool(options.get(site)) for site in SITES if site != "homepage"}
         # Each site is optional, but with no site at all no task can be played.
         optional = any(given.values())
+        has_logins = bool(logins and glob_any_case(logins, "*_state.json"))
         return [
             *_software(chromium),
             *(Need(f"the site {s}", given[s], f"--option {s}=URL", optional) for s in given),
-            Need("logins", bool(logins and any(logins.glob("*_state.json"))), _LOGINS_FIX, True),
+            Need("logins", has_logins, LOGINS_FIX, optional=True),
             Need("a judge", bool(options.get("judge")), JUDGE_FIX, optional=True),
+            Need("a way to restore the sites", bool(options.get("restore")), RESTORE_FIX, True),
             tokenizer_need(),
         ]
 
@@ -71,6 +78,7 @@ class WebArena(NavigationTools):
         judge_key_variable: str = "OPENAI_API_KEY",
         chromium: str | None = None,
         chromium_sandbox: bool = True,
+        restore: str = "",
     ) -> None:
         require(_software(chromium))
         urls = (shopping, shopping_admin, reddit, gitlab, map, wikipedia, homepage)
@@ -78,29 +86,38 @@ class WebArena(NavigationTools):
         allowed = [*cls._urls.values(), *(checked_url("allow", url) for url in allow or ())]
         cls._reachable = frozenset(found for url in allowed if (found := address_of(url)))
         cls._chromium = Chromium(chromium, chromium_sandbox, cls._reachable)
-        cls._logins = logins
-        key = os.environ.get(judge_key_variable)
-        model = Judge(checked_url("judge", judge), judge_model, key) if judge else None
+        cls._logins, cls._restore = logins, shlex.split(restore)
+        if cls._restore:
+            if not shutil.which(cls._restore[0]):
+                raise SetupError(f"the option restore names {cls._restore[0]}, which is no program")
+            cls.max_episodes = 1
+        model = (
+            Judge(checked_url("judge", judge), judge_model, judge_key_variable) if judge else None
+        )
         cls._evaluators = Evaluators(cls._urls, model)
 
     def tasks(self) -> list[Task]:
-        # Tasks of one template differ only in their values, so they share a split.
+        def split(config: TaskConfig) -> str:
+            # Tasks of one template differ only in their values, so they share a split.
+            own = split_of(config.template, self._test_percent)
+            # An agent that is logged in can change a site, whatever its task asks for.
+            is_unsafe = config.login_file and not self._restore
+            return "needs_restore" if own == "train" and is_unsafe else own
+
         return [
-            Task(
-                id=str(config.raw["task_id"]),
-                split=split_of(str(config.raw["intent_template_id"]), self._test_percent),
-                data=config,
-                tags=tuple(config.raw["sites"]),
-            )
+            Task(str(config.raw["task_id"]), split(config), config, tuple(config.raw["sites"]))
             for config in read_configs(self._urls)
         ]
 
     def reset(self, task: Task, seed: int) -> Observation:
         self._config: TaskConfig = task.data
-        self._require_sites()
-        login = self._login()
+        self._require_urls()
         self._evaluators.require_ready(self._config)
+        self._take_sites()
+        self._require_sites()
+        login = find_login(self._logins, self._config)
         self._open(storage_state=login, geolocation=self._config.raw["geolocation"])
+        require_signed_in(self._window.context, self._config)
         first = self._window.page
         for number, url in enumerate(self._config.start_urls):
             response = (self._window.context.new_page() if number else first).goto(url)
@@ -126,18 +143,26 @@ class WebArena(NavigationTools):
             self._require_sites()
         return verdict
 
-    def _require_sites(self) -> None:
+    def close(self) -> None:
+        with self._held_sites or contextlib.nullcontext():
+            super().close()
+
+    def _take_sites(self) -> None:
+        if self._restore:
+            sites = restored(self._restore, self._config.raw["sites"], self._urls)
+            self._held_sites = contextlib.ExitStack()
+            self._held_sites.enter_context(sites)
+        elif self._config.is_judged_by_a_change:
+            raise SetupError(f"an earlier episode's changes could pass this task: {RESTORE_FIX}")
+
+    def _require_urls(self) -> None:
         for site in self._config.raw["sites"]:
             if site not in self._urls:
                 raise SetupError(f"this task needs the site {site}: --option {site}=URL")
-            require_alive(self._urls[site])
 
-    def _login(self) -> Path | None:
-        if not (name := self._config.login_file):
-            return None
-        if not (self._logins and (self._logins / name).is_file()):
-            raise SetupError(f"this task needs the login {name}: {_LOGINS_FIX}")
-        return self._logins / name
+    def _require_sites(self) -> None:
+        for site in self._config.raw["sites"]:
+            require_alive(self._urls[site])
 
 
 def _software(chromium: str | None) -> list[Need]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from envrig.chat.refusals import is_overflow
 from envrig.chat.reply import Reply
+from envrig_adapters.shared.model_clients import model_client
 
 _SECONDS = 60
 _NOT_FINISHED = ("error", "abort", "length")
@@ -16,11 +17,9 @@ class Refused(Exception):
 class Judge:
     """Carries the evaluators' requests to the user's endpoint and model."""
 
-    def __init__(self, url: str, model: str, key: str | None) -> None:
-        import openai
-
+    def __init__(self, url: str, model: str, key_variable: str) -> None:
         self.model = model
-        self._client = openai.OpenAI(base_url=url, api_key=key or "none", timeout=_SECONDS)
+        self._client = model_client(url, key_variable, _SECONDS)
         # Models that reason take none of the evaluators' settings, and say so one at a time.
         self._refused_fields: set[str] = set()
 

@@ -87,6 +87,9 @@ class _Auditor:
             try:
                 await probe(audited)
             except Fault as fault:
+                # A full disk would fault every other task too.
+                if fault.kind == "capacity" and not fault.retryable:
+                    raise
                 audited.faults.append(str(fault))
         return audited
 

@@ -103,6 +103,7 @@ class EnvironmentFactory:
                 rpc.Split(name=s, held_out=s in held_out, task_count=n) for s, n in counts.items()
             ],
             max_steps=env.max_steps,
+            max_episodes=cls.max_episodes,
             replay=wire.REPLAY_CODES[env.replay],
             can_fork=env.replay != "never" or loading.defines(cls, "snapshot"),
             has_expert=loading.defines(cls, "expert"),
