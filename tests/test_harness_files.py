@@ -119,7 +119,7 @@ def test_the_canonical_form_reads_back_as_the_same_harness():
         ("layers:\n- contract:\n    code: |\n      x = 1\n      def f(:", 5, "not valid Python"),
         ("layers:\n- contract:\n    code: |\n      def on_acton(a, c): pass", 4, "'on_action'?"),
         ("layers:\n- contract:\n    code: |\n      def on_action(a): pass", 4, "(action, context)"),
-        ("version: 2\nnew_key: 1", 1, "upgrade envrig"),
+        ("version: 3\nnew_key: 1", 1, "upgrade envrig"),
         ("# Nothing.", 1, "it is empty"),
         ("- stage: {}", 1, "expected a mapping"),
         ("layers: []\n---\nlayers: []", 2, "second document"),
@@ -256,3 +256,12 @@ def test_the_published_schema_is_current_and_agrees_with_the_loader():
         validator.validate(json.loads(harness.spec.canonical()))
     for rule in ({"blok": "x"}, {"block": "x", "times": 0}, {"block": "x", "probability": 2}):
         assert not validator.is_valid({"layers": [{"contract": {"rules": [rule]}}]})
+
+
+@pytest.mark.parametrize("stated", [{}, {"version": 1}, {"version": 2}])
+@pytest.mark.parametrize(("allow_invalid", "version"), [(False, 1), (True, 2)])
+def test_a_harness_has_the_oldest_version_that_holds_it(stated, allow_invalid, version):
+    stage = {"actions": [{"tool": "add"}], "allow_invalid": allow_invalid}
+    chain = {"then": [{"task": "next", "layers": [{"stage": stage}]}]}
+    harness = envrig.Harness({"layers": [{"chain": chain}]} | stated)
+    assert harness.to_dict()["version"] == version

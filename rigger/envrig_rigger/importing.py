@@ -97,7 +97,7 @@ class ImportedCorpus:
         stage = {"actions": actions, "allow_invalid": True}
         content = {"description": _SOURCE, "layers": [{"stage": stage}]}
         name = f"imported-{load_text(json.dumps(content), place).digest[-8:]}"
-        self.harnesses[name] = harness_text({"version": 1, "name": name} | content)
+        self.harnesses[name] = harness_text({"version": 2, "name": name} | content)
         return name
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from envrig.harness.schema import VERSION, HarnessSpec
+from envrig.harness.schema import HarnessSpec
 from envrig_common.curriculum_notes import EntryNotes
 from envrig_common.harness_yaml import harness_text
 from envrig_common.pages.markup import Content, tag
@@ -24,7 +24,7 @@ def page(request: PageRequest) -> Content:
     if (stored := request.reader.harness(digest)) is None:
         raise NoSuchPage("The store has no such harness. A full store drops those long unused.")
     spec = HarnessSpec.model_validate(json.loads(stored.content_json))
-    content = {"version": VERSION} | spec.model_dump(by_alias=True, exclude_defaults=True)
+    content = spec.content()
     decisions = [each for each in request.decisions if each.harness_digest == digest]
     entries = (entry for entry in request.curriculum.entries if entry.harness == digest)
     aims = [*(EntryNotes.of(entry).weakness for entry in entries), *(d.weakness for d in decisions)]

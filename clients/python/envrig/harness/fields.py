@@ -4,6 +4,7 @@ import ast
 import difflib
 import re
 import warnings
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import re2
@@ -74,6 +75,13 @@ class PatternAllowance:
             raise OverPatternLimit(f"the patterns up to here are over {limit}; {fix}")
 
 
+@dataclass(frozen=True)
+class Since:
+    """Marks a field with the version of the format that brought it."""
+
+    version: int
+
+
 class Model(BaseModel):
     """The base of what is read from a file: strict, frozen, and helpful about unknown keys."""
 
@@ -104,6 +112,17 @@ class Model(BaseModel):
     def given(self, *names: str) -> list[str]:
         """Those of the fields that the harness sets."""
         return [name for name in names if getattr(self, name) is not None]
+
+    def oldest_version(self) -> int:
+        """The first version of the format that has every key which this sets."""
+        versions = [1]
+        for name in self.model_fields_set:
+            field, value = type(self).model_fields[name], getattr(self, name)
+            if value != field.get_default(call_default_factory=True):
+                versions += [mark.version for mark in field.metadata if isinstance(mark, Since)]
+                parts = value if isinstance(value, list) else [value]
+                versions += [part.oldest_version() for part in parts if isinstance(part, Model)]
+        return max(versions)
 
 
 def compile_pattern(pattern: str) -> Any:

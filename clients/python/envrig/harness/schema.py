@@ -25,12 +25,13 @@ from envrig.harness.fields import (
     Pattern,
     Probability,
     Problem,
+    Since,
     Text,
     compile_pattern,
     plain,
 )
 
-VERSION = 1
+VERSION = 2
 ACTION_EFFECTS = ("block", "rewrite")
 OBSERVATION_EFFECTS = ("replace", "append", "truncate", "hide_choices", "drop_data")
 EFFECTS = (*ACTION_EFFECTS, "hide_tool", "follow_with", *OBSERVATION_EFFECTS)
@@ -58,7 +59,7 @@ class Stage(Model):
     expert: Expert | None = None
     shown: Flag = False
     """The agent is shown each staged action with its result, as its own earlier turns."""
-    allow_invalid: Flag = False
+    allow_invalid: Annotated[Flag, Since(2)] = False
     """The Stage goes on past an action that the environment finds invalid, instead of faulting."""
 
     @model_validator(mode="after")
@@ -279,7 +280,7 @@ class HarnessSpec(Model):
 
     schema_url: Text | None = Field(default=None, alias="$schema", exclude=True)
     """For editors; envrig ignores it."""
-    version: Annotated[Literal[1], BeforeValidator(plain)] = 1
+    version: Annotated[Literal[1, 2], BeforeValidator(plain)] = 2
     """The version of this format."""
     name: Annotated[Name, Field(max_length=200)] | None = None
     """What Reset calls this harness. By default, its file's name without the ending."""
@@ -293,10 +294,14 @@ class HarnessSpec(Model):
     def chain(self) -> Chain | None:
         return next((layer.chain for layer in self.layers if layer.chain), None)
 
+    def content(self) -> dict[str, Any]:
+        """With the oldest version that can hold it, so that a new version changes no digest."""
+        keys = self.model_dump(by_alias=True, exclude_defaults=True, exclude={"version"})
+        return {"version": self.oldest_version()} | keys
+
     def canonical(self) -> str:
         """Text that is equal for equal meanings, and reads back as this harness."""
-        content = self.model_dump(by_alias=True, exclude_defaults=True) | {"version": self.version}
-        return json.dumps(content, sort_keys=True, separators=(",", ":"))
+        return json.dumps(self.content(), sort_keys=True, separators=(",", ":"))
 
     def digest(self) -> str:
         return "sha256:" + hashlib.sha256(self.canonical().encode()).hexdigest()
