@@ -23,7 +23,7 @@ from envrig_rigger.report.analyst import RiggerAnalyst
 from envrig_rigger.write.naming import make_designer
 from envrig_rigger.write.search.tracking import Tracking
 from envrig_server.proxy.run import run_proxy
-from rigger_support import train
+from rigger_support import restart_groups, train
 from support import add, contract, described, server, site, stage
 from vault import HOSTILE
 
@@ -89,6 +89,8 @@ async def _misbehave(front):
 
 
 async def _learn(front):
+    # A group's name decides its draw, and so what the pages say.
+    restart_groups()
     runner = EpisodeRunner(front.client, front.admin, await described(front, "desk"), 8)
     options = RigOptions()
     loop = TaskLoop(runner, options, make_designer(options, Tracking()), None)

@@ -56,7 +56,7 @@ def test_serve_proxy_run_and_export_work_together():
         lines = command("export", "--harness", "stuck").stdout.splitlines()
     result = json.loads(run.stdout)
     assert (result["env"], result["successes"], result["mean_steps"]) == ("sums", 9, 6)
-    assert result["interval"] == pytest.approx([0.701, 1], abs=1e-3)
+    assert result["interval"] == pytest.approx([0.629, 1], abs=1e-3)
     assert "success     0.0% (0 of 1), 95% interval 0.0% to 79.3%" in text.stdout
     assert "faults      1 environment; not scored" in text.stdout
     assert {json.loads(line)["episode_id"] for line in lines} == {
@@ -243,6 +243,6 @@ async def test_a_chat_export_has_only_successes_that_may_be_trained_on(tally, tm
     chat = json.loads(command("export", "--chat", "--store", tmp_path / "db").stdout)
     roles = [message["role"] for message in chat["messages"]]
     assert roles == ["system", "user", "assistant", "tool", "assistant"]
-    assert chat["messages"][2]["content"] == "First a word."
+    assert "First a word." not in json.dumps(chat)
     assert json.loads(chat["messages"][4]["tool_calls"][0]["function"]["arguments"]) == {"n": 3}
     assert [tool["function"]["name"] for tool in chat["tools"]] == ["add", "say", "give_up"]

@@ -34,12 +34,8 @@ def words(response):
 
 def test_the_overview_answers_first_and_tells_whose_each_failure_is(view):
     desk = words(view.get("/"))
-    for answer in [
-        "The proxy is stopped",
-        "Improved, and now level",
-        "It is stopped",
-        "has fallen",
-    ]:
+    answers = "The proxy is stopped", "Improved, and now level", "It is stopped", "has fallen"
+    for answer in answers:
         assert answer in desk
     unruly = words(view.get("/?env=unruly"))
     assert "Too early to tell" in unruly

@@ -206,7 +206,7 @@ def test_webarenas_judge_leaves_out_what_is_refused_and_rules_by_its_answer(mode
     def ask():
         return judge([{"role": "user", "content": "?"}], temperature=0, max_tokens=768, top_p=1)
 
-    judge, model.script = Judge(model.url, "m", None), [reasoner]
+    judge, model.script = Judge(model.url, "m", "NO_SUCH_KEY"), [reasoner]
     assert (ask(), ask(), len(model.requests)) == ("Correct.", "Correct.", 5)
     model.script = [finishing("error", content="")]
     with pytest.raises(ConnectionError, match="'error'"):

@@ -89,7 +89,8 @@ async def test_nothing_is_staged_or_replayed_where_actions_last(vaults, tmp_path
 
 
 async def test_faults_are_paid_for_but_are_no_failures(vaults, tmp_path):
-    results = await rig_vault(vaults, "Dawdler", tmp_path, env="flaky", task_ids=[*"567", "broken"])
+    chosen = {"task_ids": [*"567", "broken"], "allow_held_out": True}
+    results = await rig_vault(vaults, "Dawdler", tmp_path, env="flaky", **chosen)
     *sound, broken = results.records
     assert all(record.bare.tally.losses == 0 < record.bare.tally.wins for record in sound)
     assert (broken.bare.tally.total, broken.variants) == (0, [])
@@ -134,7 +135,7 @@ async def test_held_out_tasks_are_refused_unless_allowed(vaults, tmp_path, chose
     results = await rig_vault(vaults, "Moody", tmp_path, **chosen, allow_held_out=True, budget=50)
     assert results.records[-1].task == "secret"
     everything = await rig_vault(vaults, "Moody", tmp_path / "all", task_count=99, budget=1)
-    assert len(everything.records) == 15
+    assert len(everything.records) == 14
 
 
 async def test_another_runs_folder_is_left_alone(vaults, tmp_path):
@@ -152,7 +153,7 @@ async def test_another_runs_folder_is_left_alone(vaults, tmp_path):
     ("spoil", "error"),
     [
         (lambda text: text[:-9], None),
-        (lambda text: text.replace('"version":1', '"version":2'), "upgrade envrig"),
+        (lambda text: text.replace('"version":2', '"version":3'), "upgrade envrig"),
         (lambda text: text.replace("\n", "\nnonsense\n", 1), r"journal\.jsonl:2 is damaged"),
     ],
 )

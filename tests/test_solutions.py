@@ -245,7 +245,7 @@ async def test_a_files_lines_are_checked_and_those_that_fail_are_counted(shops, 
         ('{"task": 1}', "actions: Field required"),
         ('{"task": 1, "actions": [{"tool": "a", "arguments": {}}]}', "actions.0.arguments"),
         ('{"task": 1, "actions": [{"tool": "a", "args": {"n": NaN}}]}', "not JSON compliant"),
-        ('{"version": 2}', "has version 2"),
+        ('{"version": 3}', "has version 3"),
         ('{"task": 1, "verdict": {"success": true}, "reset": {"calls": [{"action": {}}]}, '
          '"steps": []}', "action.tool: Field required"),
     ],

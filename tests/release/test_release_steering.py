@@ -25,8 +25,8 @@ def test_a_store_with_labels_and_shown_stages_exports_and_compares_as_it_did(fol
     assert losses(then, result_of(folder, *driving.COMPARE)) == []
 
 
-@pytest.mark.parametrize("start", [["--store", "steered.db"], driving.STEER], ids=["store", "file"])
-def test_its_steering_still_pins_and_bans(folder, start):
+def test_its_steering_still_pins_and_bans(folder):
+    start = *driving.STEER, "--store", "steered.db"
     with serving(folder, "up", ENV, *start, *PORTS) as proxy:
         draws = [call(proxy, "Reset", group=f"new-{number}")["draw"] for number in range(40)]
     then = read(folder / "steered.json")["draws"].values()

@@ -66,7 +66,8 @@ class AgentSandbox:
             (Path(p).resolve() for p in (sys.prefix, sys.base_prefix)), "read-only"
         )
         access |= dict.fromkeys(self._show, "writable")
-        return access | dict.fromkeys(filter(os.path.exists, self._hide), "hidden")
+        by_hand = (copy for path in self._hide for copy in _with_copies(path))
+        return access | dict.fromkeys(by_hand, "hidden")
 
 
 def _refusal(cause: str) -> SetupError:

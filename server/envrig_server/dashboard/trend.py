@@ -58,10 +58,12 @@ def _levels(clusters: Sequence[Cluster]) -> list[Sequence[Cluster]]:
     """Splits them where the two sides differ most, for as long as chance cannot explain that."""
     if not (places := _places(len(clusters))):
         return [clusters]
-    evidence, place = _clearest_change(clusters, places)
-    if evidence < _threshold(len(places)):
-        return [clusters]
-    return _levels(clusters[:place]) + _levels(clusters[place:])
+    # A gradual change shows best in the middle, so that place alone gets half of the false alarms.
+    for tried in places, {len(clusters) // 2}:
+        evidence, place = _clearest_change(clusters, tried)
+        if evidence >= _threshold(2 * len(tried)):
+            return _levels(clusters[:place]) + _levels(clusters[place:])
+    return [clusters]
 
 
 def _places(count: int) -> set[int]:

@@ -21,6 +21,7 @@ from envrig_common.plugins import origin
 from envrig_server import Environment
 from envrig_server._tools import UntitledSchema
 from envrig_server.host import loading, split_lists
+from envrig_server.host.fingerprint import fingerprint
 
 _TRAIN = "train"
 
@@ -56,6 +57,7 @@ class EnvironmentFactory:
         is_its_own = loading.takes_option(self.cls, split_lists.OPTION)
         lists = None if is_its_own else options.pop(split_lists.OPTION, None)
         self._split_lists = None if lists is None else Path(lists).expanduser()
+        self._spec, self._given_options = spec, options
         self._options = loading.convert_options(self.cls, options)
         self._init_options = loading.accepted(self.cls, self._options)
 
@@ -111,6 +113,7 @@ class EnvironmentFactory:
             has_after_stage=loading.defines(cls, "after_stage"),
             has_view=loading.defines(cls, "observe"),
             state_schema_json=_state_schema(cls) if loading.defines(cls, "contract_state") else "",
+            fingerprint=fingerprint(self._spec, cls, self._given_options, tasks),
         )
 
     def _cannot_start(self, error: Exception) -> SetupError:

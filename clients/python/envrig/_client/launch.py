@@ -54,15 +54,15 @@ def launch(
         with connect_admin(proxy.admin) as admin:
             for harness in offered:
                 admin.put_harness(harness)
-        urls = str(proxy.http), str(proxy.dashboard)
-        return LaunchedClient(proxy.listen, proxy.admin, *urls, resources.pop_all())
+        addresses = proxy.listen, proxy.admin, str(proxy.http)
+        return LaunchedClient(*addresses, resources.pop_all(), str(proxy.dashboard))
 
 
 class LaunchedClient(AdminClient):
     """An `AdminClient` that owns its servers. Get one from `launch`."""
 
     def __init__(
-        self, address: str, admin: str, url: str, dashboard: str, servers: contextlib.ExitStack
+        self, address: str, admin: str, url: str, servers: contextlib.ExitStack, dashboard: str = ""
     ) -> None:
         super().__init__(threaded(admin, NONE))
         self.address: str = address

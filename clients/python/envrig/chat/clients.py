@@ -12,6 +12,8 @@ OPENAI_KEY_VARIABLE = "OPENAI_API_KEY"
 
 
 class _OwnHeadersOnly:
+    """Leaves out the headers that the library takes from OpenAI's variables."""
+
     @property
     def default_headers(self: Any) -> dict[str, Any]:
         return {
