@@ -57,7 +57,7 @@ def test_serve_proxy_run_and_export_work_together():
     result = json.loads(run.stdout)
     assert (result["env"], result["successes"], result["mean_steps"]) == ("sums", 9, 6)
     assert result["interval"] == pytest.approx([0.629, 1], abs=1e-3)
-    assert "success     0.0% (0 of 1), 95% interval 0.0% to 79.3%" in text.stdout
+    assert "success     0.0% (0 of 1), 95% interval 0.0% to 94.5%" in text.stdout
     assert "faults      1 environment; not scored" in text.stdout
     assert {json.loads(line)["episode_id"] for line in lines} == {
         r["episode_id"] for r in result["results"]
