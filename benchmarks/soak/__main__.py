@@ -76,7 +76,15 @@ async def main(episodes: int) -> list[str]:
                 if done >= _FIRST_ROUNDS:
                     await asyncio.to_thread(processes.wait_until_idle)
                     await asyncio.to_thread(processes.sample, done * groups * GROUP)
-                    print(done, round(time.monotonic()-began), [(processes.roles[p], list(s.values())[-1]//1024) for p, s in processes.sizes.items()], flush=True)
+                    print(
+                        done,
+                        round(time.monotonic() - began),
+                        [
+                            (processes.roles[p], list(s.values())[-1] // 1024)
+                            for p, s in processes.sizes.items()
+                        ],
+                        flush=True,
+                    )
     _print_sizes(processes)
     print(
         f"{_ROUNDS * groups * GROUP:,} episodes in {time.monotonic() - began:.0f} s, under "

@@ -16,8 +16,7 @@ from envrig_server import Environment, tool
 from release.inputs.stairs import PIXEL
 from support import proxy, server
 
-pytestmark = pytest.mark.timeout(900)
-TEMPLATES = sorted((Path(trl.__file__).parent / "chat_templates").glob("*.jinja"))
+TEMPLATES = Path(trl.__file__).parent / "chat_templates"
 STAGE = {"stage": {"shown": True, "actions": [{"tool": "find", "args": {"name": "STAGED"}}]}}
 # Each word in capitals marks one piece of the chat. The last three would be wrong arguments.
 NEVER_LEARNED = (
@@ -93,10 +92,13 @@ def learned(tokenizer, tmp_path_factory):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
     config = transformers.LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=1, **sizes)
     folder = tmp_path_factory.mktemp("trained")
-    args = trl.SFTConfig(folder, use_cpu=True, bf16=False, max_length=None, report_to=[])
+    settings = {"use_cpu": True, "bf16": False, "max_length": None, "report_to": []}
 
-    def learned(rows):
-        model = transformers.LlamaForCausalLM(config)
+    def learned(rows, **more):
+        model, args = (
+            transformers.LlamaForCausalLM(config),
+            trl.SFTConfig(folder, **settings | more),
+        )
         trainer = trl.SFTTrainer(model, args, train_dataset=rows, processing_class=tokenizer)
         labels = trainer.data_collator(list(trainer.train_dataset))["labels"]
         return [tokenizer.decode(row[row != -100]) for row in labels]
@@ -104,13 +106,19 @@ def learned(tokenizer, tmp_path_factory):
     return learned
 
 
-@pytest.mark.parametrize("template", TEMPLATES, ids=lambda file: file.stem)
+def tool_calling_templates():
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    for template in sorted(TEMPLATES.glob("*.jinja")):
+        tokenizer.chat_template = template.read_text()
+        if supports_tool_calling(tokenizer):
+            yield template
+
+
+@pytest.mark.parametrize("template", [*tool_calling_templates()], ids=lambda file: file.stem)
 def test_only_the_agents_valid_calls_are_learned(rows, tokenizer, learned, template):
     tokenizer.chat_template = template.read_text()
-    if not supports_tool_calling(tokenizer):
-        pytest.skip("no tools")
-    finding, paying = learned(rows)
-    print(repr(finding), repr(paying))
+    # DeepSeek-V3's own take no object as arguments. This setting has TRL swap in its mended ones.
+    finding, paying = learned(rows, assistant_only_loss=template.stem.startswith("deepseekv3"))
     assert all(word in finding for word in ("find", "name", "LAMP"))
     assert all(word in paying for word in ("till_pay", "cents", "4711", "COUPON"))
     assert ("cents" in finding, "LAMP" in paying) == (False, False)
@@ -120,7 +128,7 @@ def test_only_the_agents_valid_calls_are_learned(rows, tokenizer, learned, templ
 async def test_calls_in_plain_text_are_learned_beside_real_ones(tmp_path, tokenizer, learned):
     said = ModelReply(text="Action: till.pay 1", plain_text=True)
     rows = await exported(tmp_path, [(*PAY[:2], said)], [PAY])
-    tokenizer.chat_template = (TEMPLATES[0].parent / "qwen3.jinja").read_text()
+    tokenizer.chat_template = (TEMPLATES / "qwen3.jinja").read_text()
     in_words, as_call = learned(rows)
     assert (said.text in in_words, "<tool_call>" in in_words) == (True, False)
     assert "THOUGHT\n</think>" in as_call

@@ -91,15 +91,18 @@ def for_openai(recorded: RecordedChat) -> Iterator[Json]:
 
 
 def for_trl(recorded: RecordedChat) -> Iterator[Json]:
-    """One line for each answer to learn. TRL knows no `weight`, and has no loss on a prompt."""
+    """One line for each answer to learn. TRL knows no `weight`, and has no loss on a prompt.
+
+    A prompt has no reasoning. A template that shows only the latest would render it differently
+    once the answer follows, and TRL's loss begins where the two differ.
+    """
     messages = for_templates(recorded.chat.messages)
-    pictures = [take_pictures(message) for message in messages]
     for place, reasoning in recorded.reasoning.items():
-        answer = messages[place] = with_reasoning(messages[place], reasoning)
         if recorded.chat.messages[place].get("weight") != 0:
-            line = {"prompt": messages[:place], "completion": [answer]}
-            images = {"images": list(itertools.chain(*pictures[:place]))} if any(pictures) else {}
-            yield line | {"tools": as_functions(recorded.tools[place]), **images}
+            prompt, images = take_pictures(messages[:place])
+            line = {"prompt": prompt, "completion": [with_reasoning(messages[place], reasoning)]}
+            line["tools"] = as_functions(recorded.tools[place])
+            yield line | ({"images": images} if images else {})
 
 
 FORMATS: dict[str, Callable[[RecordedChat], Iterator[Json]]] = {

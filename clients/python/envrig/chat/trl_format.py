@@ -29,9 +29,17 @@ def with_reasoning(answer: Message, reasoning: str) -> Message:
     return answer | dict.fromkeys(fields, reasoning)
 
 
-def take_pictures(message: Message) -> list[str]:
-    """Replaces its pictures by placeholders, and gives their URLs for the column `images`."""
-    if not isinstance(blocks := message["content"], list):
-        return []
-    message["content"] = [b if b["type"] == "text" else {"type": "image"} for b in blocks]
-    return [block["image_url"]["url"] for block in blocks if block["type"] == "image_url"]
+def take_pictures(messages: Sequence[Message]) -> tuple[list[Message], list[str]]:
+    """The messages with placeholders for their pictures, and the URLs for the column `images`."""
+    urls: list[str] = []
+    converted = []
+    for message in messages:
+        if message["role"] == "user":
+            # TRL would put every picture into the first user's message that is plain text.
+            content = message["content"]
+            blocks = content if isinstance(content, list) else [{"type": "text", "text": content}]
+            urls += [block["image_url"]["url"] for block in blocks if block["type"] == "image_url"]
+            marked = [block if block["type"] == "text" else {"type": "image"} for block in blocks]
+            message = message | {"content": marked}
+        converted.append(message)
+    return (converted, urls) if urls else (list(messages), [])
