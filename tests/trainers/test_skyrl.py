@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import weakref
 from unittest import mock
 
 import pytest
@@ -90,7 +91,9 @@ async def test_an_environment_that_is_never_closed_gives_its_place_back():
     def play(front):
         kept = skyrl_env(front, task="1")
         kept.init([])
+        dropped = weakref.ref(kept)
         del kept
+        assert dropped() is None
 
     async with server("Tally", max_episodes=1) as small:
         await asyncio.to_thread(play, small)

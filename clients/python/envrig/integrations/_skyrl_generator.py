@@ -6,7 +6,8 @@ variables of the generator's own coroutine, which is waiting for the environment
 """
 
 import asyncio
-import inspect
+import sys
+import traceback
 from types import FrameType
 from typing import Any, Self
 
@@ -29,12 +30,10 @@ class GeneratorView:
     @classmethod
     def of_caller(cls, task: asyncio.Task[Any] | None) -> Self | None:
         """None if something other than SkyRL's generator is calling."""
-        frame = inspect.currentframe()
-        while frame and task:
+        for frame, _ in traceback.walk_stack(sys._getframe(1)):
             is_skyrl = frame.f_globals.get("__name__", "").startswith("skyrl")
-            if is_skyrl and frame.f_code.co_name in _LOOPS:
+            if task and is_skyrl and frame.f_code.co_name in _LOOPS:
                 return cls(frame, task)
-            frame = frame.f_back
         return None
 
     @property
