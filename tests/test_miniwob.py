@@ -46,6 +46,14 @@ async def log_in(episode, words):
     return await click(episode, 'button "Login"')
 
 
+async def test_a_pages_variants_are_held_out_together(client):
+    splits = {task.id: task.split for task in await client.tasks("miniwob")}
+    assert 10 < list(splits.values()).count("test") < 50
+    variants = [(a, b) for a in splits for b in splits if b.startswith(f"{a}-")]
+    assert variants
+    assert [pair for pair in variants if splits[pair[0]] != splits[pair[1]]] == []
+
+
 async def test_tasks_are_won_and_lost_four_at_once(client):
     async def play(episode, honest):
         async with episode:

@@ -170,6 +170,14 @@ async def test_all_tasks_load_and_it_passes_check(real):
     assert checked.returncode == 0, checked.stdout
 
 
+async def test_a_fifth_is_held_out_and_no_task_that_passes_untouched_is_drawn(real):
+    async with envrig.connect_async(real.listen) as client:
+        (info,), splits = await client.describe(), {t.id: t.split for t in await client.tasks()}
+    assert [split.name for split in info.splits if not split.held_out] == ["train"]
+    assert 60 < list(splits.values()).count("test") < 120
+    assert {splits[task] for task in ("13-1", "73-45", "54196", "283-32")} == {"flawed"}
+
+
 async def test_the_audit_finds_the_known_bad_tasks_and_not_those_with_odd_files(real):
     expected = {task: {"false_positive"} for task in ("13-1", "73-45")}
     expected |= {task: {"false_negative"} for task in ("283-32", "130-9", "49300", "45944")}

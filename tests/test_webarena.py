@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+import sys
 import types
 
 import pytest
@@ -20,6 +21,10 @@ TODOS, BIOGRAPHY, THREE_TABS, NEW_POST = "44", "399", "431", "600"
 HOME = """<a href="/dashboard/todos">To-Do List</a>
 <form action="/save"><input name="biography" aria-label="Biography"></form>"""
 POST = '<p class="submission__inner">What is the recommended console to buy these days?</p>'
+RESTORE = (
+    "import sys, urllib.request as web; _, url, *sites = sys.argv;"
+    'web.urlopen(url + "/save?biography=restored+" + "+".join(sites))'
+)
 
 
 def options(**values):
@@ -45,13 +50,17 @@ def world(tmp_path_factory):
         web.redirects["/away"] = web.redirects["/f/consoles/8/"] = other.url
         sites = dict.fromkeys(("shopping", "reddit", "gitlab", "map"), web.url)
         flags = options(**sites, shopping_admin=f"{web.url}/admin", logins=logins, allow=tiles.url)
-        yield types.SimpleNamespace(web=web, other=other, judge=judge, flags=flags)
+        restoring = options(restore=f"{sys.executable} -c '{RESTORE}' {web.url}")
+        yield types.SimpleNamespace(
+            web=web, other=other, judge=judge, flags=flags, restoring=restoring
+        )
 
 
 @pytest.fixture(scope="module")
 def backend(world):
     judging = options(judge=f"{world.judge.url}/v1", judge_model="small")
-    with serving("serve", "webarena", *world.flags, *judging, *FREE_PORTS[:2]) as served:
+    flags = *world.flags, *world.restoring, *judging, *FREE_PORTS[:2]
+    with serving("serve", "webarena", *flags) as served:
         yield served
 
 
@@ -149,6 +158,34 @@ async def test_page_content(client, world, text):
         await episode.step("press", {"keys": "Enter"})
         assert (await episode.verify()).success == (text == "I am a robot")
     assert ("/save", "user=reddit") in world.web.requests
+
+
+async def test_an_episode_gains_nothing_from_the_one_before(client, world):
+    world.web.biography = "I am a robot"
+    async with play(client, BIOGRAPHY) as episode:
+        assert world.web.biography == "restored reddit"
+        assert not (await episode.verify()).success
+
+
+async def test_with_no_way_to_restore_no_task_that_logs_in_is_trained_on(client, world):
+    with serving("serve", "webarena", *world.flags, *FREE_PORTS[:2]) as server:
+        async with envrig.connect_async(server.listen) as bare:
+            (info,), tasks = await bare.describe(), await bare.tasks()
+            with pytest.raises(envrig.Fault, match="--option restore=COMMAND"):
+                await bare.reset("webarena", BIOGRAPHY)
+    held_out = {split.name for split in info.splits if split.held_out}
+    assert held_out == {"test", "needs_restore"}
+    assert {task.tags for task in tasks if task.split == "train"} <= {
+        ("map",),
+        ("wikipedia", "map"),
+    }
+    assert {task.split for task in await client.tasks("webarena")} == {"train", "test"}
+
+
+async def test_a_login_that_has_ended_is_a_fault(client, world, monkeypatch):
+    monkeypatch.setitem(world.web.pages, "/-/profile", '<input type="password">')
+    with pytest.raises(envrig.Fault, match="the login to gitlab has ended"):
+        await client.reset("webarena", TODOS)
 
 
 @pytest.mark.parametrize(
@@ -278,7 +315,7 @@ async def test_what_is_missing_is_a_fault_at_reset(world):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         dead = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        flags = options(map=world.web.url, reddit=world.web.url, gitlab=dead)
+        flags = options(map=world.web.url, reddit=world.web.url, gitlab=dead, restore="true")
         with serving("serve", "webarena", *flags, "--listen", "127.0.0.1:0") as server:
             async with envrig.connect_async(server.listen) as client:
                 for task, advice in [

@@ -28,9 +28,13 @@ def test_the_old_file_stays_until_the_new_one_is_whole(old):
 
 @pytest.mark.parametrize("error", [SetupError, KeyboardInterrupt])
 def test_an_error_leaves_the_old_file_and_nothing_else(old, error):
-    with pytest.raises(error), replacing(old) as file:
-        file.write("half")
-        raise error
+    def write_half():
+        with replacing(old) as file:
+            file.write("half")
+            raise error
+
+    with pytest.raises(error):
+        write_half()
     assert old.read_text() == "old\n"
     assert list(old.parent.iterdir()) == [old]
 

@@ -1,6 +1,6 @@
 # An earlier envrig was measured on valid_unseen.
 env: alfworld
-options: {max_steps: 30, kept_games: 340}
+options: {max_steps: 30, kept_games: 340, keep_overlap: true}
 train: valid_train
 test: valid_seen
 arms: [static, rigged, imitated, imitated+rigged]
