@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import logging
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from envrig_adapters.shared.blame import result_of
 # Held-out tasks are seeded from here, so that no value of the option `train` reaches them.
 FIRST_TEST_SEED = 1_000_000
 _TRAIN_SEEDS_PER_TEST_SEED = 4
+_SECONDS_WITHOUT_A_WORD = 10
+_SLOW = "comparing the problems of %d seeds, and at number %d; compare_seeds=false skips this"
 log = logging.getLogger(__name__)
 
 
@@ -68,7 +71,11 @@ async def _separate(
             del splits[seed]
         return
     owners: dict[bytes, str] = {}
-    for seed in order:
+    said = time.monotonic()
+    for number, seed in enumerate(order, start=1):
+        if time.monotonic() - said > _SECONDS_WITHOUT_A_WORD:
+            said = time.monotonic()
+            log.warning(_SLOW, len(order), number)
         owner = owners.setdefault(await digest(seed), splits[seed])
         if (splits[seed], owner) == ("test", "train"):
             del splits[seed]

@@ -96,7 +96,7 @@ class TextArena(GameBridge):
         """Most games repeat the whole history each turn, which the agent's chat has already."""
         _, seen = self._game.get_observation()
         if not isinstance(seen, str):  # A game whose id ends in -raw gives its new messages.
-            return "\n".join(message for _, message, _ in seen)
+            return "\n".join(str(message) for _, message, _ in seen)
         news, self._shown = seen.removeprefix(self._shown), seen
         return news.strip()
 
