@@ -281,7 +281,10 @@ async def test_a_textarena_game_shows_only_what_is_new_and_is_won_by_playing_wel
     ("kind", "names"),
     [
         ("reasoning-gym", ["binary_matrix", "countdown", "prime_factorization", "n_queens"]),
-        ("textarena", ["Countdown-v0", "Cryptarithm-v0-raw", "Slitherlink-v0", "ThreeCardMonte-v0"]),
+        (
+            "textarena",
+            ["Countdown-v0-raw", "Sudoku-v0", "Slitherlink-v0", "ThreeCardMonte-v0"],
+        ),
     ],
 )
 def test_junk_is_no_fault_and_does_not_run_on_the_server(tmp_path, kind, names):

@@ -34,7 +34,7 @@ from soak.trainer import GROUP, Trainer
 _STORE_BYTES = 8 * MIB
 _ROUNDS = 30
 # The caches fill during these, so they are not measured.
-_FIRST_ROUNDS = 0
+_FIRST_ROUNDS = 10
 
 
 @contextlib.contextmanager
@@ -58,7 +58,7 @@ def _up(token: str) -> Iterator[tuple[Processes, dict[str, str]]]:
 def _print_sizes(processes: Processes) -> None:
     print("         first MiB  last MiB  bytes an episode")
     for pid, sizes in processes.sizes.items():
-        if len(sizes) > 1:
+        if len(sizes) > 2:
             first, *_, last = (size / MIB for size in sizes.values())
             print(f"{processes.roles[pid]:8}{first:10.2f}{last:10.2f}{growth(sizes):+18.1f}")
 
@@ -76,15 +76,6 @@ async def main(episodes: int) -> list[str]:
                 if done >= _FIRST_ROUNDS:
                     await asyncio.to_thread(processes.wait_until_idle)
                     await asyncio.to_thread(processes.sample, done * groups * GROUP)
-                    print(
-                        done,
-                        round(time.monotonic() - began),
-                        [
-                            (processes.roles[p], list(s.values())[-1] // 1024)
-                            for p, s in processes.sizes.items()
-                        ],
-                        flush=True,
-                    )
     _print_sizes(processes)
     print(
         f"{_ROUNDS * groups * GROUP:,} episodes in {time.monotonic() - began:.0f} s, under "

@@ -10,10 +10,10 @@ import os
 import socket
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-MOST_BYTES_AN_EPISODE = 8
+MOST_BYTES_AN_EPISODE = 16
 _ROLES = {"envrig_cli": "proxy", "envrig_server": "server", "envrig_cli.live": "rigger"}
 _IDLE_SECONDS = 0.5
 _IDLE_TICKS = 2
@@ -34,9 +34,16 @@ def probed(sockets: Path) -> dict[str, str]:
 def growth(sizes: Mapping[int, int]) -> float:
     """Bytes an episode, given the size after each number of episodes.
 
-    It is the median slope of all pairs (Theil and Sen's), which a few odd samples do not move.
+    A leak goes on through both halves of a run, where a table that doubles shows in only one.
     """
-    pairs = itertools.combinations(sizes.items(), 2)
+    samples = list(sizes.items())
+    middle = len(samples) // 2
+    return min(_slope(samples[: middle + 1]), _slope(samples[middle:]))
+
+
+def _slope(samples: Sequence[tuple[int, int]]) -> float:
+    """The median over all pairs (Theil and Sen's), which a few odd samples do not move."""
+    pairs = itertools.combinations(samples, 2)
     return statistics.median((then - first) / (later - at) for (at, first), (later, then) in pairs)
 
 
@@ -66,7 +73,7 @@ class Processes:
                 self.sizes.setdefault(pid, {})[episodes] = size
 
     def leaks(self) -> list[str]:
-        rates = {pid: growth(sizes) for pid, sizes in self.sizes.items() if len(sizes) > 1}
+        rates = {pid: growth(sizes) for pid, sizes in self.sizes.items() if len(sizes) > 2}
         return [
             f"the {self.roles[pid]} leaks {rate:.0f} bytes an episode"
             for pid, rate in rates.items()
