@@ -132,6 +132,7 @@ async def test_a_chat_of_calls_is_exported_as_the_model_saw_it(dotted, model):
     ((answer,), (last,)) = first["completion"], second["completion"]
     assert (answer["reasoning_content"], answer["content"]) == ("Secretly.", "One first.")
     assert last["tool_calls"][0]["function"] == {"name": "sums_add", "arguments": {"n": 2}}
+    del answer["reasoning_content"]
     assert second["prompt"][: len(first["prompt"]) + 1] == [*first["prompt"], answer]
 
 

@@ -82,5 +82,5 @@ if __name__ == "sitecustomize":
     functools.lru_cache = _smaller_lru_cache
     sys.meta_path.insert(0, _ShrinkingFinder())
     _path = f"{os.environ['SOAK_SOCKETS']}/{os.getpid()}"
-    _listener = socket.create_server(_path, family=socket.AF_UNIX)  # type: ignore[arg-type]
+    _listener = socket.create_server(_path, family=socket.AF_UNIX)
     threading.Thread(target=_report_forever, args=[_listener], daemon=True).start()

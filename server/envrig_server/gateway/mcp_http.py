@@ -34,27 +34,25 @@ class _HttpAccess:
     new_session: str = ""
     _key: str = ""
 
-    async def identify(
-        self, context: ServerRequestContext[Any], call_next: CallNext
-    ) -> HandlerResult:
+    async def identify(self, ctx: ServerRequestContext[Any], call_next: CallNext) -> HandlerResult:
         """A middleware that finds the request's idempotency key."""
-        assert context.request is not None
-        headers, version = context.request.headers, context.protocol_version
+        assert ctx.request is not None
+        headers, version = ctx.request.headers, ctx.protocol_version
         # The SDK lists the tools for itself, under the id of the call that it is checking.
-        if headers.get("mcp-method", context.method) != context.method:
-            return await call_next(context)
-        if context.method == "initialize":
+        if headers.get("mcp-method", ctx.method) != ctx.method:
+            return await call_next(ctx)
+        if ctx.method == "initialize":
             self.new_session = secrets.token_hex(16)
-        elif context.method == "server/discover":
+        elif ctx.method == "server/discover":
             self.requests.note_discovery(version)
         session = self.new_session or headers.get(MCP_SESSION_ID_HEADER)
-        client, params = session or self.requests.lone_client(version), context.params or {}
-        content = context.method, params.get("name"), params.get("arguments")
+        client, params = session or self.requests.lone_client(version), ctx.params or {}
+        content = ctx.method, params.get("name"), params.get("arguments")
         if own_key := headers.get("idempotency-key"):
             self._key = digest(own_key, content)
         else:
-            self._key = self.requests.key(client, context.request_id, content)
-        return await call_next(context)
+            self._key = self.requests.key(client, ctx.request_id, content)
+        return await call_next(ctx)
 
     def observe(self) -> Awaitable[rpc.ObserveResponse]:
         return self.caller.call(rpc.ObserveRequest(episode_id=self.episode_id))

@@ -119,7 +119,7 @@ class CompiledRule:
         matches = self._pattern.compiled.finditer(text)
         # Counted as it grows, since a few rules that each multiply the text could fill the memory.
         room, seconds_left = self._limits.message_bytes - len(text), _BACKSTOP_CPU_SECONDS
-        pieces, end = [], 0
+        pieces, end = list[str](), 0
         while True:
             began = time.thread_time()
             if (match := next(matches, None)) is None:
