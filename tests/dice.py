@@ -64,6 +64,9 @@ class Dice(random.Random):
 
     def agent_actions(self):
         mistakes = [pb.Action(tool="what"), pb.Action(tool="add", args_json="{")]
+        # Only some harnesses offer these.
+        mistakes += [pb.Action(tool="read_more"), pb.Action(tool="peek")]
+        mistakes += [pb.Action(tool="tell", args_json='{"words":"hi"}')]
         drawn = (
             self.action(self.choice([self.env] * 5 + ["tally"])) for _ in range(self.randrange(25))
         )
@@ -77,7 +80,8 @@ class Dice(random.Random):
         action = self.action(env)
         args = DEFAULTS.get(action["tool"], {}) | action["args"]
         patterns = {key: str(value)[-2:] for key, value in args.items()}
-        return {"tool": action["tool"]} | self.some(0.6, args=patterns)
+        tool = [action["tool"], self.action(env)["tool"]] if self.random() < 0.2 else action["tool"]
+        return {"tool": tool} | self.some(0.6, args=patterns)
 
     def rule(self, env):
         effect, value = self.choice(
@@ -91,6 +95,10 @@ class Dice(random.Random):
                 ("truncate", self.randrange(12)),
                 ("hide_choices", self.choice(["1", "turn"])),
                 ("drop_data", ["total", "walls"]),
+                ("answer", "Timed out."),
+                ("paginate", self.randrange(2, 9)),
+                ("hint", "Take care."),
+                ("mark", self.choice(["one", "other"])),
             ]
         )
         when = self.some(
@@ -128,9 +136,14 @@ class Dice(random.Random):
         return contract(*rules, **self.some(0.2, max_steps=self.randrange(1, 9), code=CODE))
 
     def layers(self, env):
-        kinds = self.choices([self.stage, self.marking, self.contract], [3, 1, 6], k=3)
+        kinds = self.choices([self.stage, self.marking, self.contract], [3, 2, 6], k=3)
         layers = [kind(env) for kind in kinds[: self.randrange(4)]]
         return layers + self.drill(env) if self.random() < 0.1 else layers
+
+    def other_tools(self):
+        renaming = {"when": {"tool": "say"}, "rename": {"tool": "tell", "args": {"text": "words"}}}
+        rules = [{"add_tool": {"name": "peek", "answer": "Nothing."}}, {"paginate": 6}]
+        return contract(*rules, *[renaming] * (self.env != "babyai"))
 
     def order(self):
         """The keys of a Chain whose later legs are named "a" and "b"."""
@@ -146,7 +159,7 @@ class Dice(random.Random):
     def harness(self):
         layers = self.layers(self.env)
         if self.random() < 0.5:
-            return layers
+            return layers + [self.other_tools()] * (self.random() < 0.3)
         envs = [self.choice([self.env, *ENVS]) for _ in range(2)]
         legs = [
             {"name": name, "env": env, "task": self.task(env), "layers": self.layers(env)}

@@ -129,7 +129,9 @@ class _Session:
         for _ in range(_MOST_PAGES):
             page, known = self._page(cursor), len(listed)
             for t in page.tools:
-                listed.setdefault(t.name, Tool(t.name, t.description or "", t.input_schema))
+                read_only = t.annotations.read_only_hint if t.annotations else None
+                tool = Tool(t.name, t.description or "", t.input_schema, read_only)
+                listed.setdefault(t.name, tool)
             without_news = 0 if len(listed) > known else without_news + 1
             cursor = page.next_cursor
             # A cursor may hold the time, and so differ for the same page.

@@ -85,6 +85,7 @@ def _described(found: comparison.Comparison) -> dict[str, Any]:
         "difference": found.difference,
         "interval": found.interval,
         "faults": found.faults,
+        "marks": found.marks,
         "changed": [
             {"task": task.task, "successes": [task.first.wins, task.second.wins]}
             | {"trials": [task.first.total, task.second.total]}
@@ -109,6 +110,9 @@ def _show(found: comparison.Comparison, env: str, first: str, second: str) -> No
         output.say(
             f"  Left out: {count(found.unpaired, 'task')} with no verdict in both.", "yellow"
         )
+    if rows := [[mark, f"{a:.1%}", f"{b:.1%}"] for mark, (a, b) in found.marks.items()]:
+        output.say()
+        output.table([["Rollouts with the mark", first, second], *rows])
     better = [task for task in reversed(found.tasks) if task.change > 0]
     worse = [task for task in found.tasks if task.change < 0]
     for word, tasks in (("Better", better), ("Worse", worse)):

@@ -44,6 +44,12 @@ def export(
     until: Annotated[str | None, flag("until", "Only those that opened before.", "TIME")] = None,
     bare: Annotated[bool, flag("bare", "Only those with no harness.")] = False,
     harnessed: Annotated[bool, flag("harnessed", "Only those under a harness.")] = False,
+    marks: Annotated[
+        list[str] | None, flag("mark", "Only those with this mark; repeatable.", "NAME")
+    ] = None,
+    without_marks: Annotated[
+        list[str] | None, flag("without-mark", "Only those without it; repeatable.", "NAME")
+    ] = None,
     chat: Annotated[
         bool, flag("chat", "Only successes that may be trained on, as chats for fine-tuning.")
     ] = False,
@@ -69,11 +75,11 @@ def export(
     if bare and harnessed:
         raise SetupError("give only one of --bare and --harnessed")
     flags.require_writable(out)
-    left_out = Counter[str]()
+    left_out, named = Counter[str](), [*(marks or ()), *(without_marks or ())]
     if solutions:
         from envrig_rigger.solutions.output import examples
 
-        if not chat or any([harness, group, label, since, until, bare, harnessed]):
+        if not chat or any([harness, group, label, since, until, bare, harnessed, *named]):
             raise SetupError("--solutions goes with --chat, and selects by --env and --task alone")
         if out and out.exists() and solutions.exists() and out.samefile(solutions):
             raise SetupError("--out is the --solutions file itself; name another file")
@@ -87,10 +93,15 @@ def export(
         since=_moment("since", since) if since else -math.inf,
         until=_moment("until", until) if until else math.inf,
         harnessed=harnessed if bare or harnessed else None,
+        marks=frozenset(marks or ()),
+        without_marks=frozenset(without_marks or ()),
     )
     with open_reader(Path(store)) as reader:
         if label:
             reader.require_label(label)
+        # A misspelt --without-mark would let through what it was to keep out.
+        for mark in named:
+            reader.require_mark(mark)
         if env and env not in (known := reader.environments()):
             raise SetupError(f"{store} has no environment {env!r}; {suggest(env, known)}")
         if chat:

@@ -100,6 +100,8 @@ class _Player:
         self._say(f"\n{seen.text or json.dumps(seen.data)}")
         for part in seen.parts:
             self._say(f"({part.media_type}, {len(part.data)} bytes)", "dim")
+        if seen.hint:
+            self._say(f"Hint: {seen.hint}", "green")
         if marks:
             self._say(f"({marks})", "yellow")
         if seen.choices and not episode.done:

@@ -96,7 +96,7 @@ def run(
                     done = await evaluate(
                         target.client, info, player, assignments, concurrency, max_steps, advance
                     )
-            return done, await break_down(done, listed, info, target.admin)
+            return done, await break_down(done, listed, info, target.admin, target.harness)
 
     evaluation, breakdown = run_async(work())
     if as_json:
@@ -190,6 +190,10 @@ def _report_breakdown(breakdown: "Breakdown", rollouts_of_a_task: int) -> None:
         output.table([["Tag", "Tasks", "Success", "95% interval"], *rows[:_TAGS_SHOWN]])
         if hidden := len(rows[_TAGS_SHOWN:]):
             output.say(f"--json lists {count(hidden, 'more tag')}, which do no worse.", "dim")
+    if marks := breakdown.marks:
+        output.say()
+        rows = [[mark, str(tally.total), f"{tally.rate:.1%}"] for mark, tally in marks.items()]
+        output.table([["Mark", "Rollouts", "Their success"], *rows])
     if breakdown.weaknesses:
         output.say("\nTop weaknesses", "bold")
     for weakness in breakdown.weaknesses:

@@ -13,6 +13,10 @@ def unknown_tool(name: str, tools: Iterable[pb.Tool]) -> str:
     return f"{problem} The tools are: {', '.join(tool.name for tool in tools) or 'none'}."
 
 
+def bad_arguments(tool: str, problem: object, parameters_json: str) -> str:
+    return f"Bad arguments for {tool}: {problem}. Its schema: {parameters_json}"
+
+
 def kept(observation: pb.Observation) -> bytes:
     """What stays of an observation after an action that does nothing, serialized."""
     if observation.data_json or observation.choices:

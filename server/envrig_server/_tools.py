@@ -19,8 +19,10 @@ _MARK = "_envrig_tool"
 @overload
 def tool(method: F, /) -> F: ...
 @overload
-def tool(*, name: str | None = None) -> Callable[[F], F]: ...
-def tool(method: F | None = None, /, *, name: str | None = None) -> F | Callable[[F], F]:
+def tool(*, name: str | None = None, read_only: bool | None = None) -> Callable[[F], F]: ...
+def tool(
+    method: F | None = None, /, *, name: str | None = None, read_only: bool | None = None
+) -> F | Callable[[F], F]:
     """Offers a method of an `Environment` to the agent, as `@tool` or `@tool(name=...)`.
 
     The method's docstring describes the tool, and its annotations become the arguments' schema.
@@ -29,6 +31,7 @@ def tool(method: F | None = None, /, *, name: str | None = None) -> F | Callable
     Args:
         method: The method, sync or async.
         name: What the agent calls it. By default the method's name.
+        read_only: True if no call of it changes the environment, and False if one may.
 
     Returns:
         The method, unchanged.
@@ -38,7 +41,7 @@ def tool(method: F | None = None, /, *, name: str | None = None) -> F | Callable
     """
 
     def mark(method: F) -> F:
-        setattr(method, _MARK, name or method.__name__)
+        setattr(method, _MARK, (name or method.__name__, read_only))
         return method
 
     if isinstance(method, str):
@@ -56,7 +59,9 @@ class UntitledSchema(GenerateJsonSchema):
 class DeclaredTool:
     """A `@tool` method, with its schema and the parser of its arguments."""
 
-    def __init__(self, name: str, attribute: str, method: Callable[..., Any]) -> None:
+    def __init__(
+        self, name: str, attribute: str, method: Callable[..., Any], read_only: bool | None
+    ) -> None:
         self.attribute = attribute
         hints = typing.get_type_hints(method, include_extras=True)
         fields: dict[str, Any] = {}
@@ -75,7 +80,7 @@ class DeclaredTool:
         self._validate = model.__pydantic_validator__.validate_json
         parameters = model.model_json_schema(schema_generator=UntitledSchema)
         del parameters["title"]
-        self.tool = Tool(name, inspect.getdoc(method) or "", parameters)
+        self.tool = Tool(name, inspect.getdoc(method) or "", parameters, read_only)
 
     def parse(self, args_json: str) -> dict[str, Any]:
         """The method's keyword arguments. Raises ValueError, with words for the agent."""
@@ -99,11 +104,11 @@ def declared_tools(cls: type) -> dict[str, DeclaredTool]:
         if callable(member) and hasattr(member, _MARK)
     }
     tools: dict[str, DeclaredTool] = {}
-    for attribute, name in names.items():
+    for attribute, (name, read_only) in names.items():
         if name in tools:
             raise SetupError(f"{cls.__name__} has two tools named {name!r}")
         try:
-            tools[name] = DeclaredTool(name, attribute, getattr(cls, attribute))
+            tools[name] = DeclaredTool(name, attribute, getattr(cls, attribute), read_only)
         except (NameError, PydanticUserError, TypeError) as error:
             problem = summarize(error)[:200]
             raise SetupError(f"{cls.__name__}.{attribute} cannot be a tool: {problem}") from None

@@ -95,7 +95,7 @@ class BrowserEnvironment(Environment):
 
         return self._act(move)
 
-    @tool
+    @tool(read_only=True)
     def read(self, part: PositiveInt = 1) -> Outcome:
         """Wait a moment and look again. A long page comes in parts: name the one to show."""
         return self._act(lambda: None, part)

@@ -97,17 +97,17 @@ class OfficeQA(Environment):
         self._truth = question.answer
         return question.text
 
-    @tool(name="list")
+    @tool(name="list", read_only=True)
     def list_documents(self, name: Short = "") -> Outcome:
         """List the documents whose name holds `name`, in which * stands for anything."""
         return outcome_of(self._corpus.listing, name)
 
-    @tool
+    @tool(read_only=True)
     def search(self, pattern: Short, name: Short = "") -> Outcome:
         """Find lines by a regular expression, in any case. `name` picks documents, as in `list`."""
         return outcome_of(self._corpus.search, pattern, name)
 
-    @tool
+    @tool(read_only=True)
     def read(self, name: Short, start: Line = 1, lines: Line = 100) -> Outcome:
         """Read lines of a document."""
         return outcome_of(self._corpus.read, name, start, lines)

@@ -121,7 +121,7 @@ class SWEBench(Environment):
         """Run a Bash command in /testbed, where `python` has the project's dependencies."""
         return self._agent_sandbox.shell(self._testbed.activate + command).text
 
-    @tool
+    @tool(read_only=True)
     def view(self, path: str, first_line: PositiveInt = 1, lines: PositiveInt = 200) -> Outcome:
         """Show lines of a file, with their numbers."""
         return outcome_of(files.view, self._agent_sandbox, path, first_line, lines)

@@ -45,7 +45,7 @@ class Domain:
         world = self.new_world(solo_mode=solo)
         user_tools = world.get_user_tools() if world.user_tools else []
         own = world.get_tools() + (user_tools if solo else [])
-        self.tools = [*(_as_tool(tool) for tool in own), DONE if solo else SEND_MESSAGE]
+        self.tools = [*(_as_tool(tool, world) for tool in own), DONE if solo else SEND_MESSAGE]
         self.customer_tools: list[Any] = [] if solo else user_tools
         self.customer_schemas = [tool.openai_schema for tool in self.customer_tools]
         self.instructions = _instructions(world.get_policy(), solo)
@@ -112,9 +112,11 @@ def _number_new_bills() -> None:
     TelecomTools._apply_one_time_charge = charge_and_number
 
 
-def _as_tool(tool: Any) -> Tool:
+def _as_tool(tool: Any, world: Any) -> Tool:
+    toolkit = world.tools if world.tools.has_tool(tool.name) else world.user_tools
+    read_only = {"read": True, "write": False}.get(toolkit.tool_type(tool.name).value)
     function = tool.openai_schema["function"]
-    return Tool(function["name"], function["description"], function["parameters"])
+    return Tool(function["name"], function["description"], function["parameters"], read_only)
 
 
 def _instructions(policy: str, solo: bool) -> str:

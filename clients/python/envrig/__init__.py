@@ -9,6 +9,7 @@ from envrig.errors import Error, Fault, RequestError, SetupError
 from envrig.harness.value import Harness
 from envrig.transport.credentials import TLS
 from envrig.values import (
+    READ_MORE,
     Action,
     Curriculum,
     CurriculumEntry,
@@ -28,6 +29,7 @@ from envrig.values import (
 )
 
 __all__ = [
+    "READ_MORE",
     "TLS",
     "Action",
     "AdminClient",

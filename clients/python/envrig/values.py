@@ -36,11 +36,18 @@ class Tool:
         name: What an `Action` calls it.
         description: What it does, written for the agent.
         parameters: The JSON Schema of its arguments, of type "object".
+        read_only: True if no call of it changes the environment, False if one may, and None where
+            the environment does not say.
     """
 
     name: str
     description: str = ""
     parameters: dict[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
+    read_only: bool | None = None
+
+
+READ_MORE = Tool("read_more", "Get the next part of a result that came in parts.", read_only=True)
+"""A harness that paginates offers this. Add it to any list of tools that you read only once."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +92,8 @@ class Observation:
         data: Structured facts as JSON data, for agents that are programs.
         parts: Pictures and other binary content.
         choices: The actions that are valid now. Empty where the environment lists none.
+        hint: A harness's advice at this moment. Send it to a model as a user's turn after the
+            result, and never inside one. An environment cannot set it.
     """
 
     text: str = ""
@@ -92,6 +101,7 @@ class Observation:
     data: dict[str, Any] = field(default_factory=dict)
     parts: Sequence[Part] = field(default_factory=list)
     choices: Sequence[Action] = field(default_factory=list)
+    hint: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,8 @@ export interface Tool {
   name: string;
   description: string;
   parameters: Json;
+  /** Whether no call of it changes the environment. Absent where the environment does not say. */
+  readOnly?: boolean;
 }
 
 export interface Action {
@@ -34,6 +36,8 @@ export interface Observation {
   data: Json;
   parts: Part[];
   choices: Action[];
+  /** A harness's advice. Send it to a model as a user's turn after the result, never inside one. */
+  hint?: string;
 }
 
 /** An action that a Stage played for the agent, with its result. The opening has no action. */
@@ -102,10 +106,11 @@ const json = (text: string): Json => (text ? JSON.parse(text) : {});
 const actionOf = ({ tool, argsJson }: pb.Action): Action => ({ tool, args: json(argsJson) });
 
 export function toolsOf(tools: pb.Tool[]): Tool[] {
-  return tools.map(({ name, description, parametersJson }) => ({
+  return tools.map(({ name, description, parametersJson, readOnly }) => ({
     name,
     description,
     parameters: json(parametersJson),
+    ...(readOnly !== undefined && { readOnly }),
   }));
 }
 
@@ -115,6 +120,7 @@ export function observationOf(seen: pb.Observation | undefined): Observation {
     data: json(seen?.dataJson ?? ""),
     parts: seen?.parts.map(({ mediaType, data }) => ({ mediaType, data })) ?? [],
     choices: seen?.choices.map(actionOf) ?? [],
+    ...(seen?.hint ? { hint: seen.hint } : {}),
   };
 }
 

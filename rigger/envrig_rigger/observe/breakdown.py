@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 from envrig import EnvironmentInfo, Error, Task
 from envrig.transport.admin import AdminConnection
+from envrig.v1.admin_pb2 import ListTrajectoriesRequest
 from envrig_common.intervals import ClusteredRate
 from envrig_rigger.diagnose.recorded import records_of
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
 from envrig_rigger.observe.band import Tally
+from envrig_rigger.observe.comparison import tallies_by_mark
 from envrig_rigger.observe.evaluation import Evaluation, RolloutResult, success_of, tallies_by_task
 from envrig_rigger.support.concurrency import together
 
@@ -35,6 +37,8 @@ class Breakdown:
     tags: dict[str, ClusteredRate]
     weaknesses: list[Weakness]
     undiagnosed: str
+    marks: dict[str, Tally] | None
+    """The successes of the scored rollouts with each mark. None if they cannot be read."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -46,16 +50,37 @@ class Breakdown:
                 for tag, rate in self.tags.items()
             },
             "weaknesses": [weakness.to_json() for weakness in self.weaknesses],
+            "marks": None
+            if self.marks is None
+            else {
+                name: {"rollouts": t.total, "successes": t.wins} for name, t in self.marks.items()
+            },
         }
 
 
 async def break_down(
-    evaluation: Evaluation, tasks: Sequence[Task], info: EnvironmentInfo, admin: AdminConnection
+    evaluation: Evaluation,
+    tasks: Sequence[Task],
+    info: EnvironmentInfo,
+    admin: AdminConnection,
+    harness: str | None,
 ) -> Breakdown:
     scored = [result for result in evaluation.results if result.fault is None]
     weaknesses, undiagnosed = await _diagnose(scored, tasks, info, admin)
     rates = pass_rates(tallies_by_task(scored).values())
-    return Breakdown(rates, _by_tag(scored, tasks), weaknesses, undiagnosed)
+    marks = await _marks(scored, info.name, admin, harness) if harness else {}
+    return Breakdown(rates, _by_tag(scored, tasks), weaknesses, undiagnosed, marks)
+
+
+async def _marks(
+    scored: Sequence[RolloutResult], env: str, admin: AdminConnection, harness: str
+) -> dict[str, Tally] | None:
+    ours = {result.episode_id for result in scored}
+    heads = admin.trajectories(ListTrajectoriesRequest(env=env, harness=harness))
+    try:
+        return tallies_by_mark([head async for head in heads if head.episode_id in ours])
+    except Error:
+        return None
 
 
 def pass_rates(tallies: Collection[Tally]) -> list[PassRate]:

@@ -36,6 +36,8 @@ class Comparison:
     same_harnesses: bool
     same_environment: bool
     """False if its code, options or tasks are known to have changed."""
+    marks: dict[str, tuple[float, float]]
+    """For each mark, the share of each run's scored rollouts that have it."""
 
     @property
     def rates(self) -> tuple[float, float]:
@@ -73,13 +75,28 @@ def compare(first: Sequence[admin.Trajectory], second: Sequence[admin.Trajectory
         for task, own in seeds.items()
     ]
     faults = [sum(head.HasField("fault") for head in run) for run in (first, second)]
+    marks = tallies_by_mark([*first, *second])
     return Comparison(
         tasks=sorted(changes, key=lambda task: (task.change, task.task)),
         unpaired=len({head.task.id for head in [*first, *second]}) - len(changes),
         faults=(faults[0], faults[1]),
         same_harnesses={h.harness_digest for h in first} == {h.harness_digest for h in second},
         same_environment=len({head.fingerprint for head in [*first, *second]} - {""}) <= 1,
+        marks={mark: (_share(first, mark), _share(second, mark)) for mark in marks},
     )
+
+
+def tallies_by_mark(run: Iterable[admin.Trajectory]) -> dict[str, Tally]:
+    """The successes of the scored episodes that have each mark, in the order of the names."""
+    outcomes: dict[str, list[bool]] = {}
+    for head in run:
+        for mark in head.marks if head.HasField("verdict") else ():
+            outcomes.setdefault(mark, []).append(head.verdict.success)
+    return {mark: Tally.of(outcomes[mark]) for mark in sorted(outcomes)}
+
+
+def _share(run: Iterable[admin.Trajectory], mark: str) -> float:
+    return statistics.fmean(mark in head.marks for head in run if head.HasField("verdict"))
 
 
 def _outcomes(run: Iterable[admin.Trajectory]) -> dict[tuple[str, int], list[bool]]:

@@ -65,7 +65,10 @@ class AgentPolicy(RolloutPolicy):
             if episode.done:
                 return None
             if output and info.answer_tool:
-                answer = answer_action(info.answer_tool, info.tools, output)
+                if all(tool.name != info.answer_tool for tool in episode.tools):
+                    problem = f"it has hidden or renamed {info.answer_tool}"
+                    raise Fault("harness", f"{problem}, which takes the agent's output")
+                answer = answer_action(info.answer_tool, episode.tools, output)
                 return PolicyMove(answer) if answer else None
             # An agent that connected and then did nothing has given up, and is judged for that.
             if episode.steps or episode.mcp_connected:

@@ -8,7 +8,7 @@ from envrig_common.harness_yaml import harness_text
 from envrig_common.pages.markup import Content, tag
 from envrig_server.dashboard import curriculum, rigger
 from envrig_server.dashboard.group import best_and_worst
-from envrig_server.dashboard.parts import folded_table, link, name, successes, task_link
+from envrig_server.dashboard.parts import folded_table, link, name, percent, successes, task_link
 from envrig_server.dashboard.request import NoSuchPage, PageRequest
 from envrig_server.dashboard.terms import explained
 from envrig_server.store.stats import EpisodeFilter, NumberedEpisode
@@ -35,6 +35,7 @@ def page(request: PageRequest) -> Content:
         explained("harness", "winners", "group", "weakness"),
         tag("h2", "What its winners did"),
         _lesson(request, digest),
+        _marks(request, digest),
         tag("h2", "Its tasks"),
         _tasks(request, digest),
         rigger.decision_section(env, decisions),
@@ -62,6 +63,15 @@ def _lesson(request: PageRequest, digest: str) -> Content:
             more = link("See a winner beside a loser", "group", env=request.env, name=group)
             return [tag("p", lesson), tag("p", more) if group else None]
     return tag("p", "It has had no mixed group, and so no winner to tell from a loser.")
+
+
+def _marks(request: PageRequest, digest: str) -> Content:
+    rows: list[list[Content]] = [
+        [name(mark), f"{scored:,}", percent(wins, scored)]
+        for mark, wins, scored in request.stats.by_mark(EpisodeFilter(harness=digest))
+    ]
+    headings = "Mark", "Scored episodes", "Their success"
+    return [tag("h2", "Its marks"), folded_table(headings, rows, _ROWS_SHOWN)] if rows else None
 
 
 def _tasks(request: PageRequest, digest: str) -> Content:

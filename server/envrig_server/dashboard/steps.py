@@ -26,8 +26,10 @@ def step_card(
     """`harness` is the content of the episode's own, to look up the rules that fired."""
     marks = [text for flag, text in _MARKS.items() if getattr(step.result, flag)]
     marks += [f"reward {step.result.reward:g}"] * bool(step.result.reward)
+    marks += [f"marked {mark}" for mark in step.marks]
     title: Content = [f"{number}. ", _action(step.action)] if number else "The start"
     tools = ", ".join(tool.name for tool in step.result.tools.tools)
+    hints = step.task_hint, step.result.observation.hint
     return tag(
         "section.card.step.at-fault" if at_fault else "section.card.step",
         tag("h3", title, ((" ", tag("span.pill", mark)) for mark in marks)),
@@ -37,6 +39,7 @@ def step_card(
         tag("p.quiet", clip(step.note, observations.LONGEST_TEXT)) if step.note else None,
         (tag("p.fired", "The harness applied ", _rule(harness, path)) for path in step.fired),
         _history(step) if step.history else _result(step),
+        (tag("p.fired", "The harness advised: ", hint) for hint in hints if hint),
         observations.folded("Tools on offer", tools) if tools else None,
         id=f"step-{number}",
     )

@@ -92,7 +92,10 @@ def _tool(tool: Tool) -> types.Tool:
     schema = tool.parameters
     if schema.get("type") != "object" or not isinstance(schema.get("required", []), list):
         schema = upgraded(schema) | {"type": "object"}
-    return types.Tool(name=tool.name, description=tool.description, input_schema=schema)
+    listed = types.Tool(name=tool.name, description=tool.description, input_schema=schema)
+    if tool.read_only is not None:
+        listed.annotations = types.ToolAnnotations(read_only_hint=tool.read_only)
+    return listed
 
 
 def _result(step: rpc.StepResponse) -> types.CallToolResult:

@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf import json_format
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from envrig import Fault, RequestError
+from envrig import READ_MORE, Fault, RequestError
 from envrig.protocol import wire
 from envrig.transport.remote_episode import new_episode_id, seeded_group
 from envrig.v1 import environment_pb2 as rpc
@@ -102,6 +102,7 @@ class Connection:
         metadata: Json = {"env": opening.env, "task": opening.task.id, "draw": draw}
         if history := opening.history:
             metadata["history"] = list(map(_turn, history))
+        metadata |= _hint(opening.observation)
         return {"observation": as_json(opening.observation), "metadata": metadata}
 
     async def step(self, data: Json, key: str = "") -> Json:
@@ -125,6 +126,7 @@ class Connection:
             result["tools"] = _listed(step.tools.tools)
         keys = ("reward", "terminated", "truncated", "invalid", "blocked")
         metadata = {key: getattr(step, key) for key in keys}
+        metadata |= _hint(step.observation)
         shown = {"observation": {"tool_name": tool, "result": result}, "metadata": metadata}
         return shown | await self._verify(metadata) if step.terminated or step.truncated else shown
 
@@ -135,12 +137,14 @@ class Connection:
         return {"reward": verdict.score, "done": True, "metadata": metadata}
 
     async def _tools(self) -> Iterable[pb.Tool]:
-        """The episode's tools, or before any reset, those of every environment."""
+        """The episode's tools, or before any reset, those that a draw may have."""
         if self._episode_id:
             latest = await self._caller.call(rpc.ObserveRequest(episode_id=self._episode_id))
             return list(latest.tools.tools)
         infos = (await self._caller.call(rpc.DescribeRequest())).environments
-        return {tool.name: tool for info in infos for tool in info.tools}.values()
+        tools = {tool.name: tool for info in infos for tool in info.tools}
+        tools.setdefault(READ_MORE.name, *wire.encode_tools([READ_MORE]))
+        return tools.values()
 
 
 def _frame(text: str | bytes) -> tuple[str, Json]:
@@ -167,6 +171,11 @@ def _reset_request(data: Json) -> rpc.ResetRequest:
     # A client's own id is ignored: OpenEnv's ids are guessable, and envrig's must be secret.
     request.episode_id = new_episode_id()
     return request
+
+
+def _hint(seen: pb.Observation) -> Json:
+    """For the metadata, since clients show the whole observation as a tool's result."""
+    return {"hint": seen.hint} if seen.hint else {}
 
 
 def _turn(turn: pb.Turn) -> Json:

@@ -2,10 +2,12 @@
 
 import copy
 import functools
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from envrig.harness import schema
+from envrig.protocol import wire
 from envrig.protocol.limits import Limits
 from envrig.protocol.replay import goes_on
 from envrig.v1 import environment_pb2 as rpc
@@ -23,6 +25,11 @@ _NO_RULES: frozenset[CompiledRule] = frozenset()
 Matched = frozenset[Matcher]
 """The conditions on an action that one action meets."""
 
+# The effects that cannot apply to an opening, or to a result that a shown Stage beneath has played.
+_NOT_FOR_AN_OPENING = ("answer", "paginate", "mark")
+_NOT_FOR_A_PAST_RESULT = ("paginate", "mark")
+_WITHOUT_EDITING = ("answer", "paginate", "hint", "mark")
+
 # Agents repeat short actions, and a lookup costs a twentieth of a parse and a search.
 _REMEMBERED_ACTION_BYTES = 256
 _REMEMBERED_ACTIONS = 1 << 12
@@ -39,10 +46,20 @@ class CompiledContract:
         self.on_tools = [rule for rule in rules if rule.effect == "hide_tool"]
         self.on_action = [rule for rule in rules if rule.effect in schema.ACTION_EFFECTS]
         self.on_transition = [rule for rule in rules if rule.effect == "follow_with"]
-        self.on_observation = [rule for rule in rules if rule.effect in schema.OBSERVATION_EFFECTS]
+        self.on_opening = [rule for rule in rules if rule.spec.is_task_hint]
+        self.on_observation = [
+            rule
+            for rule in rules
+            if rule.effect in schema.OBSERVATION_EFFECTS and not rule.spec.is_task_hint
+        ]
+        self.on_leg = [rule for rule in rules if rule.effect in ("rename", "add_tool")]
+        self.may_paginate = spec.may_paginate
         self.with_history = [rule for rule in rules if rule.after or rule.unless_after]
         self.code = CompiledHooks(spec.code, f"{location}.code", sandbox) if spec.code else None
         self.has_transition_phase = bool(self.on_transition or self.code)
+        self.has_effects_to_bar = bool(self.code) or any(
+            r.effect in _NOT_FOR_AN_OPENING for r in rules
+        )
         self.answers_actions = bool(self.on_tools or self.on_action or self.code)
         self.on_last_text = [
             (rule, rule.text)
@@ -88,23 +105,41 @@ def _change(observation: pb.Observation, changes: dict[str, Any]) -> None:
             setattr(observation, field, value)
 
 
+def _barred(result: rpc.StepResponse, by_harness: bool) -> tuple[str, ...]:
+    """The effects that cannot apply to this result. After the end, nobody could read on."""
+    return (
+        *("answer",) * result.invalid,
+        *("paginate",) * (result.terminated or result.truncated),
+        *("mark",) * by_harness,
+    )
+
+
+def _lines(*hints: str) -> str:
+    return "\n".join(filter(None, hints))
+
+
 class RunningContract:
     """One episode's Contract layer. It remembers what has fired and what the agent last saw."""
 
-    def __init__(self, compiled: CompiledContract, inner: RunningLayer, leg: LegContext) -> None:
+    def __init__(
+        self, compiled: CompiledContract, inner: RunningLayer, leg: LegContext, hooks: Hooks | None
+    ) -> None:
+        self.page_size = 0
+        """Into parts of what size to cut the latest result, or 0 to leave it whole."""
         self._compiled = compiled
         self._inner = inner
         self._leg = leg
-        self._hooks = Hooks(compiled.code, leg, {}) if compiled.code else None
+        self._hooks = hooks
         self._firings: dict[CompiledRule, int] = {}
         # The rules whose `after`, and whose `unless_after`, an earlier action has matched.
         self._armed = self._disarmed = _NO_RULES
-        self._hidden: tuple[str | None, ...] = ()
+        self._hidden: tuple[str, ...] = ()
         # The rules that wait for another text than the one that this layer last gave.
         self._unmet = _NO_RULES
         # The data and choices that the agent has, and those that the hook made them from.
         self._kept = self._kept_before_hook = b""
         self._last_staged = compiled.matched_by_none
+        self._page_sizes: tuple[tuple[int, Callable[[], None]], ...] = ()
         self._step = 0
         self._substep = 0
 
@@ -112,21 +147,28 @@ class RunningContract:
     def tools(self) -> ToolSet:
         return self._inner.tools.without(self._hidden) if self._hidden else self._inner.tools
 
+    @property
+    def all_tools(self) -> ToolSet:
+        return self._inner.all_tools
+
     async def open(self, history: Sequence[pb.Turn]) -> None:
         """Edits the opening observation, and then the result of each action of a shown Stage."""
         if self._begin_pass():
             await self._leg.work.pause()
-        await self._show(history[0].observation, self._last_staged)
+        await self._show(history[0].observation, self._last_staged, _NOT_FOR_AN_OPENING)
+        for rule in filter(self._holds, self._compiled.on_opening):
+            self._leg.task_hints.append(rule.value)
+            self._fire(rule)
         # Shown actions stand for the agent's own, so later conditions count them as earlier ones.
         for turn in history[1:]:
             self._substep += 1
             _, self._last_staged = await self._match(turn.action.SerializeToString())
-            await self._show(turn.observation, self._last_staged)
+            await self._show(turn.observation, self._last_staged, _NOT_FOR_A_PAST_RESULT)
             self._remember(self._last_staged)
 
     async def view(self) -> pb.Observation:
         self._substep += 1
-        await self._show(seen := await self._inner.view(), self._last_staged)
+        await self._show(seen := await self._inner.view(), self._last_staged, _NOT_FOR_AN_OPENING)
         return seen
 
     def settle_tools(self) -> None:
@@ -134,8 +176,8 @@ class RunningContract:
         if self._compiled.on_tools:
             offered = set(self._inner.tools.names)
             for rule in self._hide_tools(self._leg.step + 1):
-                if (name := rule.spec.hidden_tool) in offered:
-                    offered.remove(name)
+                if not offered.isdisjoint(names := rule.spec.hidden_tools):
+                    offered.difference_update(names)
                     self._fire(rule)
 
     def fork(self, leg: LegContext) -> RunningLayer:
@@ -157,7 +199,8 @@ class RunningContract:
             result = await self._inner.step(parsed.serialized, by_harness)
             if compiled.has_transition_phase and goes_on(result):
                 await self._follow_up(parsed, matched, result)
-        await self._show(result.observation, matched, refused=refusal is not None)
+        barred = _barred(result, by_harness) if compiled.has_effects_to_bar else ()
+        await self._show(result.observation, matched, barred, refused=refusal is not None)
         if step == 0:
             self._last_staged = matched
         if compiled.with_history and not (result.invalid or result.blocked):
@@ -229,7 +272,9 @@ class RunningContract:
             follow_up = await self._inner.step(action, by_harness=True)
             # An invalid or blocked follow-up is no fault, since that depends on the agent's play.
             if not (follow_up.invalid or follow_up.blocked):
-                result.observation.CopyFrom(follow_up.observation)
+                seen, hint = result.observation, result.observation.hint
+                seen.CopyFrom(follow_up.observation)
+                seen.hint = _lines(hint, seen.hint)
                 moved = True
             result.terminated, result.truncated = follow_up.terminated, follow_up.truncated
             if result.terminated or result.truncated:
@@ -239,15 +284,49 @@ class RunningContract:
     async def _edit(
         self, rule: CompiledRule, seen: pb.Observation, had: pb.Observation | None
     ) -> None:
-        run, tools = self._leg.work.run, self._leg.environment.tools
+        run, tools = self._leg.work.run, self.all_tools
         if rule.text and not await run(rule.text.is_in(seen.text), rule.location):
             return
-        if await run(rule.edit(seen, tools), rule.location):
+        if rule.effect in _WITHOUT_EDITING:
+            self._apply(rule.effect, rule.value, seen, had, functools.partial(self._fire, rule))
+        elif await run(rule.edit(seen, tools), rule.location):
             self._fire(rule)
             if had is not None and rule.effect in ("hide_choices", "drop_data"):
                 await run(rule.edit(had, tools), rule.location)
 
-    async def _show(self, seen: pb.Observation, matched: Matched, refused: bool = False) -> None:
+    def _apply(
+        self,
+        effect: str,
+        value: Any,
+        seen: pb.Observation,
+        had: pb.Observation | None,
+        fire: Callable[[], None],
+    ) -> None:
+        """Carries out an effect that a rule or a hook may ask for."""
+        if effect == "paginate":
+            self._page_sizes += ((value, fire),)
+            return
+        if effect == "mark":
+            self._leg.notes.marks.append(value)
+        elif effect == "hint":
+            seen.hint = _lines(seen.hint, wire.encode_text(value))
+        else:
+            seen.CopyFrom(pb.Observation(text=wire.encode_text(value), hint=seen.hint))
+            if had is not None:
+                had.Clear()
+        fire()
+
+    def _settle_page_size(self, text: str) -> None:
+        """Only now is the text's length known. Of several sizes, the least counts."""
+        asked, self._page_sizes, self.page_size = self._page_sizes, (), 0
+        size, fire = min(asked, key=operator.itemgetter(0), default=(0, None))
+        if fire and len(text) > size:
+            self.page_size = size
+            fire()
+
+    async def _show(
+        self, seen: pb.Observation, matched: Matched, barred: Sequence[str], refused: bool = False
+    ) -> None:
         """Edits an observation by the rules, and then by the hook.
 
         After this layer's own refusal, the agent keeps the data and choices that it had, unless
@@ -256,9 +335,9 @@ class RunningContract:
         compiled, hooks = self._compiled, self._hooks
         had = pb.Observation.FromString(self._kept) if refused and hooks else None
         for rule in compiled.on_observation:
-            if rule.action not in matched or not self._holds(rule):
+            if rule.action not in matched or rule.effect in barred or not self._holds(rule):
                 continue
-            # Most rules only add a hint, which takes less time than a job's own steps.
+            # Most rules only add a line, which takes less time than a job's own steps.
             if not rule.only_edits_the_end:
                 await self._edit(rule, seen, had)
                 continue
@@ -272,12 +351,17 @@ class RunningContract:
         if hooks:
             changes = await hooks.on_observation(seen, self._substep)
             if had is not None:
-                had.text = seen.text
+                had.text, had.hint = seen.text, seen.hint
                 seen.CopyFrom(had)
             if changes:
                 hooks.fire("on_observation")
                 _change(seen, changes)
+            for hook, effect, value in hooks.take_effects():
+                if effect not in barred:
+                    self._apply(effect, value, seen, None, functools.partial(hooks.fire, hook))
             self._kept = _mistakes.kept(seen)
+        if compiled.may_paginate:
+            self._settle_page_size(seen.text)
         if compiled.on_last_text:
             await self._test_text(seen.text)
 
@@ -289,7 +373,7 @@ class RunningContract:
         self._unmet = frozenset(unmet)
 
     async def _match(self, action: bytes) -> tuple[ParsedAction, Matched]:
-        compiled, tools = self._compiled, self._leg.environment.tools
+        compiled, tools = self._compiled, self.all_tools
         if self._begin_pass():
             await self._leg.work.pause()
         if len(action) <= _REMEMBERED_ACTION_BYTES and compiled.remembers_actions:
@@ -298,7 +382,7 @@ class RunningContract:
 
     def _hide_tools(self, step: int) -> list[CompiledRule]:
         rules = [rule for rule in self._compiled.on_tools if self._holds(rule, step)]
-        self._hidden = tuple(rule.spec.hidden_tool for rule in rules)
+        self._hidden = tuple(name for rule in rules for name in rule.spec.hidden_tools)
         return rules
 
     def _holds(self, rule: CompiledRule, at_step: int | None = None) -> bool:
@@ -317,7 +401,7 @@ class RunningContract:
     def _fire(self, rule: CompiledRule) -> None:
         if rule.times is not None:
             self._firings[rule] = self._firings.get(rule, 0) + 1
-        self._leg.fired.append(rule.location)
+        self._leg.notes.fired.append(rule.location)
 
     def _remember(self, matched: Matched) -> None:
         rules = self._compiled.with_history

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from envrig import Action, Fault
-from envrig.harness.fields import hooks_in
+from envrig.harness import schema
+from envrig.harness.fields import Count, Mark, Name, hooks_in
 from envrig.protocol import json_fields, wire
 from envrig.protocol.arguments import argument_problem
 from envrig.v1 import values_pb2 as pb
@@ -52,6 +54,22 @@ class _ObservationChanges(_HookResult):
     choices: list[_NewAction] | None = None
 
 
+class _RuleEffects(_HookResult):
+    """What any hook of a step may add to its result. Each acts as a rule's effect of that name."""
+
+    answer: str | None = None
+    hint: Name | None = None
+    mark: Mark | None = None
+    paginate: Count | None = None
+
+
+class _ToolChanges(_HookResult):
+    """What `on_tools` may return. `rename` goes by each tool's old name."""
+
+    add_tool: list[schema.AddedTool] = []
+    rename: dict[str, schema.Rename] = {}
+
+
 R = TypeVar("R", bound=_HookResult)
 
 
@@ -74,10 +92,30 @@ class Hooks:
         self._code = code
         self._leg = leg
         self._memory = memory
+        self._effects: list[tuple[str, str, Any]] = []
 
     def fork(self, leg: LegContext) -> "Hooks":
         """The two may share the memory, since a hook's call replaces it and never edits it."""
         return Hooks(self._code, leg, self._memory)
+
+    async def on_tools(
+        self, tools: ToolSet
+    ) -> tuple[list[schema.AddedTool], dict[str, schema.Rename]]:
+        """The tools to add, and those to rename."""
+        result = await self._call("on_tools", [list(map(asdict, wire.decode_tools(tools)))], 0)
+        changes = self._read("on_tools", _ToolChanges, {} if result is None else result)
+        known = tools.names | {tool.name for tool in changes.add_tool}
+        if unknown := sorted(changes.rename.keys() - known):
+            problem = f"renames {unknown[0]!r}, which is no tool"
+            raise Fault("harness", f"{self._code.location}.on_tools {problem}")
+        if changes.add_tool or changes.rename:
+            self.fire("on_tools")
+        return changes.add_tool, changes.rename
+
+    def take_effects(self) -> list[tuple[str, str, Any]]:
+        """Each hook, effect and value that the hooks have asked for since the last time."""
+        effects, self._effects = self._effects, []
+        return effects
 
     async def on_action(
         self, parsed: ParsedAction, tools: ToolSet, substep: int
@@ -129,7 +167,7 @@ class Hooks:
 
     def fire(self, hook: str) -> None:
         """Records that the hook has changed something."""
-        self._leg.fired.append(f"{self._code.location}.{hook}")
+        self._leg.notes.fired.append(f"{self._code.location}.{hook}")
 
     def _plain(self, observation: pb.Observation) -> Awaitable[dict[str, Any]]:
         return self._leg.work.run(_plain(observation), self._code.location)
@@ -147,7 +185,15 @@ class Hooks:
         except CodeError as error:
             line = f", line {error.line}" if error.line else ""
             raise _HookFault("harness", f"{location}{line}: {error}") from None
-        return result
+        return result if hook == "on_tools" else self._without_effects(hook, result)
+
+    def _without_effects(self, hook: str, result: Any) -> Any:
+        if not isinstance(result, dict) or result.keys().isdisjoint(_RuleEffects.model_fields):
+            return result
+        asked = {key: result.pop(key) for key in _RuleEffects.model_fields if key in result}
+        effects = self._read(hook, _RuleEffects, asked)
+        self._effects += [(hook, key, value) for key, value in effects if value is not None]
+        return result or None
 
     def _read(self, hook: str, model: type[R], result: Any) -> R:
         try:

@@ -22,6 +22,10 @@ class RunningLayer(Protocol):
     @property
     def tools(self) -> ToolSet: ...
 
+    @property
+    def all_tools(self) -> ToolSet:
+        """The hidden ones too, whose defaults a condition must still know."""
+
     def step(self, action: bytes, by_harness: bool) -> Awaitable[rpc.StepResponse]: ...
 
     async def view(self) -> pb.Observation:
@@ -54,13 +58,25 @@ class BaseEnvironment(RunningLayer, Protocol):
 
 
 @dataclass(slots=True)
+class StepNotes:
+    """What the layers did in the agent's current step, for its record."""
+
+    fired: list[str] = field(default_factory=list)
+    marks: list[str] = field(default_factory=list)
+    renamed: list[tuple[pb.Action, pb.Action]] = field(default_factory=list)
+    """Each action that came in new names, and the same in the old ones."""
+
+
+@dataclass(slots=True)
 class LegContext:
     """What the layers of one leg have in common."""
 
     environment: BaseEnvironment
     task: str
     seed: int
-    fired: list[str]
+    notes: StepNotes
+    task_hints: list[str] = field(default_factory=list)
+    """They join the opening's text once every layer is done with it."""
     step: int = 0
     """The agent's step: 0 until its first, and so throughout a Stage."""
     work: StepWork = field(init=False, default_factory=StepWork)

@@ -44,11 +44,11 @@ class Matcher:
 
     def __init__(self, spec: schema.Match) -> None:
         self.needs_action = bool(spec.tool or spec.args)
-        self._tool = spec.tool
+        self._tools = frozenset(spec.tools)
         self.args = {name: Pattern(pattern) for name, pattern in spec.args.items()}
 
     def matches(self, parsed: ParsedAction) -> Job[bool]:
-        if self._tool not in (None, parsed.tool):
+        if self._tools and parsed.tool not in self._tools:
             return False
         for name, pattern in self.args.items():
             if name not in parsed.args:
@@ -67,11 +67,12 @@ class CompiledRule:
         self.location = location
         self.effect = spec.effect
         # A tool is hidden before there is an action to match.
-        self.action = Matcher(schema.Match() if spec.hidden_tool else when)
+        self.action = Matcher(schema.Match() if self.effect in schema.TOOL_EFFECTS else when)
         self.after = Matcher(when.after) if when.after else None
         self.unless_after = Matcher(when.unless_after) if when.unless_after else None
         self.text = None if when.observation is None else Pattern(when.observation)
         self.only_edits_the_end = self.effect in ("append", "truncate") and self.text is None
+        self.value = getattr(spec, self.effect)
         self.first_step = when.from_step or 0
         self.last_step = sys.maxsize if when.until_step is None else when.until_step
         self.times, self.probability = spec.times, spec.probability

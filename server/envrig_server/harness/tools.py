@@ -21,7 +21,7 @@ class ToolSet:
     def of(tools: Iterable[pb.Tool]) -> "ToolSet":
         return _shared(pb.ToolList(tools=tools).SerializeToString())
 
-    def without(self, names: tuple[str | None, ...]) -> "ToolSet":
+    def without(self, names: tuple[str, ...]) -> "ToolSet":
         return _without(self, names)
 
     def __iter__(self) -> Iterator[pb.Tool]:
@@ -33,5 +33,5 @@ _shared = functools.lru_cache(maxsize=_REMEMBERED)(ToolSet)
 
 
 @functools.lru_cache(maxsize=_REMEMBERED)
-def _without(tools: ToolSet, names: tuple[str | None, ...]) -> ToolSet:
+def _without(tools: ToolSet, names: tuple[str, ...]) -> ToolSet:
     return ToolSet.of(tool for tool in tools if tool.name not in names)

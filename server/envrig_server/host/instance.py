@@ -63,7 +63,7 @@ class Instance:
         try:
             method, args = self._parse(name, action.args_json)
         except ValueError as error:
-            problem = f"Bad arguments for {name}: {error}. Its schema: {self._schemas[name]}"
+            problem = _mistakes.bad_arguments(name, error, self._schemas[name])
             return await self._refuse(action, problem)
         result = await self._invoke(method, **args)
         response = rpc.StepResponse()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from envrig import Action, ModelReply, Tool
+from envrig import Action, ModelReply, Tool, Turn
 from envrig.chat.messages import Chat, Layout, opening_of
 from envrig.chat.tools import as_functions
 from envrig.chat.trl_format import for_templates, take_pictures, with_reasoning
@@ -58,6 +58,7 @@ def successes(
 
 
 def chat_of(instructions: str, steps: Sequence[admin.TrajectoryStep]) -> RecordedChat:
+    """It has no hints, so that it teaches the habit and not the obedience."""
     reset, *moves = steps
     first = wire.decode_reply(moves[0])
     layout = Layout(
@@ -65,13 +66,22 @@ def chat_of(instructions: str, steps: Sequence[admin.TrajectoryStep]) -> Recorde
         system_prompt=first.system_prompt,
         user_prompt=first.user_prompt,
         pictures=not first.without_pictures,
+        hints=False,
     )
     tools = wire.decode_tools(reset.result.tools.tools)
     history, seen = wire.decode_history(reset.history), reset.result.observation
-    chat = Chat(layout, instructions, tools, opening_of(history, wire.decode_observation(seen)))
-    recorded = RecordedChat(chat)
+    task, *staged = opening_of(history, wire.decode_observation(seen))
+    if reset.task_hint:
+        text = task.observation.text.removesuffix(f"\n\n{reset.task_hint}")
+        task = Turn(None, replace(task.observation, text=text))
+    recorded = RecordedChat(chat := Chat(layout, instructions, tools, [task, *staged]))
+    was_advised = bool(reset.task_hint) or any(turn.observation.hint for turn in [task, *staged])
     for step in moves:
         reply, place, result = wire.decode_reply(step), len(chat.messages), step.result
+        if was_advised and _acted(result):
+            # Its words may cite a hint that the chat no longer has.
+            reply = replace(reply, text="", reasoning="")
+        was_advised |= bool(result.observation.hint)
         recorded.reasoning[place] = reply.reasoning
         recorded.tools[place] = [] if layout.plain_text else tools
         # A refused action stays, since the next one answers the refusal, but it won nothing.
@@ -132,9 +142,8 @@ def _harness_acted(step: admin.TrajectoryStep) -> bool:
     """
     # A call without an action opens a Chain's next leg, and those after it are that leg's Stage.
     calls = itertools.takewhile(lambda call: call.HasField("action"), step.calls)
-    return any(
-        _acted(call.result) and (call.by_harness or call.action != step.action) for call in calls
-    )
+    meant = step.unrenamed if step.HasField("unrenamed") else step.action
+    return any(_acted(call.result) and (call.by_harness or call.action != meant) for call in calls)
 
 
 def _action_of(step: admin.TrajectoryStep, reply: ModelReply) -> Action:

@@ -131,10 +131,11 @@ ALTER TABLE episodes ADD COLUMN label TEXT NOT NULL DEFAULT '';
 {_NOTES.format(temporary="")}
 COMMIT;
 """
-# In format 2 a step's record may also have a `reply`.
+# `marks` is a JSON list of names, or null for none.
 _FORMAT_2 = """
 BEGIN IMMEDIATE;
 ALTER TABLE episodes ADD COLUMN fingerprint TEXT NOT NULL DEFAULT '';
+ALTER TABLE episodes ADD COLUMN marks TEXT;
 CREATE TABLE held_out_tasks (
     env TEXT NOT NULL,
     task TEXT NOT NULL,
@@ -145,7 +146,7 @@ COMMIT;
 """
 _STAND_INS = """
 PRAGMA temp_store = MEMORY;
-CREATE TEMP VIEW episodes AS SELECT *, '' AS fingerprint {label} FROM main.episodes;
+CREATE TEMP VIEW episodes AS SELECT *, '' AS fingerprint, NULL AS marks {label} FROM main.episodes;
 """
 
 

@@ -20,11 +20,14 @@ class Selection:
     since: float = -math.inf
     until: float = math.inf
     harnessed: bool | None = None
+    marks: frozenset[str] = frozenset()
+    without_marks: frozenset[str] = frozenset()
 
     def episodes(self, reader: StoreReader) -> Iterator[tuple[int, admin.Trajectory]]:
         for number, head in reader.episodes(self.wanted):
             is_in_time = self.since <= head.opened_at < self.until
-            if is_in_time and self.harnessed in (None, bool(head.harness_digest)):
+            fits = self.marks.issubset(head.marks) and self.without_marks.isdisjoint(head.marks)
+            if is_in_time and fits and self.harnessed in (None, bool(head.harness_digest)):
                 yield number, head
 
 

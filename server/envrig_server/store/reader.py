@@ -1,6 +1,7 @@
 """Reads a store, also while a proxy is writing it."""
 
 import contextlib
+import json
 import signal
 import sqlite3
 from collections.abc import Iterator
@@ -125,6 +126,12 @@ class StoreReader:
             fix = suggest(label, known) if known else "`envrig run --label NAME` gives one"
             raise SetupError(f"no episode has the label {label!r}; {fix}")
 
+    def require_mark(self, mark: str) -> None:
+        query = "SELECT DISTINCT value FROM episodes, json_each(marks) WHERE marks IS NOT NULL"
+        if mark not in (known := [name for (name,) in self.connection.execute(query)]):
+            fix = suggest(mark, known) if known else "a Contract's `mark` gives one"
+            raise SetupError(f"no episode has the mark {mark!r}; {fix}")
+
     def environments(self) -> list[str]:
         query = "SELECT name FROM environments ORDER BY rowid"
         return [name for (name,) in self.connection.execute(query)]
@@ -165,6 +172,7 @@ def head_of(row: sqlite3.Row) -> admin.Trajectory:
     return admin.Trajectory(
         **{key: row[key] for key in _SAME_IN_ROW_AND_MESSAGE},
         task=pb.Task(id=row["task"], split=row["split"]),
+        marks=json.loads(row["marks"]) if row["marks"] else (),
         held_out=bool(row["held_out"]),
         verdict=None if row["verdict"] is None else pb.Verdict.FromString(row["verdict"]),
         fault=None if row["fault"] is None else pb.Fault.FromString(row["fault"]),

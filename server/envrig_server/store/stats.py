@@ -124,6 +124,13 @@ class EpisodeStats:
     def by_label(self) -> list[Results]:
         return self._results("label", " AND label != ''", None)
 
+    def by_mark(self, wanted: EpisodeFilter) -> list[tuple[str, int, int]]:
+        """Each mark, with the successes and the verdicts of the episodes that have it."""
+        marked = f"SELECT marks, success {_OWN}{wanted.condition} AND marks IS NOT NULL"
+        query = f"""SELECT value, ifnull(sum(success), 0), count(success)
+            FROM ({marked}), json_each(marks) GROUP BY 1 ORDER BY 3 DESC, 1"""
+        return [(mark, wins, scored) for mark, wins, scored in self._rows(query, wanted)]
+
     def groups(self, latest: int) -> tuple[int, int]:
         """Among the latest verdicts: the groups whose scores differ, and all with two or more."""
         query = f"""SELECT "group", verdict {_RECENT} AND "group" != '' AND success IS NOT NULL

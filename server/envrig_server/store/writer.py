@@ -1,9 +1,10 @@
 """A proxy's own access to its store: all that it writes, and what it reads after a restart."""
 
 import contextlib
+import json
 import sqlite3
 import time
-from collections.abc import Awaitable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -120,9 +121,10 @@ class StoreWriter:
         ending: admin.Ending,
         verdict: pb.Verdict | None,
         fault: Fault | None,
+        marks: Collection[str] = (),
     ) -> None:
         query = """UPDATE episodes SET ending = ?, end_number = ?, ended_at = ?, verdict = ?,
-            fault = ?, success = ?, fault_kind = ?, last_row = ? WHERE number = ?"""
+            fault = ?, success = ?, fault_kind = ?, marks = ?, last_row = ? WHERE number = ?"""
         self._endings += 1
         outcome = (
             ending,
@@ -132,6 +134,7 @@ class StoreWriter:
             None if fault is None else statuses.encode_fault(fault).SerializeToString(),
             None if verdict is None else verdict.success,
             None if fault is None else fault.kind,
+            json.dumps(sorted(marks)) if marks else None,
         )
         await self.commits.submit(
             lambda db: db.execute(query, (*outcome, position.last_row, position.number))

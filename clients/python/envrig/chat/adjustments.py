@@ -72,11 +72,11 @@ def _keep_standard_fields(answer: Message) -> Message:
 
 
 def _answer_after_tools(request: Message) -> Message:
-    """Only a user's message may hold pictures, and Mistral takes none straight after a tool's."""
+    """Pictures and hints are a user's messages, which some take only after an assistant's."""
     messages: list[Message] = []
     for message in request["messages"]:
-        if message["role"] == "user" and messages and messages[-1]["role"] == "tool":
-            messages.append({"role": "assistant", "content": "I will look at the picture."})
+        if message["role"] == "user" and messages and messages[-1]["role"] in ("tool", "user"):
+            messages.append({"role": "assistant", "content": "I see."})
         messages.append(message)
     return request | {"messages": messages}
 

@@ -24,12 +24,14 @@ class Layout:
         system_prompt: The user's own text, which begins the system message.
         user_prompt: Likewise, before the task.
         pictures: The model is shown the observations' pictures.
+        hints: It is sent their hints, each as a user's turn after the result.
     """
 
     plain_text: bool = False
     system_prompt: str = ""
     user_prompt: str = ""
     pictures: bool = True
+    hints: bool = True
 
     def system_message(self, instructions: str, tools: Sequence[Tool]) -> Message:
         how = words.how_to_answer(tools) if self.plain_text else ONE_CALL
@@ -98,6 +100,8 @@ class Chat:
         else:
             content = [{"type": "text", "text": text}, *pictures] if pictures else text
             self.messages.append({"role": "user", "content": content})
+        if seen.hint and self.layout.hints:
+            self.messages.append({"role": "user", "content": seen.hint})
 
     def _valid_actions(self, seen: Observation) -> str:
         tools = self.tools

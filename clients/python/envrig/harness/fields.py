@@ -3,6 +3,7 @@
 import ast
 import difflib
 import re
+import threading
 import warnings
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -15,6 +16,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationInfo,
+    WrapValidator,
     model_validator,
 )
 
@@ -22,12 +24,15 @@ from envrig.errors import suggest
 from envrig.harness.document import Location, Unquoted
 
 HOOKS = {
+    "on_tools": ("tools", "context"),
     "on_action": ("action", "context"),
     "on_transition": ("action", "observation", "context"),
     "on_observation": ("observation", "context"),
 }
 GROUP_REFERENCE = re.compile(r"\\([0-9\\])")
 
+# Python 3.11's parser fails if two threads use it at once.
+_PARSING = threading.Lock()
 _NULLS = (None, Unquoted(None, "null"))
 _RE2_OPTIONS = re2.Options()
 _RE2_OPTIONS.log_errors = False
@@ -132,7 +137,7 @@ def compile_pattern(pattern: str) -> Any:
 def hooks_in(code: str) -> list[str]:
     """The hooks that a Contract's code defines. The code is parsed here, and never run."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _PARSING, warnings.catch_warnings(action="ignore"):
             module = ast.parse(code)
     except SyntaxError as error:
         raise Problem(f"this is not valid Python: {error.msg}", offset=error.lineno or 0) from None
@@ -175,6 +180,21 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def _names(value: Any, validate: Any) -> str | list[str]:
+    """In place of the union's own validation, which would report a mistake once for each member."""
+    if value == []:
+        raise Problem("the list is empty; name a tool, or remove the key")
+    if not isinstance(value, list):
+        return _name(value)
+    return [_name(name, index) for index, name in enumerate(value)]
+
+
+def _name(value: Any, *location: int) -> str:
+    if not (isinstance(name := _text(value), str) and name):
+        raise Problem("expected a tool's name", *location)
+    return name
+
+
 def _pattern(pattern: str, info: ValidationInfo) -> str:
     try:
         (info.context.compile if info.context else compile_pattern)(pattern)
@@ -195,6 +215,8 @@ def _code(code: str) -> str:
 
 Text = Annotated[str, BeforeValidator(_text)]
 Name = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
+Names = Annotated[Name | Annotated[list[Name], Field(min_length=1)], WrapValidator(_names)]
+Mark = Annotated[Name, Field(max_length=100)]
 Pattern = Annotated[Text, AfterValidator(_pattern)]
 Code = Annotated[Text, AfterValidator(_code)]
 Natural = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_whole)]

@@ -19,8 +19,10 @@ from envrig.harness.fields import (
     Code,
     Count,
     Flag,
+    Mark,
     Model,
     Name,
+    Names,
     Natural,
     Pattern,
     Probability,
@@ -30,11 +32,16 @@ from envrig.harness.fields import (
     compile_pattern,
     plain,
 )
+from envrig.values import Tool
 
 VERSION = 2
 ACTION_EFFECTS = ("block", "rewrite")
-OBSERVATION_EFFECTS = ("replace", "append", "truncate", "hide_choices", "drop_data")
-EFFECTS = (*ACTION_EFFECTS, "hide_tool", "follow_with", *OBSERVATION_EFFECTS)
+OBSERVATION_EFFECTS = (
+    *("replace", "append", "truncate", "hide_choices", "drop_data"),
+    *("answer", "paginate", "hint", "mark"),
+)
+TOOL_EFFECTS = ("hide_tool", "rename", "add_tool")
+EFFECTS = (*ACTION_EFFECTS, *TOOL_EFFECTS, "follow_with", *OBSERVATION_EFFECTS)
 
 
 class ActionSpec(Model):
@@ -72,10 +79,18 @@ class Stage(Model):
 class Match(Model):
     """Matches an action."""
 
-    tool: Name | None = None
-    """The tool's exact name."""
+    tool: Names | None = None
+    """The tool's exact name, or a list of names of which any will do."""
     args: dict[str, Pattern] = Field(default_factory=dict)
     """An RE2 pattern to search in each argument. One that is not text is searched as JSON."""
+
+    @property
+    def tools(self) -> list[str]:
+        """Empty if any tool will do."""
+        return [self.tool] if isinstance(self.tool, str) else self.tool or []
+
+    def oldest_version(self) -> int:
+        return 2 if isinstance(self.tool, list) else super().oldest_version()
 
     @classmethod
     def _takes_null(cls, key: str) -> bool:
@@ -117,6 +132,48 @@ class Rewrite(Model):
         return self
 
 
+class Rename(Model):
+    """Offers a tool, or some of its arguments, under new names. The environment gets the old."""
+
+    tool: Name | None = None
+    """The tool's new name."""
+    args: dict[str, Name] = Field(default_factory=dict)
+    """Each argument's new name, by its old one."""
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not (self.tool or self.args):
+            raise Problem("it changes nothing; give `tool`, `args` or both")
+        return self
+
+
+class AddedTool(Model):
+    """A tool that the harness answers itself."""
+
+    name: Name
+    description: Text = ""
+    parameters: Args | None = None
+    """The JSON Schema of its arguments. By default it takes none."""
+    answer: Text = ""
+    """Its result, unless a rule or a hook gives another."""
+
+    def as_tool(self) -> Tool:
+        parameters = self.parameters or {"properties": {}, "additionalProperties": False}
+        return Tool(self.name, self.description, {"type": "object"} | parameters, read_only=True)
+
+    @model_validator(mode="after")
+    def _has_a_schema(self) -> Self:
+        # Slow to import, and few harnesses get here.
+        from envrig.schemas.validation import schema_problem
+
+        parameters = self.as_tool().parameters
+        if problem := schema_problem(json.dumps(parameters)):
+            raise Problem(f"this is no JSON Schema: {problem}", "parameters")
+        if parameters["type"] != "object":
+            raise Problem("a tool's arguments are of the type object", "parameters", "type")
+        return self
+
+
 class Replace(Model):
     """Replaces every match in the observation's text."""
 
@@ -145,6 +202,10 @@ class Rule(Model):
     rewrite: Rewrite | None = None
     hide_tool: Annotated[Literal[True] | str, BeforeValidator(plain)] | None = None
     """Withdraws a tool while the condition holds: the one named, or with `true` `when.tool`."""
+    rename: Annotated[Rename | None, Since(2)] = None
+    """Renames `when.tool` for the whole leg. This Contract's rules keep the old names."""
+    add_tool: Annotated[AddedTool | None, Since(2)] = None
+    """Offers a further tool for the whole leg."""
     follow_with: list[ActionSpec] | None = None
     """Played after the agent's action. They spend no step and earn no reward."""
     replace: Replace | None = None
@@ -156,6 +217,14 @@ class Rule(Model):
     """Drops the choices whose tool, or any of whose arguments, matches."""
     drop_data: list[Text] | None = None
     """Drops these keys from the observation's data."""
+    answer: Annotated[Text | None, Since(2)] = None
+    """The call is carried out, and the agent sees only this text. An invalid call is spared."""
+    paginate: Annotated[Count | None, Since(2)] = None
+    """Cuts a result into parts of this many characters. The tool read_more gives the next."""
+    hint: Annotated[Name | None, Since(2)] = None
+    """The user's advice. With no `when` it ends the task's text, and else it follows a result."""
+    mark: Annotated[Mark | None, Since(2)] = None
+    """Records this name with the agent's step. The agent never sees it, and no score changes."""
 
     @classmethod
     def _takes_null(cls, key: str) -> bool:
@@ -167,8 +236,12 @@ class Rule(Model):
         return self.given(*EFFECTS)[0]
 
     @property
-    def hidden_tool(self) -> str | None:
-        return self.when.tool if self.hide_tool is True else self.hide_tool
+    def hidden_tools(self) -> list[str]:
+        return self.when.tools if self.hide_tool is True else list(filter(None, [self.hide_tool]))
+
+    @property
+    def is_task_hint(self) -> bool:
+        return self.hint is not None and self.when == When()
 
     @model_validator(mode="after")
     def _one_effect(self) -> Self:
@@ -179,12 +252,23 @@ class Rule(Model):
             message = f"the rule has both `{effects[0]}` and `{effects[1]}`; make it two rules"
             raise Problem(message, effects[1])
         if self.hide_tool is not None:
-            if not self.hidden_tool:
+            if not self.hidden_tools:
                 raise Problem("name the tool to hide, here or in `when.tool`", "hide_tool")
-            if self.when.args or self.when.tool not in (None, self.hidden_tool):
+            if self.when.args or self.when.tools not in ([], self.hidden_tools):
                 message = "a tool is hidden before the agent acts; use `block`, or `when.after`"
                 raise Problem(message, "when")
+        if self.rename or self.add_tool:
+            self._require_the_whole_leg()
         return self
+
+    def _require_the_whole_leg(self) -> None:
+        if self.rename and not isinstance(self.when.tool, str):
+            raise Problem("name the one tool to rename in `when.tool`", "rename")
+        condition = When(tool=self.when.tool) if self.rename else When()
+        if extra := self.given("probability", "times") + ["when"] * (self.when != condition):
+            fix = "to choose by chance, use the hook on_tools"
+            fix = "remove the condition" if extra[0] == "when" else fix
+            raise Problem(f"`{self.effect}` holds for the whole leg; {fix}", extra[0])
 
 
 class Contract(Model):
@@ -192,9 +276,14 @@ class Contract(Model):
 
     rules: list[Rule] = Field(default_factory=list)
     code: Code | None = None
-    """Python that defines on_action, on_transition or on_observation. It runs in a sandbox."""
+    """Python that defines on_tools, on_action, on_transition or on_observation, for a sandbox."""
     max_steps: Count | None = None
     """Tightens the step limit."""
+
+    @property
+    def may_paginate(self) -> bool:
+        """`read_more` must be on offer from the start, so code counts if it has the word."""
+        return any(rule.paginate for rule in self.rules) or "paginate" in (self.code or "")
 
 
 class LegLayer(Model):

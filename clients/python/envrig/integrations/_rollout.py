@@ -151,14 +151,15 @@ class Dialogue:
         self._chat = chat_of(self.episode, self._instructions, layout)
         return without_weights(self._chat.messages)
 
-    async def reply_to(self, answer: str, prompt_end: str, cut_off: bool) -> Message:
-        """Plays an answer, and gives the next message. The prompt may have opened its reasoning."""
+    async def reply_to(self, answer: str, prompt_end: str, cut_off: bool) -> list[Message]:
+        """Plays an answer, and gives its result and any hint. The prompt may open its reasoning."""
         episode, chat = self.episode, self._chat
         reply = Reply.of({"content": open_reasoning(prompt_end) + answer}, cut_off)
         action, record = take_reply(chat, reply, episode.observation)
         await episode.step(action, note=record)
+        answered = len(chat.messages)
         chat.add_result(episode.observation, episode.tools, record.complaint)
-        return chat.messages[-1]
+        return chat.messages[answered:]
 
 
 async def _free(episode: AsyncEpisode, give_back: Callable[[], None]) -> None:

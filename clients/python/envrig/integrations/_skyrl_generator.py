@@ -64,13 +64,13 @@ class GeneratorView:
             answer = answer[:-1]
         return decode(answer), decode(prompt[-_TAIL_TOKENS:]), stop_reason != "stop"
 
-    def has_room_for(self, result: Message) -> bool:
+    def has_room_for(self, result: list[Message]) -> bool:
         """Whether the generator would go on after the latest answer and this result."""
         if (limit := self.max_input_length) is None:
             return False
         known = self._variables
         length = len(known["agent_loop_state"].input_ids) + len(known["output_ids"])
-        return length + len(self._generator.get_obs_ids_from_obs([result], False)) <= limit
+        return length + len(self._generator.get_obs_ids_from_obs(result, False)) <= limit
 
     @property
     def _variables(self) -> dict[str, Any]:

@@ -37,7 +37,9 @@ class BatchRollout:
     async def open(self, client: AsyncClient, env: str, version: int) -> None:
         try:
             episode = await open_episode(client, env, self.row, version, fixed_tools=True)
-            self._episode, self._chat = episode, chat_of(episode, "", Layout(pictures=False))
+            # TRL has no place for a user's turn after a result.
+            layout = Layout(pictures=False, hints=False)
+            self._episode, self._chat = episode, chat_of(episode, "", layout)
             # The system message is in the dataset's row.
             self.messages = with_aliases(self._chat.messages[1:], episode.tools)
         except Fault as fault:

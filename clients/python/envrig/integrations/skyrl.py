@@ -149,7 +149,7 @@ class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
             # SkyRL would drop a longer conversation with no verdict, and score it 0.
             if not generator or generator.has_room_for(result):
                 return BaseTextEnvStepOutput(
-                    observations=[result], reward=0.0, done=False, metadata={}
+                    observations=result, reward=0.0, done=False, metadata={}
                 )
             warnings.warn(_ONE_TURN if generator.is_batched else _FULL, stacklevel=1)
         elif not episode.done and self.max_turns == 1:

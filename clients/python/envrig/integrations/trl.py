@@ -13,7 +13,7 @@ from typing import Any, Self
 import datasets
 from accelerate.utils import gather_object
 
-from envrig import TLS, Action, Fault, SetupError
+from envrig import READ_MORE, TLS, Action, Fault, SetupError
 from envrig.chat.messages import Layout
 from envrig.chat.tools import offered_name
 from envrig.integrations import _rollout
@@ -201,10 +201,13 @@ class Rollouts:
         async def act(environment: Any, action: Action) -> str:
             return await asyncio.wrap_future(self._client._start(environment._rollout.act(action)))
 
+        # TRL reads the tools once, and any later draw may paginate.
+        offered = list(self._info.tools)
+        offered += [READ_MORE] * all(tool.name != READ_MORE.name for tool in offered)
         # Numbered, since a tool may be called "reset". TRL goes by each function's own name.
         tools = {
-            f"tool_{n:04}": as_method(tool, offered_name(tool.name, self._info.tools), act)
-            for n, tool in enumerate(self._info.tools)
+            f"tool_{n:04}": as_method(tool, offered_name(tool.name, offered), act)
+            for n, tool in enumerate(offered)
         }
         return type(self._info.name, (), {"reset": reset, "get_reward": get_reward, **tools})
 

@@ -116,13 +116,13 @@ class AgentLoop(AgentLoopBase):  # type: ignore[misc]
             if episode.done or self._is_last_turn(answers, replies):
                 break
             merged, longer, its_logprobs = await self.ct_merge_context_msg(
-                messages, [*messages, reply], tokens, mask, logprobs
+                messages, [*messages, *reply], tokens, mask, logprobs
             )
             if len(longer) >= room:
                 _warn_of_full_response(room)
                 break
             tokens, mask, logprobs, replies = merged.token_ids, longer, its_logprobs, replies + 1
-            messages.append(reply)
+            messages += reply
         with reports.timing("compute_score"):
             verdict = await self._call(episode.verify())
         start, experts = len(tokens) - len(mask), reports.routed_experts

@@ -12,7 +12,7 @@ from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 
-VERSION = 1
+VERSION = 2
 Json = dict[str, Any]
 
 
@@ -38,6 +38,7 @@ def _head(head: admin.Trajectory) -> Json:
         "harness_digest": head.harness_digest or None,
         "group": head.group or None,
         **({"label": head.label} if head.label else {}),
+        **({"marks": list(head.marks)} if head.marks else {}),
         "curriculum_version": head.curriculum_version if drawn else None,
         "forked_from": head.forked_from or None,
         "opened_at": _time(head.opened_at),
@@ -61,7 +62,8 @@ def _step(entry: admin.TrajectoryStep) -> Json:
         {"action": _action_of(turn), "observation": _observation(turn.observation)}
         for turn in entry.history
     ]
-    return step | {"history": history} if history else step
+    rare = {"history": history, "task_hint": entry.task_hint, "marks": list(entry.marks)}
+    return step | {key: value for key, value in rare.items() if value}
 
 
 def _observation(observation: pb.Observation) -> Json:
@@ -74,11 +76,15 @@ def _observation(observation: pb.Observation) -> Json:
         "data": json_fields.load(observation.data_json),
         "parts": parts,
         "choices": [_action(choice) for choice in observation.choices],
+        **({"hint": observation.hint} if observation.hint else {}),
     }
 
 
 def _result(result: rpc.StepResponse) -> Json:
-    tools = [asdict(tool) for tool in wire.decode_tools(result.tools.tools)]
+    tools = [
+        {key: value for key, value in asdict(tool).items() if value is not None}
+        for tool in wire.decode_tools(result.tools.tools)
+    ]
     return {
         "observation": _observation(result.observation),
         "reward": result.reward,

@@ -48,18 +48,30 @@ def decode_action(action: pb.Action) -> Action:
 
 
 def encode_tools(tools: Iterable[Tool]) -> list[pb.Tool]:
-    return [
-        pb.Tool(
-            name=t.name,
-            description=encode_text(t.description or ""),
-            parameters_json=json_fields.dump(t.parameters),
-        )
-        for t in tools
-    ]
+    return [_encode_tool(tool) for tool in tools]
+
+
+def _encode_tool(tool: Tool) -> pb.Tool:
+    message = pb.Tool(
+        name=tool.name,
+        description=encode_text(tool.description or ""),
+        parameters_json=json_fields.dump(tool.parameters),
+    )
+    if tool.read_only is not None:
+        message.read_only = tool.read_only
+    return message
 
 
 def decode_tools(tools: Iterable[pb.Tool]) -> list[Tool]:
-    return [Tool(t.name, t.description, json_fields.load(t.parameters_json)) for t in tools]
+    return [
+        Tool(
+            t.name,
+            t.description,
+            json_fields.load(t.parameters_json),
+            t.read_only if t.HasField("read_only") else None,
+        )
+        for t in tools
+    ]
 
 
 def decode_observation(observation: pb.Observation) -> Observation:
@@ -70,6 +82,7 @@ def decode_observation(observation: pb.Observation) -> Observation:
         data=json_fields.load(observation.data_json),
         parts=[Part(part.media_type, part.data) for part in parts] if parts else [],
         choices=[decode_action(choice) for choice in choices] if choices else [],
+        hint=observation.hint,
     )
 
 

@@ -324,7 +324,7 @@ class RiggerDecision(_message.Message):
     def __init__(self, decided_at: _Optional[float] = ..., task: _Optional[str] = ..., kind: _Optional[str] = ..., reason: _Optional[str] = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., weakness: _Optional[str] = ...) -> None: ...
 
 class Trajectory(_message.Message):
-    __slots__ = ("episode_id", "env", "task", "seed", "held_out", "harness", "harness_digest", "group", "forked_from", "opened_at", "ended_at", "ending", "verdict", "fault", "steps", "curriculum_version", "label", "fingerprint")
+    __slots__ = ("episode_id", "env", "task", "seed", "held_out", "harness", "harness_digest", "group", "forked_from", "opened_at", "ended_at", "ending", "verdict", "fault", "steps", "curriculum_version", "label", "fingerprint", "marks")
     EPISODE_ID_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
@@ -343,6 +343,7 @@ class Trajectory(_message.Message):
     CURRICULUM_VERSION_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    MARKS_FIELD_NUMBER: _ClassVar[int]
     episode_id: str
     env: str
     task: _values_pb2.Task
@@ -361,10 +362,11 @@ class Trajectory(_message.Message):
     curriculum_version: int
     label: str
     fingerprint: str
-    def __init__(self, episode_id: _Optional[str] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., seed: _Optional[int] = ..., held_out: bool = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., group: _Optional[str] = ..., forked_from: _Optional[str] = ..., opened_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., ending: _Optional[_Union[Ending, str]] = ..., verdict: _Optional[_Union[_values_pb2.Verdict, _Mapping]] = ..., fault: _Optional[_Union[_values_pb2.Fault, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[TrajectoryStep, _Mapping]]] = ..., curriculum_version: _Optional[int] = ..., label: _Optional[str] = ..., fingerprint: _Optional[str] = ...) -> None: ...
+    marks: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, episode_id: _Optional[str] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., seed: _Optional[int] = ..., held_out: bool = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., group: _Optional[str] = ..., forked_from: _Optional[str] = ..., opened_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., ending: _Optional[_Union[Ending, str]] = ..., verdict: _Optional[_Union[_values_pb2.Verdict, _Mapping]] = ..., fault: _Optional[_Union[_values_pb2.Fault, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[TrajectoryStep, _Mapping]]] = ..., curriculum_version: _Optional[int] = ..., label: _Optional[str] = ..., fingerprint: _Optional[str] = ..., marks: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class TrajectoryStep(_message.Message):
-    __slots__ = ("action", "note", "result", "calls", "fired", "history", "reply", "idempotency_key")
+    __slots__ = ("action", "note", "result", "calls", "fired", "history", "reply", "idempotency_key", "marks", "task_hint", "unrenamed")
     ACTION_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
@@ -373,6 +375,9 @@ class TrajectoryStep(_message.Message):
     HISTORY_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
+    MARKS_FIELD_NUMBER: _ClassVar[int]
+    TASK_HINT_FIELD_NUMBER: _ClassVar[int]
+    UNRENAMED_FIELD_NUMBER: _ClassVar[int]
     action: _values_pb2.Action
     note: str
     result: _environment_pb2.StepResponse
@@ -381,7 +386,10 @@ class TrajectoryStep(_message.Message):
     history: _containers.RepeatedCompositeFieldContainer[_values_pb2.Turn]
     reply: _values_pb2.ModelReply
     idempotency_key: str
-    def __init__(self, action: _Optional[_Union[_values_pb2.Action, _Mapping]] = ..., note: _Optional[str] = ..., result: _Optional[_Union[_environment_pb2.StepResponse, _Mapping]] = ..., calls: _Optional[_Iterable[_Union[EnvironmentCall, _Mapping]]] = ..., fired: _Optional[_Iterable[str]] = ..., history: _Optional[_Iterable[_Union[_values_pb2.Turn, _Mapping]]] = ..., reply: _Optional[_Union[_values_pb2.ModelReply, _Mapping]] = ..., idempotency_key: _Optional[str] = ...) -> None: ...
+    marks: _containers.RepeatedScalarFieldContainer[str]
+    task_hint: str
+    unrenamed: _values_pb2.Action
+    def __init__(self, action: _Optional[_Union[_values_pb2.Action, _Mapping]] = ..., note: _Optional[str] = ..., result: _Optional[_Union[_environment_pb2.StepResponse, _Mapping]] = ..., calls: _Optional[_Iterable[_Union[EnvironmentCall, _Mapping]]] = ..., fired: _Optional[_Iterable[str]] = ..., history: _Optional[_Iterable[_Union[_values_pb2.Turn, _Mapping]]] = ..., reply: _Optional[_Union[_values_pb2.ModelReply, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., marks: _Optional[_Iterable[str]] = ..., task_hint: _Optional[str] = ..., unrenamed: _Optional[_Union[_values_pb2.Action, _Mapping]] = ...) -> None: ...
 
 class EnvironmentCall(_message.Message):
     __slots__ = ("leg", "action", "result", "by_harness")

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x65nvrig/v1/values.proto\x12\tenvrig.v1\x1a\x19google/protobuf/any.proto\"/\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05split\x18\x02 \x01(\t\x12\x0c\n\x04tags\x18\x03 \x03(\t\"B\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x17\n\x0fparameters_json\x18\x03 \x01(\t\"*\n\x08ToolList\x12\x1e\n\x05tools\x18\x01 \x03(\x0b\x32\x0f.envrig.v1.Tool\"=\n\x06\x41\x63tion\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x11\n\targs_json\x18\x02 \x01(\t\x12\x12\n\nends_stage\x18\x03 \x01(\x08\"(\n\x04Part\x12\x12\n\nmedia_type\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"r\n\x0bObservation\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\tdata_json\x18\x02 \x01(\t\x12\x1e\n\x05parts\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Part\x12\"\n\x07\x63hoices\x18\x04 \x03(\x0b\x32\x11.envrig.v1.Action\"V\n\x04Turn\x12!\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x11.envrig.v1.Action\x12+\n\x0bobservation\x18\x02 \x01(\x0b\x32\x16.envrig.v1.Observation\"\x9d\x01\n\nModelReply\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x12\n\nplain_text\x18\x02 \x01(\x08\x12\x11\n\tcomplaint\x18\x03 \x01(\t\x12\x14\n\x0crefused_tool\x18\x04 \x01(\t\x12\x15\n\rsystem_prompt\x18\x05 \x01(\t\x12\x13\n\x0buser_prompt\x18\x06 \x01(\t\x12\x18\n\x10without_pictures\x18\x07 \x01(\x08\"l\n\x07Verdict\x12\x0f\n\x07success\x18\x01 \x01(\x08\x12\x12\n\x05score\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0c\x64\x65tails_json\x18\x03 \x01(\t\x12\x1c\n\x04legs\x18\x04 \x03(\x0b\x32\x0e.envrig.v1.LegB\x08\n\x06_score\"E\n\x03Leg\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12#\n\x07verdict\x18\x03 \x01(\x0b\x32\x12.envrig.v1.Verdict\"9\n\x05\x46\x61ult\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tretryable\x18\x02 \x01(\x08\x12\x0f\n\x07message\x18\x03 \x01(\t\"N\n\x06Status\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12%\n\x07\x64\x65tails\x18\x03 \x03(\x0b\x32\x14.google.protobuf.Anyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x65nvrig/v1/values.proto\x12\tenvrig.v1\x1a\x19google/protobuf/any.proto\"/\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05split\x18\x02 \x01(\t\x12\x0c\n\x04tags\x18\x03 \x03(\t\"h\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x17\n\x0fparameters_json\x18\x03 \x01(\t\x12\x16\n\tread_only\x18\x04 \x01(\x08H\x00\x88\x01\x01\x42\x0c\n\n_read_only\"*\n\x08ToolList\x12\x1e\n\x05tools\x18\x01 \x03(\x0b\x32\x0f.envrig.v1.Tool\"=\n\x06\x41\x63tion\x12\x0c\n\x04tool\x18\x01 \x01(\t\x12\x11\n\targs_json\x18\x02 \x01(\t\x12\x12\n\nends_stage\x18\x03 \x01(\x08\"(\n\x04Part\x12\x12\n\nmedia_type\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x80\x01\n\x0bObservation\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\tdata_json\x18\x02 \x01(\t\x12\x1e\n\x05parts\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Part\x12\"\n\x07\x63hoices\x18\x04 \x03(\x0b\x32\x11.envrig.v1.Action\x12\x0c\n\x04hint\x18\x05 \x01(\t\"V\n\x04Turn\x12!\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x11.envrig.v1.Action\x12+\n\x0bobservation\x18\x02 \x01(\x0b\x32\x16.envrig.v1.Observation\"\x9d\x01\n\nModelReply\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x12\n\nplain_text\x18\x02 \x01(\x08\x12\x11\n\tcomplaint\x18\x03 \x01(\t\x12\x14\n\x0crefused_tool\x18\x04 \x01(\t\x12\x15\n\rsystem_prompt\x18\x05 \x01(\t\x12\x13\n\x0buser_prompt\x18\x06 \x01(\t\x12\x18\n\x10without_pictures\x18\x07 \x01(\x08\"l\n\x07Verdict\x12\x0f\n\x07success\x18\x01 \x01(\x08\x12\x12\n\x05score\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0c\x64\x65tails_json\x18\x03 \x01(\t\x12\x1c\n\x04legs\x18\x04 \x03(\x0b\x32\x0e.envrig.v1.LegB\x08\n\x06_score\"E\n\x03Leg\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12#\n\x07verdict\x18\x03 \x01(\x0b\x32\x12.envrig.v1.Verdict\"9\n\x05\x46\x61ult\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tretryable\x18\x02 \x01(\x08\x12\x0f\n\x07message\x18\x03 \x01(\t\"N\n\x06Status\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12%\n\x07\x64\x65tails\x18\x03 \x03(\x0b\x32\x14.google.protobuf.Anyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,25 +35,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TASK']._serialized_start=64
   _globals['_TASK']._serialized_end=111
   _globals['_TOOL']._serialized_start=113
-  _globals['_TOOL']._serialized_end=179
-  _globals['_TOOLLIST']._serialized_start=181
-  _globals['_TOOLLIST']._serialized_end=223
-  _globals['_ACTION']._serialized_start=225
-  _globals['_ACTION']._serialized_end=286
-  _globals['_PART']._serialized_start=288
-  _globals['_PART']._serialized_end=328
-  _globals['_OBSERVATION']._serialized_start=330
-  _globals['_OBSERVATION']._serialized_end=444
-  _globals['_TURN']._serialized_start=446
-  _globals['_TURN']._serialized_end=532
-  _globals['_MODELREPLY']._serialized_start=535
-  _globals['_MODELREPLY']._serialized_end=692
-  _globals['_VERDICT']._serialized_start=694
-  _globals['_VERDICT']._serialized_end=802
-  _globals['_LEG']._serialized_start=804
-  _globals['_LEG']._serialized_end=873
-  _globals['_FAULT']._serialized_start=875
-  _globals['_FAULT']._serialized_end=932
-  _globals['_STATUS']._serialized_start=934
-  _globals['_STATUS']._serialized_end=1012
+  _globals['_TOOL']._serialized_end=217
+  _globals['_TOOLLIST']._serialized_start=219
+  _globals['_TOOLLIST']._serialized_end=261
+  _globals['_ACTION']._serialized_start=263
+  _globals['_ACTION']._serialized_end=324
+  _globals['_PART']._serialized_start=326
+  _globals['_PART']._serialized_end=366
+  _globals['_OBSERVATION']._serialized_start=369
+  _globals['_OBSERVATION']._serialized_end=497
+  _globals['_TURN']._serialized_start=499
+  _globals['_TURN']._serialized_end=585
+  _globals['_MODELREPLY']._serialized_start=588
+  _globals['_MODELREPLY']._serialized_end=745
+  _globals['_VERDICT']._serialized_start=747
+  _globals['_VERDICT']._serialized_end=855
+  _globals['_LEG']._serialized_start=857
+  _globals['_LEG']._serialized_end=926
+  _globals['_FAULT']._serialized_start=928
+  _globals['_FAULT']._serialized_end=985
+  _globals['_STATUS']._serialized_start=987
+  _globals['_STATUS']._serialized_end=1065
 # @@protoc_insertion_point(module_scope)

@@ -17,14 +17,16 @@ class Task(_message.Message):
     def __init__(self, id: _Optional[str] = ..., split: _Optional[str] = ..., tags: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Tool(_message.Message):
-    __slots__ = ("name", "description", "parameters_json")
+    __slots__ = ("name", "description", "parameters_json", "read_only")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     PARAMETERS_JSON_FIELD_NUMBER: _ClassVar[int]
+    READ_ONLY_FIELD_NUMBER: _ClassVar[int]
     name: str
     description: str
     parameters_json: str
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., parameters_json: _Optional[str] = ...) -> None: ...
+    read_only: bool
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., parameters_json: _Optional[str] = ..., read_only: bool = ...) -> None: ...
 
 class ToolList(_message.Message):
     __slots__ = ("tools",)
@@ -51,16 +53,18 @@ class Part(_message.Message):
     def __init__(self, media_type: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Observation(_message.Message):
-    __slots__ = ("text", "data_json", "parts", "choices")
+    __slots__ = ("text", "data_json", "parts", "choices", "hint")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     DATA_JSON_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
     CHOICES_FIELD_NUMBER: _ClassVar[int]
+    HINT_FIELD_NUMBER: _ClassVar[int]
     text: str
     data_json: str
     parts: _containers.RepeatedCompositeFieldContainer[Part]
     choices: _containers.RepeatedCompositeFieldContainer[Action]
-    def __init__(self, text: _Optional[str] = ..., data_json: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., choices: _Optional[_Iterable[_Union[Action, _Mapping]]] = ...) -> None: ...
+    hint: str
+    def __init__(self, text: _Optional[str] = ..., data_json: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., choices: _Optional[_Iterable[_Union[Action, _Mapping]]] = ..., hint: _Optional[str] = ...) -> None: ...
 
 class Turn(_message.Message):
     __slots__ = ("action", "observation")

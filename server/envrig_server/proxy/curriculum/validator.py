@@ -79,7 +79,7 @@ class CurriculumValidator:
             if leg.task:
                 _require_trainable(backend, leg.task)
             legs.add((backend.name, leg.task or entry.task))
-            changes_tools |= leg.hides_tools or backend.info.tools != self._backend.info.tools
+            changes_tools |= leg.changes_tools or backend.info.tools != self._backend.info.tools
         about = served.name, served.digest, changes_tools, entry.weight, frozenset(legs)
         return CheckedEntry(entry.task, entry.seed, *about)
 

@@ -49,6 +49,10 @@ class BackendLayer:
     staging: _Staging | None = None
     _state: dict[str, Any] | None = None
 
+    @property
+    def all_tools(self) -> ToolSet:
+        return self.tools
+
     async def open(self, seed: int, deadline: float) -> rpc.ResetResponse:
         remote, recorder, began = self.remote, self.recorder, time.perf_counter()
         playback = recorder.playback

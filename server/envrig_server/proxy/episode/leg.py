@@ -5,6 +5,7 @@ import dataclasses
 
 from envrig import Fault, RequestError
 from envrig.protocol import wire
+from envrig.text.dialogue import text_of
 from envrig.text.history import transcript
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
@@ -38,6 +39,7 @@ class RunningLeg:
         self.remote: BackendEpisode | None = None
         self.verdict: pb.Verdict | None = None
         self.split = ""
+        self.task_hint = ""
         self._index = index
         self._compiled = compiled
         self._seed = request.seed
@@ -45,7 +47,7 @@ class RunningLeg:
         self._fresh_process = request.fresh_process
         self._owner = owner
         self._recorder = recorder
-        self._recorder_mark = recorder.mark()
+        self._recorded_before = recorder.position()
         self._truncate_at = 0
         self._opening: rpc.ResetResponse | None = None
         self._layers: tuple[RunningLayer, BackendLayer, LegContext] | None = None
@@ -72,7 +74,7 @@ class RunningLeg:
         return opening
 
     async def abandon(self) -> None:
-        self._recorder.rewind(self._recorder_mark)
+        self._recorder.rewind(self._recorded_before)
         await self.close()
 
     async def step(self, action: bytes) -> rpc.StepResponse:
@@ -83,8 +85,8 @@ class RunningLeg:
         if leg.step == self._truncate_at and not result.terminated:
             result.truncated = True
         self.tools = base.tools
-        if self._compiled.hides_tools:
-            self._hide_tools(top, result.observation)
+        if self._compiled.has_own_tools:
+            self._settle_tools(top, result.observation)
         return result
 
     async def finish(self) -> bool:
@@ -109,12 +111,12 @@ class RunningLeg:
             top, base, leg = self._layers
             # Its cached state goes along, since a playback of the fork's record will have it too.
             base = dataclasses.replace(base, remote=remote, recorder=recorder)
-            leg = dataclasses.replace(leg, environment=base, fired=recorder.fired)
+            leg = dataclasses.replace(leg, environment=base, notes=recorder.notes)
             forked._layers = top.fork(leg), base, leg
         return forked
 
     async def _try_open(self, deadline: float) -> bool:
-        self._recorder_mark = self._recorder.mark()
+        self._recorded_before = self._recorder.position()
         remote = self.backend.episode(
             self.task, self._seed, self._owner, self._index, self._fresh_process
         )
@@ -129,17 +131,28 @@ class RunningLeg:
         limits = self._compiled.step_limits
         max_steps = _tightest(bare.max_steps, *limits)
         self._truncate_at = _tightest(*limits) if self._lift_step_limit else max_steps
-        leg = LegContext(base, self.task, self._seed, self._recorder.fired)
+        leg = LegContext(base, self.task, self._seed, self._recorder.notes)
         if (opened := await self._compiled.open(leg, bare.observation)) is None:
             return False
         top, history = opened
         self._layers, self.tools, base.staging = (top, base, leg), base.tools, None
-        if self._compiled.hides_tools:
-            self._hide_tools(top, history[-1].observation)
+        if self._compiled.has_own_tools:
+            self._settle_tools(top, history[-1].observation)
+        if leg.task_hints:
+            self._add_task_hint("\n".join(leg.task_hints), history)
         self._opening = _opening(bare, history, max_steps)
         return True
 
-    def _hide_tools(self, top: RunningLayer, observation: pb.Observation) -> None:
+    def _add_task_hint(self, hint: str, history: list[pb.Turn]) -> None:
+        if self._index:
+            # A later leg's opening comes within a tool's result, where no advice may stand.
+            seen = history[-1].observation
+            seen.hint = "\n".join(filter(None, [hint, seen.hint]))
+        else:
+            task, self.task_hint = history[0].observation, hint
+            task.text = f"{text_of(wire.decode_observation(task))}\n\n{hint}"
+
+    def _settle_tools(self, top: RunningLayer, observation: pb.Observation) -> None:
         """Settles the next step's tools, and drops the choices that would call a hidden one."""
         top.settle_tools()
         self.tools = top.tools

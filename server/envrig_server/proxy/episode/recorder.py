@@ -12,6 +12,7 @@ from envrig.protocol.framing import embed, header, integer
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
+from envrig_server.harness.layer import StepNotes
 from envrig_server.store.steps import StepRow, unpack, without_parts_of
 
 AnswerKind = Literal["opening", "view", "state", "plan", "verdict"]
@@ -27,10 +28,10 @@ _BY_HARNESS = integer(admin.EnvironmentCall.BY_HARNESS_FIELD_NUMBER, True)
 class StepRecorder:
     """Collects what happens within one call of the agent's, and turns it into the store's row."""
 
-    __slots__ = ("_answers", "_calls", "backend_seconds", "fired", "playback")
+    __slots__ = ("_answers", "_calls", "backend_seconds", "notes", "playback")
 
     def __init__(self) -> None:
-        self.fired: list[str] = []
+        self.notes = StepNotes()
         self.backend_seconds = 0.0
         self.playback: Playback | None = None
         """Set while a resumed episode repeats its record."""
@@ -59,12 +60,13 @@ class StepRecorder:
         """Notes what a backend answered to a call other than Step."""
         self._answers.append((leg, kind, base64.b64encode(answer).decode()))
 
-    def mark(self) -> tuple[int, int, int]:
-        """The present position, to which `rewind` can return if a leg has to open again."""
-        return len(self._calls), len(self._answers), len(self.fired)
+    def position(self) -> tuple[int, int, int]:
+        """`rewind` can return to it if a leg has to open again."""
+        return len(self._calls), len(self._answers), len(self.notes.fired)
 
-    def rewind(self, mark: tuple[int, int, int]) -> None:
-        del self._calls[mark[0] :], self._answers[mark[1] :], self.fired[mark[2] :]
+    def rewind(self, position: tuple[int, int, int]) -> None:
+        calls, answers, fired = position
+        del self._calls[calls:], self._answers[answers:], self.notes.fired[fired:]
 
     def take_row(
         self,
@@ -73,6 +75,7 @@ class StepRecorder:
         result: rpc.StepResponse | None,
         shown: bytes,
         history: Sequence[pb.Turn] = (),
+        task_hint: str = "",
     ) -> StepRow:
         """Returns the row for the agent's call, and clears the recorder. `shown` is `result`."""
         pieces = [] if action is None else [header(_ACTION, len(action)), action, note]
@@ -88,9 +91,12 @@ class StepRecorder:
                 answered = without_parts_of(result, answered)
             call += header(_CALL_RESULT, len(answered))
             pieces += header(_CALLS, len(call) + len(answered)), call, answered
-        pieces += map(_fired_field, self.fired)
-        if history:
-            pieces.append(admin.TrajectoryStep(history=history).SerializeToString())
+        pieces += map(_fired_field, (notes := self.notes).fired)
+        if history or task_hint or notes.marks:
+            rare = admin.TrajectoryStep(history=history, task_hint=task_hint, marks=notes.marks)
+            pieces.append(rare.SerializeToString())
+        if action is not None and notes.renamed:
+            pieces.append(_unrenamed_field(action, notes.renamed))
         row = StepRow(b"".join(pieces), json.dumps(self._answers) if self._answers else "")
         self.clear()
         return row
@@ -98,13 +104,22 @@ class StepRecorder:
     def clear(self) -> None:
         self._calls.clear()
         self._answers.clear()
-        self.fired.clear()
+        notes = self.notes
+        del notes.fired[:], notes.marks[:], notes.renamed[:]
         self.backend_seconds = 0.0
 
 
 @functools.lru_cache(maxsize=1024)
 def _fired_field(location: str) -> bytes:
     return embed(admin.TrajectoryStep.FIRED_FIELD_NUMBER, location.encode())
+
+
+def _unrenamed_field(action: bytes, renamed: Sequence[tuple[pb.Action, pb.Action]]) -> bytes:
+    """A renaming of some other action, such as a rewritten one, is passed over."""
+    meant = pb.Action.FromString(action)
+    for new, old in renamed:
+        meant = old if new == meant else meant
+    return admin.TrajectoryStep(unrenamed=meant).SerializeToString()
 
 
 class Playback:

@@ -31,6 +31,7 @@ from envrig_server.store.steps import RecordPosition
 from envrig_server.store.writer import StoreWriter
 
 log = logging.getLogger(__name__)
+_NO_MARKS: frozenset[str] = frozenset()
 
 
 class ProxySession(Session):
@@ -68,6 +69,7 @@ class ProxySession(Session):
         self._draw = draw.SerializeToString() if draw else None
         self._group, self._harness = request.group, harness
         self._counted = False
+        self._marks: frozenset[str] = _NO_MARKS
         self._verdict: pb.Verdict | None = None
 
     @property
@@ -99,8 +101,8 @@ class ProxySession(Session):
             await self._store.add_step(self._position, recorder.take_row(action, note, None, b""))
             raise
         reply, waited = self._reply(result), recorder.backend_seconds
-        if recorder.fired:
-            self._counters.count_fired(recorder.fired)
+        if recorder.notes.fired:
+            self._counters.count_fired(recorder.notes.fired)
         row = recorder.take_row(action, note, result, reply.serialized)
         await self._store.add_step(self._position, row)
         self._counters.count_step(time.perf_counter() - began, waited)
@@ -115,7 +117,9 @@ class ProxySession(Session):
             await self._leg.finish()
             assert self._leg.verdict is not None
             verdict = self._leg.verdict
-        await self._store.end_episode(self._position, admin.ENDING_VERIFIED, verdict, None)
+        await self._store.end_episode(
+            self._position, admin.ENDING_VERIFIED, verdict, None, self._marks
+        )
         self._verdict = verdict
         return verdict
 
@@ -158,7 +162,7 @@ class ProxySession(Session):
         resumable = ending == admin.ENDING_INTERRUPTED and all(leg.backend.exact for leg in legs)
         if self._position.number and ending != admin.ENDING_VERIFIED and not resumable:
             with contextlib.suppress(Fault):  # the store has logged it
-                await self._store.end_episode(self._position, ending, None, fault)
+                await self._store.end_episode(self._position, ending, None, fault, self._marks)
         await asyncio.gather(*(leg.close() for leg in legs))
 
     def _play(self, action: bytes, deadline: float) -> Awaitable[rpc.StepResponse]:
@@ -175,6 +179,8 @@ class ProxySession(Session):
 
     def _reply(self, result: rpc.StepResponse) -> StepReply:
         """Adds the tools to the harness's result if they have changed, and serializes it."""
+        if marks := self._recorder.notes.marks:
+            self._marks = self._marks.union(marks)
         if (tools := self._leg.tools) is not self._tools:
             if tools.serialized != self._tools.serialized:
                 result.tools.CopyFrom(pb.ToolList(tools=tools))
@@ -255,13 +261,14 @@ class ProxySession(Session):
             group=request.group,
             label=request.label,
         )
-        self._counters.count_fired(self._recorder.fired)
+        self._counters.count_fired(self._recorder.notes.fired)
         if opening is None:
             opened_by, row = None, self._recorder.take_row(None, b"", None, b"")
         else:
             opened_by, result = request.SerializeToString(), first_result(opening)
             shown = result.SerializeToString()
-            row = self._recorder.take_row(None, b"", result, shown, opening.history)
+            about = opening.history, self._legs[0].task_hint
+            row = self._recorder.take_row(None, b"", result, shown, *about)
         self._position = await self._store.begin_episode(head, opened_by, row)
 
 
