@@ -163,7 +163,8 @@ async def test_the_expert_finishes_from_a_stage_a_detour_and_a_block(house, walk
 
 async def test_only_the_evaluation_splits_are_held_out(house):
     (info,) = [info for info in await house.client.describe() if info.name == "alfworld"]
-    assert {split.name for split in info.splits if split.held_out} == {"valid_seen", "valid_unseen"}
+    held_out = {split.name for split in info.splits if split.held_out}
+    assert held_out == {"valid_seen", "valid_unseen", "overlap"}
     assert len(info.splits) > 2
 
 

@@ -85,7 +85,7 @@ async def test_the_first_screen_says_whether_it_learns_and_what_the_rigger_does(
         for answer in ("#progress b", "#rigger b"):
             box = await page.locator(answer).first.bounding_box()
             assert box["y"] + box["height"] < size["height"]
-    assert re.search(r"improving\s+Success is \d+% \(\d+ to \d+\)", await text(page, "#progress"))
+    assert re.search(r"now level\s+Success is \d+% \(\d+ to \d+\)", await text(page, "#progress"))
     assert "It is running" in await text(page, "#rigger")
     assert re.search(
         r"succeeds in \d+ of \d+|has not played|on other tasks", await text(page, ".decisions")

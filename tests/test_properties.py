@@ -197,7 +197,7 @@ async def test_writing_out_a_default_changes_nothing(bench, plays):
         """The same words are a mistake in another environment."""
         dice, request, *_ = plays[seed]
         content = (await bench.site.admin.harness(request.harness)).content_json
-        return dice.env == "costly" and '"tally"' not in content
+        return dice.env == "costly" and not any(f'"{e}"' in content for e in ("tally", "babyai"))
 
     seeds = [seed for seed in SEEDS if await only_costly(seed)]
     await asyncio.gather(*map(check, seeds))

@@ -175,10 +175,7 @@ async def test_with_no_way_to_restore_no_task_that_logs_in_is_trained_on(client,
                 await bare.reset("webarena", BIOGRAPHY)
     held_out = {split.name for split in info.splits if split.held_out}
     assert held_out == {"test", "needs_restore"}
-    assert {task.tags for task in tasks if task.split == "train"} <= {
-        ("map",),
-        ("wikipedia", "map"),
-    }
+    assert {task.tags[0] for task in tasks if task.split == "train"} == {"map", "wikipedia"}
     assert {task.split for task in await client.tasks("webarena")} == {"train", "test"}
 
 

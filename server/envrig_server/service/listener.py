@@ -33,6 +33,8 @@ TRAJECTORY = admin_pb2.DESCRIPTOR.services_by_name["TrajectoryService"]
 Services = Mapping[ServiceDescriptor, object]
 Drain = Callable[[], Awaitable[None]]
 _CLOSE_SECONDS = 8.0
+# Clients try the first, and go on to the second only if they are told that it is not served.
+_REFLECTION = "grpc.reflection.v1.ServerReflection", reflection.SERVICE_NAME
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class GrpcSite:
         """On loopback, a site that was given no token asks for this user's own."""
         if self.credentials.token or not guard.is_loopback(self.address):
             return self
-        names = reflection.SERVICE_NAME, *(service.full_name for service in open_services)
+        names = *_REFLECTION, *(service.full_name for service in open_services)
         return GrpcSite(self.address, Credentials(local_token(), self.credentials.tls), names)
 
     def check(self) -> None:
