@@ -71,7 +71,7 @@ async def test_a_seed_alone_gives_the_same_draw(rig):
 async def test_it_takes_the_token_also_in_the_url_and_no_foreign_page(tally):
     async with proxy(tally, http=ANY_PORT, credentials=Credentials("word")) as front:
         async with socket_of(front, "any:word@") as socket:
-            assert len((await ask(socket, "step", type="list_tools"))["observation"]["tools"]) == 3
+            assert len((await ask(socket, "step", type="list_tools"))["observation"]["tools"]) == 4
         with pytest.raises(InvalidStatus, match="401"):
             await socket_of(front)
         with pytest.raises(InvalidStatus, match="403"):

@@ -194,7 +194,7 @@ def public_members():
 def test_every_public_name_documents_its_arguments():
     for name, member in public_members():
         assert member.__doc__, name
-        if inspect.isfunction(member) or dataclasses.is_dataclass(member):
+        if callable(member) and (inspect.isfunction(member) or dataclasses.is_dataclass(member)):
             wanted = inspect.signature(member).parameters.keys() - {"self", "cls"}
             assert {a for a in wanted if not re.search(rf"\b{a}[:`]", member.__doc__)} == set(), (
                 name

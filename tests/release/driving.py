@@ -48,6 +48,11 @@ def lines(text):
     return list(map(json.loads, text.splitlines()))
 
 
+def episodes(text):
+    """An export's lines, less the format's version, which may rise."""
+    return [{key: line[key] for key in line.keys() - {"version"}} for line in lines(text)]
+
+
 def run(folder, *args):
     """Runs a command that must succeed, and gives its output."""
     done = subprocess.run([*ENVRIG, *args], cwd=folder, capture_output=True, text=True)

@@ -18,7 +18,7 @@ def release(request):
 
 def test_a_store_with_labels_and_shown_stages_exports_and_compares_as_it_did(folder):
     exported = run(folder, "export", "--store", "steered.db")
-    assert lines(exported) == lines((folder / "steered.jsonl").read_text())
+    assert driving.episodes(exported) == driving.episodes((folder / "steered.jsonl").read_text())
     then = read(folder / "steered.json")["comparison"]
     # How the interval is worked out may improve.
     del then["interval"]

@@ -31,7 +31,7 @@ def proxy(release, tmp_path_factory):
 
 def test_it_exports_all_that_it_did(folder):
     exported = run(folder, "export", "--store", "store.db")
-    assert lines(exported) == lines((folder / "export.jsonl").read_text())
+    assert driving.episodes(exported) == driving.episodes((folder / "export.jsonl").read_text())
 
 
 def test_its_chats_hold_the_same_calls_and_teach_only_what_the_agent_did_right(folder):
