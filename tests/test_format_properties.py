@@ -191,7 +191,8 @@ async def test_the_openenv_door_and_bridge(front):
         server(f"openenv:{front.http}", options={"success": "terminated"}) as bridge,
         await bridge.client.reset(task="0") as episode,
     ):
-        assert episode.tools == [case.tool for case in cases()]
+        *own, last = episode.tools
+        assert (own, last.name) == ([case.tool for case in cases()], "read_more")
         await plays_every_case(stepping(episode, lambda seen: seen.data["result"]["text"]))
 
 

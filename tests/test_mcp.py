@@ -334,3 +334,17 @@ def test_the_example_agent_plays():
     flags = "--task", "GoToLocal/7", "--option", "max_steps=5", "--agent", example, "--json"
     summary = json.loads(command("run", "babyai", *flags).stdout)
     assert (summary["scored"], summary["faults"]) == (1, {})
+
+
+async def test_an_agent_reads_pages_and_gets_only_the_hint_that_comes_with_the_task(rig):
+    hints = {"hint": "Go slowly."}, {"when": {"tool": "say"}, "hint": "SECRET"}
+    async with (
+        await rig.under(contract({"paginate": 3}, *hints)) as episode,
+        mcp.Client(episode.mcp_url) as agent,
+    ):
+        assert "Go slowly." in agent.instructions
+        *own, more = (await agent.list_tools()).tools
+        assert (own[0].annotations, more.annotations.read_only_hint) == (None, True)
+        first = await agent.call_tool("say", {"text": "abcde"})
+        assert (texts(first)[0][:4], "SECRET" in repr(first)) == ("abc\n", False)
+        assert texts(await agent.call_tool("read_more"))[0] == "de"

@@ -10,7 +10,7 @@ from websockets.asyncio.client import connect
 from envrig.transport.addresses import ANY_PORT
 from envrig.transport.credentials import Credentials
 from envrig.v1 import admin_pb2 as admin
-from support import eventually, proxy
+from support import contract, eventually, proxy
 
 
 def socket_of(running, user="", **settings):
@@ -110,3 +110,11 @@ async def test_a_tool_call_over_http_needs_the_session_of_an_open_socket(rig):
         await eventually(is_gone)
         assert "mcp_url" in (await call("initialize"))["error"]["message"]
         assert "error" in (await http.post(f"{rig.http}/mcp", json=[])).json()
+
+
+async def test_a_hint_is_in_the_metadata_and_not_in_the_result(rig):
+    harness = await rig.put(contract({"when": {"tool": "add"}, "hint": "Check it."}))
+    async with socket_of(rig) as socket:
+        await ask(socket, "reset", env="tally", task="3", harness=harness)
+        step = await ask(socket, "step", tool_name="add", arguments={"n": 1})
+    assert (step["metadata"]["hint"], "Check" in str(step["observation"])) == ("Check it.", False)

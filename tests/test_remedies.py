@@ -91,9 +91,10 @@ async def test_an_error_that_is_given_up_on_gets_a_hint_and_is_made_common(desks
     results = await rig(desks, "Quitter", tmp_path, 1, 11, 0, 10)
     hint, injected = kept(results)["ticket-1"], kept(results)["ticket-0"]
     (rule,) = hint.layers[0]["contract"]["rules"]
-    assert (hint.remedy, rule["append"]) == ("hint", "Hint: call add_credit.")
+    assert (hint.remedy, rule["hint"]) == ("hint", "Hint: call add_credit.")
     assert rule["when"]["observation"].startswith("^Error 429")
-    (rule,) = injected.layers[0]["contract"]["rules"]
+    rule, advice = injected.layers[0]["contract"]["rules"]
+    assert ("Hint" in rule["block"], advice["hint"]) == (False, "Hint: call set_address.")
     assert (injected.remedy, rule["when"]) == ("injects-error", {"tool": "set_address"})
     assert rule["block"].startswith("Error 429: too many requests.")
     assert results.records[0].kept.lesson.startswith('Its winners tried "add_credit" again')
@@ -108,6 +109,14 @@ async def test_a_lookup_that_is_never_made_is_hinted_at_and_no_id_is_given_away(
     tried = [variant.candidate for record in results.records for variant in record.variants]
     hints = json.dumps([c.layers for c in tried if c.remedy == "hint"])
     assert "Hint: call find_user" in hints
+    seen = (
+        t.observation
+        for r in results.records
+        for v in r.variants
+        for s in v.traces
+        for t in s.turns
+    )
+    assert [result.text for result in seen if "Hint" in result.text] == []
     assert any(variant.tally.wins for r in results.records for variant in r.variants)
     assert '\\"user_id\\"' not in hints
 
@@ -163,7 +172,7 @@ async def test_rollouts_show_that_winners_dodge_a_rule_or_lack_a_good_habit(desk
     assert "goes with success on bare tasks" in soundness.objection(harmless, hurried, good, kinds)
     hurry = Candidate(remedy="x", layers=Hurry.layers, description="", weakness="")
     assert "rewards haste" in soundness.objection_to_limit(harmless, hurry, hurried)
-    misled = await traces("ticket-3", [contract({"append": "Hint: call add_credit."})])
+    misled = await traces("ticket-3", [contract({"hint": "Hint: call add_credit."})])
     assert 'did not call "add_credit"' in soundness.objection(decisive, misled, (), kinds)
     assert soundness.objection(decisive, decisive.bare.traces, good, kinds) == ""
 

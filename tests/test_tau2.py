@@ -65,6 +65,8 @@ async def verdict_of(episode, actions):
 async def test_every_task_passes_with_its_reference_and_none_with_no_action(telecom, tasks):
     listed = await telecom.client.tasks("tau2")
     assert sorted(task.split for task in listed) == ["test"] * 40 + ["train"] * 74
+    read_only = {tool.name: tool.read_only for tool in (await telecom.client.describe())[0].tools}
+    assert (read_only["get_customer_by_id"], read_only["refuel_data"]) == (True, False)
     for task in tasks:
         *work, done = reference = begun(task).solution()
         for actions, passes in [(reference, True), ([], False), ([done], False), (work, False)]:

@@ -43,7 +43,7 @@ PLANTED = {
         "wrong-tool": ("wrong-tool", "reimage_host"),
     },
 }
-HINT = [{"contract": {"rules": [{"append": "Look the account up."}]}}]
+HINT = [{"contract": {"rules": [{"hint": "Look the account up."}]}}]
 
 
 def found(records):
@@ -177,8 +177,8 @@ def test_an_error_may_be_a_plain_observation(text, is_error):
 
 def test_a_code_in_capitals_is_read_as_words_and_a_hint_is_no_part_of_a_result():
     assert reads_as_error('{"state": "ORDER_NOT_FOUND"}')
-    assert reads_as_error("No luck.\n[exit 1]\nHint: call pip.")
-    assert masked('{"state": "JAM"}\nHint: call seal.') == '{"state": "JAM"}'
+    assert reads_as_error("No luck.\n[exit 1]")
+    assert masked('{"state": "JAM"}') == '{"state": "JAM"}'
 
 
 def test_masking_keeps_a_message_and_its_code():

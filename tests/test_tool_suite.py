@@ -112,7 +112,7 @@ async def test_each_flaw_loses_its_kind_of_ticket(desk, habit, task):
 
 async def test_advice_helps_only_an_agent_that_heeds_it_and_only_if_it_names_the_right_tool(desk):
     def hint(text):
-        return rules({"when": {"observation": "no such user"}, "append": text})
+        return rules({"when": {"observation": "no such user"}, "hint": text})
 
     heedful, deaf = (clerk(heed, looks_up_user=0) for heed in [Heed(7, 12), Heed(0, 0)])
     right = hint("Perhaps find_user would help.")
@@ -208,7 +208,7 @@ async def test_in_the_shell_each_flaw_loses_its_own_chores_and_the_twin_none(she
 
 async def test_in_the_shell_advice_must_name_the_program(shell):
     def hint(text):
-        return rules({"when": {"observation": "Connection reset"}, "append": text})
+        return rules({"when": {"observation": "Connection reset"}, "hint": text})
 
     agent = shell_agents.GivesUpOnInstall
     assert await wins(shell, agent, "chore-2", hint("Call sh.")) == 0

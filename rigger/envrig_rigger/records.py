@@ -15,6 +15,8 @@ from envrig_rigger.observe.traces import Trace
 from envrig_rigger.observe.winners import tally_by_score
 from envrig_rigger.solutions.solution import Solution
 
+HINT = "Hint: call"
+"""How each hint of the `search` designer's begins."""
 Finding = Literal[
     "in-band",
     "too-easy",
@@ -72,10 +74,10 @@ class Candidate:
 
     @property
     def only_hints(self) -> bool:
-        """Whether all that it does is to add lines to observations."""
+        """Whether all that it does is to give advice."""
         contracts = [layer.get("contract", {}) for layer in self.layers]
         return all(
-            c.keys() == {"rules"} and all("append" in r for r in c["rules"]) for c in contracts
+            c.keys() == {"rules"} and all("hint" in r for r in c["rules"]) for c in contracts
         )
 
     @property

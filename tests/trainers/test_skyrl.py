@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 import skyrl_gym
 import typing_extensions
-from trainer_support import HEAD_START, learned, load_tokenizer
+from trainer_support import HEAD_START, HINT, HINTS_OWN_TURN, learned, load_tokenizer
 
 import envrig
 from envrig.integrations.skyrl import rows
@@ -172,3 +172,10 @@ async def test_a_pinned_group_keeps_its_draw_across_proxies_and_an_update(tally,
         for curriculum in (only("1", 1), only("2", 2)):
             await other.admin.put_curriculum(curriculum)
         assert await waiting == "1"
+
+
+async def test_a_hint_is_a_users_turn_of_its_own(rig):
+    output = await generate(rig, {"env": "tally", "task": "2", "harness": await rig.put(HINT)})
+    tokens, mask = output["response_ids"][0], output["loss_masks"][0]
+    assert HINTS_OWN_TURN in load_tokenizer().decode(tokens)
+    assert learned(tokens, mask) == "Action: add 1<|im_end|>" * 2

@@ -1,6 +1,7 @@
 """TRL's real GRPOTrainer. Where a test needs tool calls, the model's answers are scripted."""
 
 import asyncio
+import inspect
 import json
 import math
 import os
@@ -281,3 +282,22 @@ async def test_a_group_across_processes_and_proxies_gets_one_draw(tally, tmp_pat
         ]
     assert draws[0] == draws[1]
     assert [version for *_, version in draws[0]] == [1, 1]
+
+
+async def test_read_more_is_among_the_tools_that_are_read_once(tally, tmp_path):
+    def read(address):
+        with Rollouts(config(tmp_path), address) as rollouts:
+            environment = rollouts.environment_factory()
+            tools = {m.__name__: m for n, m in inspect.getmembers(environment) if "tool_" in n}
+            environment.reset(**rollouts.dataset()[0])
+            calls = tools["say"](text="abcde"), tools["read_more"]()
+            return [asyncio.run(call) for call in calls]
+
+    async with proxy(tally) as front:
+        paging = contract({"paginate": 3}, {"when": {"tool": "say"}, "hint": "SECRET"})
+        entry = admin.CurriculumEntry(task="7", harness=await front.put(paging), weight=1)
+        await front.admin.put_curriculum(admin.Curriculum(bare_share=0, entries=[entry]))
+        # Some draws are bare all the same.
+        while "read_more" not in (results := await asyncio.to_thread(read, front.listen))[0]:
+            pass
+    assert (results[0][:4], results[1][:3], "SECRET" in str(results)) == ("abc\n", "de\n", False)

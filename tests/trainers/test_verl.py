@@ -15,7 +15,7 @@ import transfer_queue as tq
 import verl
 from huggingface_hub import snapshot_download
 from omegaconf import OmegaConf
-from trainer_support import HEAD_START, MODEL, learned, load_tokenizer
+from trainer_support import HEAD_START, HINT, HINTS_OWN_TURN, MODEL, learned, load_tokenizer
 from verl.trainer.ppo.v1 import AgentLoopWorkerTQ, PPOTrainerSync
 from verl.workers.rollout.replica import TokenOutput
 
@@ -191,3 +191,11 @@ async def test_an_answer_that_verl_caps_and_calls_completed_is_not_played(train)
     scripts = [[f"{weighed}..."], ["Action: add 1"]]
     data, _ = await train({"env": "tally", "task": "1"}, scripts, limit)
     assert scores(data) == [0.5, 1]
+
+
+async def test_a_hint_is_a_users_turn_of_its_own(train, rig):
+    row = {"env": "tally", "task": "2", "harness": await rig.put(HINT)}
+    data, _ = await train(row, [["Action: add 1"] * 2])
+    response, mask = data["responses"][0], data["loss_mask"][0]
+    assert HINTS_OWN_TURN in load_tokenizer().decode(response)
+    assert learned(response, mask) == "Action: add 1<|im_end|>" * 2

@@ -6,6 +6,8 @@ from transformers import AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HEAD_START = {"stage": {"shown": True, "actions": [{"tool": "add", "args": {"n": 5}}]}}
+HINT = {"contract": {"rules": [{"when": {"tool": "add"}, "hint": "Check it."}]}}
+HINTS_OWN_TURN = "<|im_end|>\n<|im_start|>user\nCheck it.<|im_end|>"
 
 
 @functools.cache

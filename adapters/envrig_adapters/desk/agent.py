@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from envrig import Action, Observation, Tool
+from envrig.text.dialogue import with_hint
 from envrig_adapters.desk.advice import Heed
 from envrig_adapters.desk.conversation import Call, TaskMemory
 
@@ -114,7 +115,7 @@ class ScriptedAgent(ABC):
 
     async def act(self, observation: Observation) -> Action:
         """Reads the observation, and gives the next action. Being async spares it a thread."""
-        self._read(observation.text)
+        self._read(with_hint(observation))
         action = self._after_any_error(self.plan())
         luck = self.luck(f"curiosity {len(self.conversation.calls)}")
         lookups = self.extra_lookups() if luck.random() < _CHANCE_OF_EXTRA_LOOKUP else ()

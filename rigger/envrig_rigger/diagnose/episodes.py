@@ -15,7 +15,7 @@ from envrig_rigger.records import HarnessedVariant, TaskRecord
 from envrig_rigger.solutions.solution import Solution
 
 # Under a rule with any other effect, the agent's calls are not the whole of what was played.
-_PLAIN_RULE = {"when", "times", "probability", "append", "block", "replace"}
+_PLAIN_RULE = {"when", "times", "probability", "append", "hint", "mark", "block", "replace"}
 # Each rollout is laid beside each of these, and more of them seldom say anything new.
 _MOST_REFERENCES = 6
 

@@ -11,8 +11,6 @@ _JSON = re.compile(r'\{\s*"|\[\s*[{"]')
 _STATUS = re.compile(r"(?i)(?:error|status|code|http|exit)\W{0,4}$")
 _LONGEST = 120
 MASK = "…"
-HINT = "Hint: call"
-"""How the line begins that a hint adds to a result."""
 
 _UNKNOWN = r"no such|not found|unknown|invalid|does(?: not|n't) exist|not (?:a )?valid|unrecogni"
 _ERROR = re.compile(
@@ -44,17 +42,13 @@ def reads_as_error(text: str) -> bool:
     """Whether a result begins or ends in the words that programs use for an error."""
     lines = [_start(text)]
     if not _JSON.match(lines[0]):
-        lines.append(without_hints(text).strip().rpartition("\n")[2][:_LONGEST])
+        lines.append(text.strip().rpartition("\n")[2][:_LONGEST])
     return any(_ERROR.search(_NO_ERROR.sub("", _spelt_out(line))) for line in lines)
 
 
 def disowns(text: str) -> bool:
     """Whether an error says that the thing asked for does not exist."""
     return bool(re.search(_UNKNOWN, _spelt_out(_start(text)), re.IGNORECASE))
-
-
-def without_hints(text: str) -> str:
-    return re.sub(rf"\n{HINT} .*", "", text)
 
 
 def _spelt_out(line: str) -> str:
@@ -64,7 +58,7 @@ def _spelt_out(line: str) -> str:
 
 def _start(text: str) -> str:
     """The first line. JSON may be spread over several, which are joined."""
-    text = without_hints(text).strip()
+    text = text.strip()
     if _JSON.match(text):
         return re.sub(r"\s*\n\s*", " ", text[: 4 * _LONGEST])[:_LONGEST]
     return text.partition("\n")[0][:_LONGEST]

@@ -24,12 +24,16 @@ class TracedObservation:
 
     text: str = ""
     key: str = ""
+    hint: str = ""
+    """A harness's advice, which is no part of `text`."""
 
     @classmethod
-    def of(cls, observation: pb.Observation) -> Self:
+    def of(cls, observation: pb.Observation, task_hint: str = "") -> Self:
         content = observation.SerializeToString(deterministic=True)
         key = hashlib.blake2b(content, digest_size=8).hexdigest()
-        return cls(clip(observation.text, _LONGEST_TEXT), key)
+        text = observation.text.removesuffix(f"\n\n{task_hint}") if task_hint else observation.text
+        hint = "\n".join(filter(None, [task_hint, observation.hint]))
+        return cls(clip(text, _LONGEST_TEXT), key, clip(hint, _LONGEST_TEXT))
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ class Trace:
             success=trajectory.verdict.success,
             score=wire.score_of(trajectory.verdict),
             details=json_fields.load(trajectory.verdict.details_json),
-            first=TracedObservation.of(start.observation),
+            first=TracedObservation.of(start.observation, opening.task_hint),
             staged=staged,
             turns=[_turn(step, provenance) for step in steps],
             terminated=last.terminated,
@@ -168,4 +172,4 @@ def _as_step(turn: pb.Turn) -> admin.TrajectoryStep:
 
 
 def _all_text(observation: pb.Observation) -> str:
-    return f"{observation.text}\n{observation.data_json}"
+    return f"{observation.text}\n{observation.data_json}\n{observation.hint}"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from envrig_common.pages.markup import Content, Markup, breakable, tag
 from envrig_common.wording import clip
-from envrig_rigger.observe.traces import Trace, TracedTurn
+from envrig_rigger.observe.traces import Trace, TracedObservation, TracedTurn
 
 _MOST_TURNS = 80
 _LONGEST_TEXT = 600
@@ -19,6 +19,7 @@ def episode(title: str, trace: Trace) -> Markup:
         tag(
             "div.reel",
             tag("pre", trace.first.text),
+            _hint(trace.first),
             [
                 tag("p.quiet", "Staged"),
                 steps(trace.staged[-_MOST_TURNS:], 1),
@@ -41,6 +42,10 @@ def steps(
     return tag("ol.steps", items, start=first_step)
 
 
+def _hint(seen: TracedObservation) -> Content:
+    return tag("p.quiet", "The user adds: ", clip(seen.hint, _LONGEST_TEXT)) if seen.hint else None
+
+
 def _step(turn: TracedTurn, unfolded: bool, went_wrong: bool) -> Markup:
     marks = {"invalid": turn.invalid, "blocked": turn.blocked, "rule fired": turn.fired}
     marks["goes wrong here"] = went_wrong
@@ -50,6 +55,7 @@ def _step(turn: TracedTurn, unfolded: bool, went_wrong: bool) -> Markup:
         tag("summary", tag("code", breakable(clip(str(turn.action), _LONGEST_TEXT))), pills),
         tag("p.quiet", clip(turn.note, _LONGEST_TEXT)) if turn.note else None,
         tag("pre", clip(turn.observation.text, _LONGEST_TEXT)),
+        _hint(turn.observation),
         **({"open": ""} if unfolded or any(marks.values()) else {}),
     )
     return tag("li.fired" if turn.fired or went_wrong else "li", details)

@@ -6,11 +6,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from envrig_rigger.diagnose.masking import HINT
 from envrig_rigger.diagnose.verbs import ActionKinds
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.observe.winners import split
-from envrig_rigger.records import Candidate, TaskRecord
+from envrig_rigger.records import HINT, Candidate, TaskRecord
 from envrig_rigger.validate.provocation import contracts
 
 # A behaviour is good once its lead among successes adds up to this many whole tasks, and is
@@ -127,7 +126,7 @@ def lesson(traces: Sequence[Trace], kinds: ActionKinds) -> str:
 
 def _hints_ignored(trace: Trace) -> set[str]:
     """The tools that a hint told the agent to call, and that it never called."""
-    texts = "\n".join([trace.first.text, *(turn.observation.text for turn in trace.turns)])
+    texts = "\n".join([trace.first.hint, *(turn.observation.hint for turn in trace.turns)])
     hinted = {name.rstrip(".") for name in re.findall(rf"(?m)^{HINT} (\S+)", texts)}
     return hinted - {turn.action.tool for turn in trace.whole}
 

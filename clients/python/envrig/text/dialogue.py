@@ -33,6 +33,11 @@ def action_line(action: Action) -> str:
     return f"Action: {action.tool} {json.dumps(action.args, ensure_ascii=False)}"
 
 
+def with_hint(observation: Observation) -> str:
+    """For a reader that has no turns, such as a scripted agent. A chat keeps the two apart."""
+    return f"{observation.text}\n{observation.hint}" if observation.hint else observation.text
+
+
 def text_of(observation: Observation) -> str:
     return observation.text or (json.dumps(observation.data) if observation.data else "(no output)")
 

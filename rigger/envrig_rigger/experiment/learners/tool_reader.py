@@ -9,6 +9,7 @@ from typing import Any
 from envrig import Action, Observation, Tool
 from envrig.schemas.drafts import Schema, upgraded
 from envrig.schemas.members import flattened, properties, required
+from envrig.text.dialogue import with_hint
 from envrig_rigger.experiment.learners.decisions import Decision, Pick
 
 # An id, a number, an address or a date; words in quotes; and the rest of a sentence after "to".
@@ -70,16 +71,16 @@ class ToolReader:
 
     def _read(self, seen: Observation, last: Action | None) -> list[str]:
         """Takes in a result, and gives the facts about it."""
-        source = last.tool if last else "the task"
-        clauses = [_masked(clause) for clause in _CLAUSE.findall(seen.text)[:_MOST_CLAUSES]]
+        source, text = last.tool if last else "the task", with_hint(seen)
+        clauses = [_masked(clause) for clause in _CLAUSE.findall(text)[:_MOST_CLAUSES]]
         if last:
             self._results[source] = clauses
             self._named.discard(source)
             self._uses |= {str(value): source for value in last.args.values()}
         # A result may well name the tool that gave it, which is no hint.
-        self._named |= set(re.findall(r"\w+_\w+", seen.text)) - {source}
+        self._named |= set(re.findall(r"\w+_\w+", text)) - {source}
         shapes = Counter[str]()
-        for value, word in _values_in(seen.text).items():
+        for value, word in _values_in(text).items():
             shapes[_shape(value)] += 1
             self._values.setdefault(value, (word, f"{source} {shapes[_shape(value)]}"))
         return ["always", f"after {source}", *(f"now {clause}" for clause in clauses if last)]

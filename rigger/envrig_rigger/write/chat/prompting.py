@@ -8,7 +8,7 @@ from string import Template
 from envrig import EnvironmentInfo
 from envrig_common.wording import clip
 from envrig_rigger.diagnose.weaknesses import Weakness, WeaknessExample
-from envrig_rigger.observe.traces import Trace, TracedTurn
+from envrig_rigger.observe.traces import Trace, TracedObservation, TracedTurn
 from envrig_rigger.records import HarnessedVariant
 from envrig_rigger.write.base import FullBrief
 
@@ -118,7 +118,11 @@ def _episode(trace: Trace) -> str:
     staged = f"Staged:\n{_turns(trace.staged, 1)}\nThe agent:\n" * bool(trace.staged)
     details = f"\nThe verdict's details: {clip(_json(trace.details), _TURN_TEXT)}"
     failed_checks = details if trace.details and not trace.success else ""
-    return f"{outcome}:\n{trace.first.text}\n{staged}{_turns(trace.turns, 1)}{failed_checks}"
+    return f"{outcome}:\n{trace.first.text}{_hint(trace.first)}\n{staged}{_turns(trace.turns, 1)}{failed_checks}"
+
+
+def _hint(seen: TracedObservation) -> str:
+    return f" (hint: {_json(seen.hint)})" if seen.hint else ""
 
 
 def _turns(turns: Sequence[TracedTurn], first_step: int) -> str:
@@ -126,6 +130,7 @@ def _turns(turns: Sequence[TracedTurn], first_step: int) -> str:
         f"{step}. {turn.action} -> {_json(clip(turn.observation.text, _TURN_TEXT))}"
         + " (invalid)" * turn.invalid
         + " (blocked)" * turn.blocked
+        + _hint(turn.observation)
         for step, turn in enumerate(turns, start=first_step)
     )
 

@@ -109,7 +109,7 @@ def families(brief: FullBrief, solution: Solution) -> Iterator[Family]:
             actions.insert(step, checks.call_for(check, actions[step]))
         due = kinds.index(check) if check in kinds[:step] else step
         when = hint_rules.after(solution.trace.turns[due - 1] if due else None, brief.info)
-        hint = {"when": when, "times": 1, "append": hint_rules.hint_text(check)}
+        hint = hint_rules.rule(when, hint_rules.hint_text(check))
         candidates = [_requires(check, kinds[step], actions, rules) for rules in ([hint], [])]
         made = [check in map(brief.kinds.of, trace.actions) for trace in brief.record.bare.scored]
         start = 1 if sum(made) >= brief.options.band.low * len(made) else 0.5

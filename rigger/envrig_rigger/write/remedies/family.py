@@ -46,18 +46,28 @@ def stageable(solution: Solution) -> int:
 
 
 def blocks_at_first(
-    remedy: str, kind: Verb, difficulty: float, text: str, solution: Sequence[Action], **about: Any
+    remedy: str,
+    kind: Verb,
+    difficulty: float,
+    text: str,
+    solution: Sequence[Action],
+    hint: str,
+    **about: Any,
 ) -> Candidate:
-    """Answers this kind of action with the text, as many times as the difficulty, or once."""
+    """Answers this kind of action with the text, as many times as the difficulty, or once.
+
+    Any `hint` follows each such answer.
+    """
     times, actions = max(1, int(difficulty)), list(solution)
     uses = (n for n, action in enumerate(actions) if kind in (Verb.of(action), Verb(action.tool)))
     if (first := next(uses, None)) is not None:
         actions[first:first] = [actions[first]] * times
+    dose = {"when": kind.condition, "times": times}
     return Candidate(
         remedy=remedy,
         family=f"{remedy} {kind}",
         difficulty=difficulty,
-        layers=[rules({"when": kind.condition, "times": times, "block": text})],
+        layers=[rules(dose | {"block": text}, *[dose | {"hint": hint}] * bool(hint))],
         solution=actions,
         **about,
     )

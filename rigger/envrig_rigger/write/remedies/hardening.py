@@ -70,17 +70,18 @@ def _refusal(brief: FullBrief) -> str:
 
 def _fails_at_first(verb: Verb, brief: FullBrief, chance: float, win: Trace) -> Family:
     refusal = _refusal(brief)
-    hint = " Try again." if brief.record.is_navigated else f"\n{hint_text(verb)}"
+    hint = "Try again." if brief.record.is_navigated else hint_text(verb)
     # A careful agent rightly gives up on a call that has failed four times in a row.
     difficulties = (0.5, 1, 2, 4) if brief.record.is_navigated else (0.5, 1, 2)
 
     def candidate(difficulty: float) -> Candidate:
         times, hinted = max(1, int(difficulty)), difficulty < 1
-        text = refusal + hint * hinted
         fails = f'"{verb}" fails {"once" if times == 1 else f"{times} times"} before it works'
         description = f"{fails}{', with a hint to try again' * hinted}."
         about = {"description": description, "weakness": "assumes-success"}
-        return blocks_at_first("fails-at-first", verb, difficulty, text, win.playable(), **about)
+        return blocks_at_first(
+            "fails-at-first", verb, difficulty, refusal, win.playable(), hint * hinted, **about
+        )
 
     return Family(list(map(candidate, difficulties)), 1, chance, _COPES, verb)
 

@@ -4,9 +4,10 @@ import json
 from typing import Any
 
 from envrig import Action, EnvironmentInfo
-from envrig_rigger.diagnose.masking import HINT, MASK, masked
+from envrig_rigger.diagnose.masking import MASK, masked
 from envrig_rigger.diagnose.verbs import Verb, literal
 from envrig_rigger.observe.traces import TracedTurn
+from envrig_rigger.records import HINT
 
 Rule = dict[str, Any]
 LONGEST_CALL = 600
@@ -21,14 +22,18 @@ def hint_text(kind: Verb, call: Action | None = None) -> str:
 
 
 def after(turn: TracedTurn | None, info: EnvironmentInfo) -> dict[str, Any]:
-    """The `when` of a rule that edits this turn's result, or with None the opening."""
+    """The `when` of a rule that follows this turn's result. With None it has no condition."""
     if turn is None:
-        return {"until_step": 0}
+        return {}
     line = first_line(turn)
     steady = line if info.replay == "exact" else masked(line).partition(MASK)[0]
     return {"tool": turn.action.tool, "observation": f"^{literal(steady[:_LONGEST_PATTERN])}"}
 
 
+def rule(when: dict[str, Any], text: str) -> Rule:
+    """Gives the hint once: at that moment, or with no condition as part of the task."""
+    return {"when": when, "times": 1, "hint": text} if when else {"hint": text}
+
+
 def first_line(turn: TracedTurn) -> str:
-    """The result without any hint, which comes on a line of its own."""
     return turn.observation.text.partition("\n")[0]

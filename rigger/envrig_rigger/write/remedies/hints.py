@@ -1,4 +1,4 @@
-"""Hints: at the point where failures go wrong, an added line says what to do."""
+"""Hints: at the point where failures go wrong, the user says what to do."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,14 @@ from envrig_rigger.observe.provenance import OPENING
 from envrig_rigger.records import Candidate
 from envrig_rigger.write.base import FullBrief
 from envrig_rigger.write.remedies.family import SCAFFOLDED, Family, rules
-from envrig_rigger.write.remedies.hint_rules import LONGEST_CALL, Rule, after, first_line, hint_text
+from envrig_rigger.write.remedies.hint_rules import (
+    LONGEST_CALL,
+    Rule,
+    after,
+    first_line,
+    hint_text,
+    rule,
+)
 from envrig_rigger.write.remedies.partings import Parting
 
 _MOST_GUESSES = 3
@@ -45,7 +52,7 @@ def _fading(
             remedy="hint",
             family=name,
             difficulty=difficulty,
-            layers=[rules(*(rule for p, call in hinted for rule in _rules(brief, p, call)))],
+            layers=[rules(*(each for p, call in hinted for each in _rules(brief, p, call)))],
             description=f"{where}, says to call {', and '.join(said)}.",
             weakness=weakness,
             solution=solution.actions if solution else [],
@@ -81,11 +88,13 @@ def _rules(brief: FullBrief, parting: Parting, call: Action | None) -> Iterator[
         when = after(turn, brief.info)
         # To give a value away to an agent that has not looked it up would reward the skipping.
         if lookups and not (turn and brief.kinds.of(turn.action) == lookups[-1]):
+            if turn is None:
+                continue
             when["after"] = lookups[-1].condition
         # An agent that has made the call by itself must not be told to make it again.
         if turn and is_first_use and parting.step is not None:
             when["unless_after"] = kind.condition
-        yield {"when": when, "times": 1, "append": hint_text(kind, call)}
+        yield rule(when, hint_text(kind, call))
 
 
 def _lookups_behind(brief: FullBrief, parting: Parting) -> list[Verb]:

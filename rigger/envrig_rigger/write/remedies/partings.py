@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from envrig import Action
-from envrig_rigger.diagnose.masking import masked, without_hints
+from envrig_rigger.diagnose.masking import masked
 from envrig_rigger.diagnose.verbs import ActionKinds, Verb
 from envrig_rigger.observe.provenance import values_in
 from envrig_rigger.observe.traces import Trace, TracedTurn
@@ -220,7 +220,7 @@ def _leaves_the_path(failure: Trace, solution: Solution) -> tuple[int, int]:
     steps = {path.before(step).text: step for step in range(len(path.turns))}
     reached = [(-1, 0)]
     for index, turn in enumerate(failure.turns):
-        if (step := steps.get(without_hints(turn.observation.text))) is not None:
+        if (step := steps.get(turn.observation.text)) is not None:
             reached.append((index, step))
     return max(reached, key=lambda point: point[1])
 
@@ -248,5 +248,5 @@ def _missed_beside_a_like_task(failure: Trace, brief: FullBrief) -> _Parted | No
 
 
 def _words_met(trace: Trace) -> set[str]:
-    texts = (trace.first.text, *(without_hints(turn.observation.text) for turn in trace.turns))
+    texts = (trace.first.text, *(turn.observation.text for turn in trace.turns))
     return set(re.findall(r"[^\W\d]+", " ".join(texts)))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from envrig import Action
 from envrig_common.wording import count
 from envrig_rigger.diagnose import symptoms
-from envrig_rigger.diagnose.masking import masked, without_hints
+from envrig_rigger.diagnose.masking import masked
 from envrig_rigger.observe.band import Tally
 from envrig_rigger.observe.traces import Trace, TracedTurn
 from envrig_rigger.records import Candidate
@@ -35,7 +35,7 @@ def _injected_errors(
 ) -> Iterator[Family]:
     """Only a call that the verifier needs may fail, or agents would learn to do without it."""
     for error in _errors_given_up_on(brief):
-        text, source = without_hints(error.observation.text), brief.kinds.of(error.action)
+        text, source = error.observation.text, brief.kinds.of(error.action)
         if any(masked(t.observation.text) == masked(text) for win in wins for t in win.turns):
             continue
         alike = [turn for turn in needed if brief.kinds.of(turn.action) == source]
@@ -90,12 +90,13 @@ def _injects_error(brief: FullBrief, call: Action, error: str, chance: float) ->
         hints[0.25] = hint_text(kind, call)
 
     def candidate(difficulty: float) -> Candidate:
-        times, hinted = max(1, int(difficulty)), difficulty in hints
-        text = f"{error}\n{hints[difficulty]}" if hinted else error
+        times, hint = max(1, int(difficulty)), hints.get(difficulty, "")
         answers = f'"{kind}" first answers "{masked(error)}" {count(times, "time")}'
-        description = f"{answers}{', with a hint to call it again' * hinted}."
+        description = f"{answers}{', with a hint to call it again' * bool(hint)}."
         about = {"description": description, "weakness": "gives-up-after-error"}
-        return blocks_at_first("injects-error", kind, difficulty, text, brief.solution, **about)
+        return blocks_at_first(
+            "injects-error", kind, difficulty, error, brief.solution, hint, **about
+        )
 
     candidates = list(map(candidate, sorted([*hints, 1, 2])))
     return Family(candidates, 1, chance, ("assumes-success",), kind)

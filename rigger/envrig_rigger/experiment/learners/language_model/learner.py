@@ -11,6 +11,7 @@ import transformers
 
 from envrig import Action, AsyncEpisode, EnvironmentInfo, SetupError, Tool, Turn
 from envrig.errors import summarize
+from envrig.text.dialogue import with_hint
 from envrig_rigger.experiment.config import TrlConfig
 from envrig_rigger.experiment.learners.base import RolloutGroup, RolloutLearner
 from envrig_rigger.experiment.learners.language_model import calls, updates
@@ -56,7 +57,7 @@ class TrlLearner(RolloutLearner):
 
         async def play() -> PolicyMove:
             if episode.steps:
-                transcript.add_result(episode.observation.text)
+                transcript.add_result(with_hint(episode.observation))
             tokens = await self._sampler.answer(transcript.tokens, chance)
             transcript.add_answer(tokens, learned=True)
             text = self._chat.tokenizer.decode(tokens, skip_special_tokens=True)
