@@ -323,7 +323,8 @@ async def test_pins_and_bans_hold_through_a_thousand_live_groups_and_a_restart(
 
 def test_every_remedy_can_be_banned_by_its_name():
     source = "".join(file.read_text() for file in ROOT.glob("rigger/envrig_rigger/write/**/*.py"))
-    named = r'(?:remedy=|blocks_at_first\(\s*|authored_candidate\(harness, brief, |base else )"([\w-]+)"'
+    before = r"remedy=|blocks_at_first\(\s*|authored_candidate\(harness, brief, |base else "
+    named = rf'(?:{before})"([\w-]+)"'
     assert set(re.findall(named, source)) == set(REMEDIES)
     limited = "tight-bad-start-0123abcd"
     assert [

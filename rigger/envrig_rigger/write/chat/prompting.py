@@ -118,7 +118,8 @@ def _episode(trace: Trace) -> str:
     staged = f"Staged:\n{_turns(trace.staged, 1)}\nThe agent:\n" * bool(trace.staged)
     details = f"\nThe verdict's details: {clip(_json(trace.details), _TURN_TEXT)}"
     failed_checks = details if trace.details and not trace.success else ""
-    return f"{outcome}:\n{trace.first.text}{_hint(trace.first)}\n{staged}{_turns(trace.turns, 1)}{failed_checks}"
+    task = trace.first.text + _hint(trace.first)
+    return f"{outcome}:\n{task}\n{staged}{_turns(trace.turns, 1)}{failed_checks}"
 
 
 def _hint(seen: TracedObservation) -> str:
