@@ -110,7 +110,9 @@ def test_a_fault_can_be_followed_across_both_hops_in_traces_and_logs(tmp_path):
     assert int.from_bytes(steps["envrig-proxy"].parent_span_id) == ours.span_id
     assert steps["envrig-server"].parent_span_id == steps["envrig-proxy"].span_id
     assert int.from_bytes(steps["envrig-server"].trace_id) == ours.trace_id
-    opening, crash, ending = map(json.loads, (tmp_path / "log").read_text().splitlines())
+    # The server's lines are relayed, and so may come before or after the proxy's.
+    lines = map(json.loads, (tmp_path / "log").read_text().splitlines())
+    opening, ending, crash = sorted(lines, key=lambda line: "traceback" in line)
     assert opening["episode_id"] == ending["episode_id"] == episode.id
     assert crash["episode_id"] == opening["backend_episode_id"]
     assert (crash["level"], ending["outcome"]) == ("error", "faulted")
