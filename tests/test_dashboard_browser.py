@@ -90,7 +90,7 @@ async def test_the_first_screen_says_whether_it_learns_and_what_the_rigger_does(
     assert re.search(
         r"succeeds in \d+ of \d+|has not played|on other tasks", await text(page, ".decisions")
     )
-    assert await page.locator(".pill", has_text="falling").count()
+    assert await page.locator(".pill", has_text="has fallen").count()
     assert "ticket-29" in await text(page, "p:has-text('bans the tasks')")
     monkeypatch.setattr(rigger, "SILENT_SECONDS", 0)
     await page.locator("#rigger", has_text="It is stopped").wait_for()
