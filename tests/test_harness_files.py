@@ -10,7 +10,7 @@ import pytest
 import envrig
 from envrig.harness.document import Document, HarnessError
 from envrig.harness.load import load_paths, load_stored, load_text
-from envrig.harness.schema import json_schema
+from envrig.harness.published import json_schema
 from envrig.protocol.limits import DEFAULT_LIMITS
 from support import ROOT
 

@@ -55,7 +55,7 @@ def check(
     if anything fails.
     """
     if schema or steering_schema:
-        from envrig.harness.schema import json_schema
+        from envrig.harness.published import json_schema
         from envrig_common.steering.schema import SteeringSpec
 
         published = json_schema() if schema else json_schema(SteeringSpec, "envrig steering")

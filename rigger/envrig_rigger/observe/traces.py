@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from envrig import Action
 from envrig.protocol import json_fields, wire
+from envrig.text import hints
 from envrig.text.actions import parse_args
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
@@ -31,8 +32,8 @@ class TracedObservation:
     def of(cls, observation: pb.Observation, task_hint: str = "") -> Self:
         content = observation.SerializeToString(deterministic=True)
         key = hashlib.blake2b(content, digest_size=8).hexdigest()
-        text = observation.text.removesuffix(f"\n\n{task_hint}") if task_hint else observation.text
-        hint = "\n".join(filter(None, [task_hint, observation.hint]))
+        text = hints.without_task_hint(observation.text, task_hint)
+        hint = hints.joined(task_hint, observation.hint)
         return cls(clip(text, _LONGEST_TEXT), key, clip(hint, _LONGEST_TEXT))
 
 

@@ -5,7 +5,8 @@ from envrig.harness.legs import LegPlan, lay_out, spell_location
 from envrig.protocol.limits import Limits
 from envrig.v1 import values_pb2 as pb
 from envrig_server.harness.chain import CompiledChain
-from envrig_server.harness.contract import CompiledContract, RunningContract
+from envrig_server.harness.compiled_contract import CompiledContract
+from envrig_server.harness.contract import RunningContract
 from envrig_server.harness.hooks import Hooks
 from envrig_server.harness.layer import LegContext, RunningLayer
 from envrig_server.harness.sandbox import HookSandbox

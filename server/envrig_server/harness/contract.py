@@ -6,94 +6,30 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from envrig.harness import schema
 from envrig.protocol import wire
-from envrig.protocol.limits import Limits
 from envrig.protocol.replay import goes_on
+from envrig.text import hints
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_server import _mistakes
 from envrig_server.harness import work
 from envrig_server.harness.actions import ParsedAction
-from envrig_server.harness.hooks import CompiledHooks, Hooks
+from envrig_server.harness.compiled_contract import (
+    NOT_FOR_A_PAST_RESULT,
+    NOT_FOR_AN_OPENING,
+    REMEMBERED_ACTION_BYTES,
+    CompiledContract,
+    Matched,
+    match,
+    match_remembered,
+)
+from envrig_server.harness.hooks import Hooks
 from envrig_server.harness.layer import LegContext, RunningLayer
-from envrig_server.harness.rules import CompiledRule, Matcher
-from envrig_server.harness.sandbox import HookSandbox
+from envrig_server.harness.rules import CompiledRule
 from envrig_server.harness.tools import ToolSet
 
 _NO_RULES: frozenset[CompiledRule] = frozenset()
-Matched = frozenset[Matcher]
-"""The conditions on an action that one action meets."""
-
-# The effects that cannot apply to an opening, or to a result that a shown Stage beneath has played.
-_NOT_FOR_AN_OPENING = ("answer", "paginate", "mark")
-_NOT_FOR_A_PAST_RESULT = ("paginate", "mark")
 _WITHOUT_EDITING = ("answer", "paginate", "hint", "mark")
-
-# Agents repeat short actions, and a lookup costs a twentieth of a parse and a search.
-_REMEMBERED_ACTION_BYTES = 256
-_REMEMBERED_ACTIONS = 1 << 12
-
-
-class CompiledContract:
-    """A Contract's rules, sorted into the phases of a step, and shared by all of its episodes."""
-
-    def __init__(
-        self, spec: schema.Contract, location: str, sandbox: HookSandbox, limits: Limits
-    ) -> None:
-        prefix = f"{location}.rules"
-        rules = [CompiledRule(rule, f"{prefix}[{i}]", limits) for i, rule in enumerate(spec.rules)]
-        self.on_tools = [rule for rule in rules if rule.effect == "hide_tool"]
-        self.on_action = [rule for rule in rules if rule.effect in schema.ACTION_EFFECTS]
-        self.on_transition = [rule for rule in rules if rule.effect == "follow_with"]
-        self.on_opening = [rule for rule in rules if rule.spec.is_task_hint]
-        self.on_observation = [
-            rule
-            for rule in rules
-            if rule.effect in schema.OBSERVATION_EFFECTS and not rule.spec.is_task_hint
-        ]
-        self.on_leg = [rule for rule in rules if rule.effect in ("rename", "add_tool")]
-        self.may_paginate = spec.may_paginate
-        self.with_history = [rule for rule in rules if rule.after or rule.unless_after]
-        self.code = CompiledHooks(spec.code, f"{location}.code", sandbox) if spec.code else None
-        self.has_transition_phase = bool(self.on_transition or self.code)
-        self.has_effects_to_bar = bool(self.code) or any(
-            r.effect in _NOT_FOR_AN_OPENING for r in rules
-        )
-        self.answers_actions = bool(self.on_tools or self.on_action or self.code)
-        self.on_last_text = [
-            (rule, rule.text)
-            for rule in rules
-            if rule.text and rule.effect not in schema.OBSERVATION_EFFECTS
-        ]
-        self.matchers = [m for r in rules for m in (r.action, r.after, r.unless_after) if m]
-        self.matched_by_none = frozenset(m for m in self.matchers if not m.needs_action)
-        patterns = [pattern for matcher in self.matchers for pattern in matcher.args.values()]
-        self.reads_args = bool(patterns or self.code) or any(r.spec.rewrite for r in rules)
-        searching = _REMEMBERED_ACTION_BYTES * sum(pattern.size for pattern in patterns)
-        self.remembers_actions = searching <= work.MOST_ON_THE_LOOP
-        self.work_for_an_action = work.VALUE + work.TEST_OF_A_RULE * len(rules)
-        self.location = location
-        self.limits = limits
-
-
-def _match(
-    contract: CompiledContract, action: bytes, tools: ToolSet
-) -> work.Job[tuple[ParsedAction, Matched]]:
-    parsed, matched = ParsedAction(action, tools, contract.limits.json_depth), []
-    if contract.reads_args:
-        yield from parsed.read()
-    for matcher in contract.matchers:
-        if (yield from matcher.matches(parsed)):
-            matched.append(matcher)
-    return parsed, frozenset(matched)
-
-
-@functools.lru_cache(maxsize=_REMEMBERED_ACTIONS)
-def _match_remembered(
-    contract: CompiledContract, action: bytes, tools: ToolSet
-) -> tuple[ParsedAction, Matched]:
-    return work.finish(_match(contract, action, tools))
 
 
 def _change(observation: pb.Observation, changes: dict[str, Any]) -> None:
@@ -112,10 +48,6 @@ def _barred(result: rpc.StepResponse, by_harness: bool) -> tuple[str, ...]:
         *("paginate",) * (result.terminated or result.truncated),
         *("mark",) * by_harness,
     )
-
-
-def _lines(*hints: str) -> str:
-    return "\n".join(filter(None, hints))
 
 
 class RunningContract:
@@ -155,7 +87,7 @@ class RunningContract:
         """Edits the opening observation, and then the result of each action of a shown Stage."""
         if self._begin_pass():
             await self._leg.work.pause()
-        await self._show(history[0].observation, self._last_staged, _NOT_FOR_AN_OPENING)
+        await self._show(history[0].observation, self._last_staged, NOT_FOR_AN_OPENING)
         for rule in filter(self._holds, self._compiled.on_opening):
             self._leg.task_hints.append(rule.value)
             self._fire(rule)
@@ -163,12 +95,12 @@ class RunningContract:
         for turn in history[1:]:
             self._substep += 1
             _, self._last_staged = await self._match(turn.action.SerializeToString())
-            await self._show(turn.observation, self._last_staged, _NOT_FOR_A_PAST_RESULT)
+            await self._show(turn.observation, self._last_staged, NOT_FOR_A_PAST_RESULT)
             self._remember(self._last_staged)
 
     async def view(self) -> pb.Observation:
         self._substep += 1
-        await self._show(seen := await self._inner.view(), self._last_staged, _NOT_FOR_AN_OPENING)
+        await self._show(seen := await self._inner.view(), self._last_staged, NOT_FOR_AN_OPENING)
         return seen
 
     def settle_tools(self) -> None:
@@ -274,7 +206,7 @@ class RunningContract:
             if not (follow_up.invalid or follow_up.blocked):
                 seen, hint = result.observation, result.observation.hint
                 seen.CopyFrom(follow_up.observation)
-                seen.hint = _lines(hint, seen.hint)
+                seen.hint = hints.joined(hint, seen.hint)
                 moved = True
             result.terminated, result.truncated = follow_up.terminated, follow_up.truncated
             if result.terminated or result.truncated:
@@ -309,7 +241,7 @@ class RunningContract:
         if effect == "mark":
             self._leg.notes.marks.append(value)
         elif effect == "hint":
-            seen.hint = _lines(seen.hint, wire.encode_text(value))
+            seen.hint = hints.joined(seen.hint, wire.encode_text(value))
         else:
             seen.CopyFrom(pb.Observation(text=wire.encode_text(value), hint=seen.hint))
             if had is not None:
@@ -376,9 +308,9 @@ class RunningContract:
         compiled, tools = self._compiled, self.all_tools
         if self._begin_pass():
             await self._leg.work.pause()
-        if len(action) <= _REMEMBERED_ACTION_BYTES and compiled.remembers_actions:
-            return _match_remembered(compiled, action, tools)
-        return await self._leg.work.run(_match(compiled, action, tools), compiled.location)
+        if len(action) <= REMEMBERED_ACTION_BYTES and compiled.remembers_actions:
+            return match_remembered(compiled, action, tools)
+        return await self._leg.work.run(match(compiled, action, tools), compiled.location)
 
     def _hide_tools(self, step: int) -> list[CompiledRule]:
         rules = [rule for rule in self._compiled.on_tools if self._holds(rule, step)]

@@ -128,14 +128,18 @@ class _ToolLayer:
         return result
 
 
-class AddedTools(_ToolLayer):
-    """Offers tools that the environment never hears of."""
+class _ChangedTools(_ToolLayer):
+    """Carries out one kind of a Contract's `ToolChanges`."""
 
     def __init__(
         self, inner: RunningLayer, leg: LegContext, json_depth: int, changes: ToolChanges
     ) -> None:
         super().__init__(inner, leg, json_depth)
         self._changes = changes
+
+
+class AddedTools(_ChangedTools):
+    """Offers tools that the environment never hears of."""
 
     def _offered(self, beneath: ToolSet) -> ToolSet:
         return _with_added(beneath, self._changes)
@@ -146,14 +150,8 @@ class AddedTools(_ToolLayer):
         return await self._refusal_of(call) or self._answer(added.answer)
 
 
-class RenamedTools(_ToolLayer):
+class RenamedTools(_ChangedTools):
     """Offers tools and arguments under new names, and gives the layers beneath the old ones."""
-
-    def __init__(
-        self, inner: RunningLayer, leg: LegContext, json_depth: int, changes: ToolChanges
-    ) -> None:
-        super().__init__(inner, leg, json_depth)
-        self._changes = changes
 
     def _offered(self, beneath: ToolSet) -> ToolSet:
         return _with_new_names(beneath, self._changes)

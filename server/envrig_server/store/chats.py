@@ -12,6 +12,7 @@ from envrig.chat.tools import as_functions
 from envrig.chat.trl_format import for_templates, take_pictures, with_reasoning
 from envrig.protocol import wire
 from envrig.protocol.replay import CHECK_GROUP
+from envrig.text import hints
 from envrig.text.actions import parse_args
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
@@ -71,9 +72,8 @@ def chat_of(instructions: str, steps: Sequence[admin.TrajectoryStep]) -> Recorde
     tools = wire.decode_tools(reset.result.tools.tools)
     history, seen = wire.decode_history(reset.history), reset.result.observation
     task, *staged = opening_of(history, wire.decode_observation(seen))
-    if reset.task_hint:
-        text = task.observation.text.removesuffix(f"\n\n{reset.task_hint}")
-        task = Turn(None, replace(task.observation, text=text))
+    text = hints.without_task_hint(task.observation.text, reset.task_hint)
+    task = Turn(None, replace(task.observation, text=text))
     recorded = RecordedChat(chat := Chat(layout, instructions, tools, [task, *staged]))
     was_advised = bool(reset.task_hint) or any(turn.observation.hint for turn in [task, *staged])
     for step in moves:

@@ -6,7 +6,7 @@ from typing import Any
 
 from envrig.harness.document import HarnessError
 from envrig.harness.load import load_text
-from envrig.harness.schema import json_schema
+from envrig.harness.published import json_schema
 from envrig_common.wording import clip
 from envrig_rigger.diagnose.catalog import CATALOG
 from envrig_rigger.records import Candidate

@@ -5,6 +5,7 @@ import dataclasses
 
 from envrig import Fault, RequestError
 from envrig.protocol import wire
+from envrig.text import hints
 from envrig.text.dialogue import text_of
 from envrig.text.history import transcript
 from envrig.v1 import environment_pb2 as rpc
@@ -139,7 +140,7 @@ class RunningLeg:
         if self._compiled.has_own_tools:
             self._settle_tools(top, history[-1].observation)
         if leg.task_hints:
-            self._add_task_hint("\n".join(leg.task_hints), history)
+            self._add_task_hint(hints.joined(*leg.task_hints), history)
         self._opening = _opening(bare, history, max_steps)
         return True
 
@@ -147,10 +148,10 @@ class RunningLeg:
         if self._index:
             # A later leg's opening comes within a tool's result, where no advice may stand.
             seen = history[-1].observation
-            seen.hint = "\n".join(filter(None, [hint, seen.hint]))
+            seen.hint = hints.joined(hint, seen.hint)
         else:
             task, self.task_hint = history[0].observation, hint
-            task.text = f"{text_of(wire.decode_observation(task))}\n\n{hint}"
+            task.text = hints.with_task_hint(text_of(wire.decode_observation(task)), hint)
 
     def _settle_tools(self, top: RunningLayer, observation: pb.Observation) -> None:
         """Settles the next step's tools, and drops the choices that would call a hidden one."""
