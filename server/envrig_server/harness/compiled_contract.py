@@ -43,7 +43,9 @@ class CompiledContract:
         self.on_leg = [rule for rule in rules if rule.effect in ("rename", "add_tool")]
         self.may_paginate = spec.may_paginate
         self.with_history = [rule for rule in rules if rule.after or rule.unless_after]
-        self.code = CompiledHooks(spec.code, f"{location}.code", sandbox) if spec.code else None
+        self.fixed_luck = luck = spec.fixed_luck
+        place = f"{location}.code"
+        self.code = CompiledHooks(spec.code, place, sandbox, luck) if spec.code else None
         self.has_transition_phase = bool(self.on_transition or self.code)
         self.has_effects_to_bar = bool(self.code) or any(
             r.effect in NOT_FOR_AN_OPENING for r in rules

@@ -327,8 +327,12 @@ class RunningContract:
             and (rule.after is None or rule in self._armed)
             and rule not in self._disarmed
             and rule not in self._unmet
-            and (chance is None or self._leg.random_number(rule.location, step, substep) < chance)
+            and (chance is None or self._luck(rule, step, substep) < chance)
         )
+
+    def _luck(self, rule: CompiledRule, step: int, substep: int) -> float:
+        fixed = self._compiled.fixed_luck
+        return self._leg.random_number(rule.location, step, substep) if fixed is None else fixed
 
     def _fire(self, rule: CompiledRule) -> None:
         if rule.times is not None:

@@ -76,10 +76,13 @@ R = TypeVar("R", bound=_HookResult)
 class CompiledHooks:
     """A Contract's code and the hooks that it defines, shared by all of its episodes."""
 
-    def __init__(self, source: str, location: str, sandbox: HookSandbox) -> None:
+    def __init__(
+        self, source: str, location: str, sandbox: HookSandbox, fixed_luck: float | None
+    ) -> None:
         self.source = source
         self.location = location
         self.sandbox = sandbox
+        self.fixed_luck = fixed_luck
         self.hooks = frozenset(hooks_in(source))
         # Fetching the state costs as much as the hook itself.
         self.reads_state = "state" in source
@@ -175,7 +178,8 @@ class Hooks:
     async def _call(self, hook: str, args: list[Any], substep: int) -> Any:
         code, leg = self._code, self._leg
         location = f"{code.location}.{hook}"
-        luck = leg.random_number(location, leg.step, substep)
+        if (luck := code.fixed_luck) is None:
+            luck = leg.random_number(location, leg.step, substep)
         state = await leg.environment.state() if code.reads_state else {}
         context = {"step": leg.step, "state": state, "memory": self._memory, "luck": luck}
         try:

@@ -274,6 +274,8 @@ class Contract(Model):
     """Python that defines on_tools, on_action, on_transition or on_observation, for a sandbox."""
     max_steps: Count | None = None
     """Tightens the step limit."""
+    fixed_luck: Annotated[Probability | None, Since(2)] = None
+    """Stands in for every draw of chance. A rule fires if this is below its `probability`."""
 
     @property
     def may_paginate(self) -> bool:
