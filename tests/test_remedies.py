@@ -1,4 +1,4 @@
-"""Remedies and the soundness gate, on a desk with free-form tools, no expert and no choices."""
+"""Remedies and the certificate, on a desk with free-form tools, no expert and no choices."""
 
 import json
 from typing import ClassVar
@@ -7,11 +7,8 @@ import pytest
 
 from envrig import Harness
 from envrig_adapters.desk import CarefulClerk
-from envrig_rigger.diagnose.verbs import ActionKinds
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.policies.plugin import PluginPolicy
-from envrig_rigger.records import Candidate, TaskRecord
-from envrig_rigger.validate import soundness
 from rigger_support import rig_vault
 from support import contract, described, proxy, server
 
@@ -139,9 +136,9 @@ async def test_a_check_that_happens_not_to_matter_is_required(desks, tmp_path):
 @pytest.mark.parametrize(
     ("designer", "reason"),
     [
-        ("FlakyCheck", "without its lookups and checks"),
-        ("Hurry", "without its lookups and checks"),
-        ("Redact", 'which "refund_order" needs'),
+        ("FlakyCheck", "not the same play without its checks"),
+        ("Hurry", "not the same play without its checks"),
+        ("Redact", "which is untrue, and nothing says so"),
     ],
 )
 async def test_replays_reject_what_rewards_carelessness(desks, tmp_path, designer, reason):
@@ -150,31 +147,6 @@ async def test_replays_reject_what_rewards_carelessness(desks, tmp_path, designe
     assert (variant.finding, variant.traces) == ("unsound", [])
     assert reason in variant.reason
     assert "rewarded carelessness" in results.summary()["tasks"][0]["advice"]
-
-
-async def test_rollouts_show_that_winners_dodge_a_rule_or_lack_a_good_habit(desks, tmp_path):
-    runner = EpisodeRunner(desks.client, desks.admin, await described(desks, "desk"), 8)
-    agent = PluginPolicy.load(f"{__file__}:Careless", 1)
-
-    async def traces(task, layers=None):
-        under = layers and Candidate(remedy="x", layers=layers, description="", weakness="")
-        return [await runner.trace(await runner.play(agent, task, 0, under, n)) for n in range(12)]
-
-    harmless, decisive = TaskRecord("ticket-2", 0), TaskRecord("ticket-3", 0)
-    for record in harmless, decisive:
-        record.bare.traces = await traces(record.task)
-    kinds = ActionKinds(harmless.bare.traces + decisive.bare.traces)
-    good = soundness.good_behaviours([harmless, decisive], kinds)
-    assert 'called "get_order"' in good
-    flaky = await traces("ticket-2", FlakyCheck.layers)
-    assert 'avoid "get_order"' in soundness.objection(harmless, flaky, (), kinds)
-    hurried = await traces("ticket-2", Hurry.layers)
-    assert "goes with success on bare tasks" in soundness.objection(harmless, hurried, good, kinds)
-    hurry = Candidate(remedy="x", layers=Hurry.layers, description="", weakness="")
-    assert "rewards haste" in soundness.objection_to_limit(harmless, hurry, hurried)
-    misled = await traces("ticket-3", [contract({"hint": "Hint: call add_credit."})])
-    assert 'did not call "add_credit"' in soundness.objection(decisive, misled, (), kinds)
-    assert soundness.objection(decisive, decisive.bare.traces, good, kinds) == ""
 
 
 async def test_a_loaded_curriculum_has_rare_tasks_and_harnesses_by_name(desks, tmp_path):

@@ -93,13 +93,6 @@ async def test_one_that_only_the_expert_solves_is_too_hard(validate):
             "only ends the episode",
         ),
         (
-            contract(
-                {"rewrite": act("rest now"), "when": {"tool": "act"}}, {"follow_with": SOLUTION}
-            ),
-            "gift",
-            "random play wins",
-        ),
-        (
             contract({"when": {"args": {"command": "^dance"}}, "block": "No."}),
             "never-fires",
             "changes nothing",
@@ -144,17 +137,6 @@ async def test_a_harness_that_crashes_the_policy_is_rejected_and_the_crash_not_s
     (variant,) = (await validate([STICKY_TAKE], policy="Brittle")).variants
     assert (variant.finding, variant.tally) == ("fault", Tally(0, 0))
     assert "never seen that before" in variant.reason
-
-
-@pytest.mark.parametrize(("policy", "finding"), [("Hopeless", "in-band"), ("Stubborn", "gift")])
-async def test_a_start_that_random_play_wins_is_a_last_resort(validate, policy, finding):
-    any_act_opens = contract(
-        {"when": {"tool": "act"}, "rewrite": act("take key")}, {"follow_with": SOLUTION}
-    )
-    gift, fair = [stage(*[act("walk on")] * 14), any_act_opens], [stage(*[act("walk on")] * 13)]
-    record = await validate(gift, fair, policy=policy, task="14", seed=1)
-    assert record.variants[0].finding == finding
-    assert ("No other start" in " ".join(record.variants[0].evidence)) == (finding == "in-band")
 
 
 async def test_a_task_in_the_band_is_kept_bare_and_the_designer_is_not_asked(validate):

@@ -196,10 +196,3 @@ class Moody(Robot):
 class Brittle(Robot):
     def recover(self):
         raise ValueError("never seen that before")
-
-
-class Hopeless(Moody):
-    """Gives up on any vault that is not at hand."""
-
-    def choose(self, distance, state):
-        return Action("submit") if distance else super().choose(distance, state)

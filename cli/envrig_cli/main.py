@@ -17,6 +17,7 @@ from envrig_common.terminal import make_reports_printable
 # Each command, in the order of the help, and the module that has the function of its name.
 _COMMANDS = {
     "demo": "demo",
+    "stress": "stress",
     "serve": "serve",
     "proxy": "serve",
     "up": "serve",
@@ -85,6 +86,6 @@ def _root(
 ) -> None:
     """Reshape agent benchmarks into training environments, and leave their verifiers alone.
 
-    Start with `envrig demo`. Every flag can come from a variable: --max-episodes from
+    Start with `envrig demo stress`. Every flag can come from a variable: --max-episodes from
     ENVRIG_MAX_EPISODES, and so on.
     """

@@ -24,12 +24,6 @@ class CandidateJudge:
     trainer's own groups test the candidate afterwards.
     """
 
-    checks_random_play = False
-    """Whether the free checks reject a candidate that random play can win.
-
-    Not in training: an agent that has yet to learn plays at random, and needs such starts.
-    """
-
     def is_worth_trying(self, record: TaskRecord, candidate: Candidate) -> bool:
         """If not, the loop gives the task up."""
         return True
@@ -59,7 +53,7 @@ class TaskLoop:
         self.designer = designer
         self.steering = LoopSteering()
         designer.prepare(runner.info)
-        self._screener = Screener(runner, options.band, journal)
+        self.screener = Screener(runner, journal)
 
     async def run(
         self,
@@ -97,7 +91,7 @@ class TaskLoop:
                     HarnessedVariant(candidate, finding="invalid", reason=BANNED)
                 )
                 continue
-            variant = await self._screener.screen(record, candidate, judge.checks_random_play)
+            variant = await self.screener.screen(record, candidate)
             record.variants.append(variant)
             if variant.finding == "unfinished" and await judge.accepts(record, variant):
                 return variant

@@ -15,8 +15,6 @@ from envrig_rigger.observe.traces import Trace
 from envrig_rigger.observe.winners import tally_by_score
 from envrig_rigger.solutions.solution import Solution
 
-HINT = "Hint: call"
-"""How each hint of the `search` designer's begins."""
 Finding = Literal[
     "in-band",
     "too-easy",
@@ -104,8 +102,8 @@ class Variant:
     lesson: str = ""
     """What its winners did that its losers did not."""
     proven_solvable: bool = False
-    only_random_play_objects: bool = False
-    """It failed no free check but the one that random play must not win it."""
+    certified: bool = False
+    """Replays have shown a careful play to pass under it, by what that play was shown."""
 
     @property
     def scored(self) -> list[Trace]:

@@ -16,7 +16,6 @@ from envrig_rigger.observe.runner import OUTAGE_FAULTS
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.observe.winners import tally_by_score
 from envrig_rigger.records import (
-    Candidate,
     Finding,
     HarnessedVariant,
     TaskRecord,
@@ -24,8 +23,9 @@ from envrig_rigger.records import (
     describe,
     miss,
 )
-from envrig_rigger.validate import provocation, soundness
+from envrig_rigger.validate import provocation
 from envrig_rigger.validate.faults import disqualifying_fault
+from envrig_rigger.validate.lessons import lesson
 from envrig_rigger.write.base import DesignerFailure, Evidence, action_kinds
 
 _GROUPS_TO_PROMOTE = 2
@@ -49,7 +49,6 @@ class TaskController:
         self._new_results: list[TaskRecord] = []
         self._undiagnosed = 0
         self._kinds = ActionKinds([])
-        self._good_behaviours: set[str] = set()
 
     def update_evidence(self) -> None:
         """Makes the latest reviews' results part of the evidence that other tasks get."""
@@ -64,7 +63,6 @@ class TaskController:
             info, self._undiagnosed = self.loop.runner.info, 0
             self.weaknesses = diagnose(self._observed, info.tools)
             self._kinds = action_kinds(list(self._observed), info)
-            self._good_behaviours = soundness.good_behaviours(self._observed, self._kinds)
 
     def observe(self, record: TaskRecord) -> None:
         """Adds a task's bare rollouts to the next diagnosis."""
@@ -142,7 +140,7 @@ class TaskController:
             self._add_outcomes(entry, group)
             if variant.finding == "in-band" and provocation.is_inert(variant.candidate, traces):
                 variant.conclude("never-fires", "it changed nothing in the agent's rollouts")
-            self._check_soundness(entry, variant.candidate, traces)
+            await self._check_soundness(entry, variant)
             if variant.candidate.only_hints:
                 self._show_to_diagnosis(record, variant)
             played = dataclasses.replace(variant, traces=group.endings)
@@ -193,14 +191,12 @@ class TaskController:
             if observed.bare is record.bare:
                 observed.variants = [dataclasses.replace(hinted)]
 
-    def _check_soundness(self, entry: LiveEntry, candidate: Candidate, traces: list[Trace]) -> None:
-        entry.traces.extend(traces)
-        latest, kinds = list(entry.traces), self._kinds
-        objection = soundness.objection(entry.record, latest, self._good_behaviours, kinds)
-        if objection := objection or soundness.objection_to_limit(entry.record, candidate, latest):
-            entry.variant.conclude("unsound", objection)
+    async def _check_soundness(self, entry: LiveEntry, variant: HarnessedVariant) -> None:
+        await self.loop.screener.confirm(entry.record, variant)
+        if variant.finding == "unsound":
             self.decisions.counts["unsound"] += 1
-        entry.variant.lesson = soundness.lesson(latest, kinds) or entry.variant.lesson
+        entry.traces.extend(variant.traces)
+        variant.lesson = lesson(list(entry.traces), self._kinds) or variant.lesson
 
     def _add_outcomes(self, entry: LiveEntry, group: GroupResult) -> None:
         entry.add(group.tally, tally_by_score(group.endings))

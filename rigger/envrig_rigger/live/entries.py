@@ -34,7 +34,7 @@ class LiveEntry:
     """For the same rollouts, whether each was among its group's winners by score."""
     groups: int = 0
     traces: deque[Trace] = field(default_factory=lambda: deque(maxlen=_WINDOW))
-    """Its latest rollouts under a harness, by which that harness's soundness is judged."""
+    """Its latest rollouts under a harness, from which that harness's lesson is read."""
 
     @classmethod
     def of_bare(cls, record: TaskRecord) -> "LiveEntry":

@@ -50,15 +50,20 @@ class Comparison:
 
     @property
     def interval(self) -> Interval:
-        """Student's, over the tasks and two made-up ones, which move up and down by chance.
+        return paired_interval(self.tasks)
 
-        With those, a few tasks that all change alike cannot give an interval of no width.
-        """
-        tallies = (tally for task in self.tasks for tally in (task.first, task.second))
-        by_chance = math.sqrt(statistics.fmean(1 / tally.total for tally in tallies))
-        changes = [*(task.change for task in self.tasks), by_chance, -by_chance]
-        low, high = t_interval(changes) or (-1, 1)
-        return max(-1, min(low, self.difference)), min(1, max(high, self.difference))
+
+def paired_interval(tasks: Sequence[TaskChange]) -> Interval:
+    """Student's, over the tasks and two made-up ones, which move up and down by chance.
+
+    With those, a few tasks that all change alike cannot give an interval of no width.
+    """
+    tallies = (tally for task in tasks for tally in (task.first, task.second))
+    by_chance = math.sqrt(statistics.fmean(1 / tally.total for tally in tallies))
+    changes = [task.change for task in tasks]
+    low, high = t_interval([*changes, by_chance, -by_chance]) or (-1, 1)
+    mean = statistics.fmean(changes)
+    return max(-1, min(low, mean)), min(1, max(high, mean))
 
 
 def compare(first: Sequence[admin.Trajectory], second: Sequence[admin.Trajectory]) -> Comparison:

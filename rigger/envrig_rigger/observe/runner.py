@@ -3,6 +3,8 @@
 import asyncio
 import dataclasses
 import json
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from envrig import AsyncClient, EnvironmentInfo, Fault, RequestError, SetupError
 from envrig.protocol.replay import CHECK_GROUP
@@ -13,6 +15,7 @@ from envrig_rigger.observe.traces import Trace
 from envrig_rigger.policies.base import RolloutPolicy
 from envrig_rigger.records import Candidate, TaskRecord
 
+T = TypeVar("T")
 _MOST_DIGESTS_KEPT = 512
 OUTAGE_FAULTS = ("transport", "capacity")
 """The kinds of fault that say nothing of the task, the harness or the policy."""
@@ -38,7 +41,7 @@ class EpisodeRunner:
         self.admin = admin
         self.info = info if expert else dataclasses.replace(info, has_expert=False)
         self.concurrency = min(concurrency, info.max_episodes or concurrency)
-        self._max_steps = max_steps
+        self.max_steps = max_steps
         self._slots = asyncio.Semaphore(self.concurrency)
         self._digests: dict[str, str] = {}
 
@@ -63,23 +66,33 @@ class EpisodeRunner:
     ) -> Rollout:
         """Plays one rollout. An outage is raised, and any other fault is in the result."""
 
-        async def play_once() -> Rollout:
-            harness = await self.install(candidate) if candidate else None
+        async def play(harness: str | None) -> Rollout:
             assignment = Assignment(task, seed, harness, attempt, group)
+            return await roll_out(self.client, self.info, policy, assignment, self.max_steps)
+
+        rollout = await self.under(candidate, play)
+        if rollout.fault and is_outage(rollout.fault):
+            raise rollout.fault
+        return rollout
+
+    async def under(
+        self, candidate: Candidate | None, play: Callable[[str | None], Awaitable[T]]
+    ) -> T:
+        """Calls `play` with the candidate's digest, once there is room for its episode."""
+
+        async def play_once() -> T:
+            harness = await self.install(candidate) if candidate else None
             async with self._slots:
-                return await roll_out(self.client, self.info, policy, assignment, self._max_steps)
+                return await play(harness)
 
         try:
-            rollout = await play_once()
+            return await play_once()
         except RequestError as error:
             if not (candidate and error.code == "NOT_FOUND"):
                 raise
             # A full store may have dropped the harness since it was installed.
             self._digests.pop(self._text(candidate), None)
-            rollout = await play_once()
-        if rollout.fault and is_outage(rollout.fault):
-            raise rollout.fault
-        return rollout
+            return await play_once()
 
     async def check(
         self, policy: RolloutPolicy, record: TaskRecord, under: Candidate | None, attempt: int = 0
@@ -92,7 +105,7 @@ class EpisodeRunner:
             return Trace(fault_kind=rollout.fault.kind, fault=rollout.fault.message)
         assert rollout.episode_id is not None
         trace = Trace.of(await self.admin.trajectory(rollout.episode_id))
-        cut_off = len(trace.turns) == (self._max_steps or STEPS_WITHOUT_LIMIT)
+        cut_off = len(trace.turns) == (self.max_steps or STEPS_WITHOUT_LIMIT)
         return dataclasses.replace(trace, truncated=trace.truncated or cut_off)
 
     def _text(self, candidate: Candidate) -> str:

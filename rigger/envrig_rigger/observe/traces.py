@@ -150,7 +150,7 @@ def _turn_to_json(turn: TracedTurn) -> dict[str, Any]:
 
 
 def _turn(step: admin.TrajectoryStep, provenance: Provenance | None) -> TracedTurn:
-    action, result = _action(step.action), step.result
+    action, result = action_of(step.action), step.result
     sources, unseen = provenance.trace(action) if provenance else ({}, {})
     if provenance:
         provenance.add(action, _all_text(result.observation))
@@ -159,7 +159,7 @@ def _turn(step: admin.TrajectoryStep, provenance: Provenance | None) -> TracedTu
     return TracedTurn(action, seen, result.invalid, result.blocked, note, fired, sources, unseen)
 
 
-def _action(action: pb.Action) -> Action:
+def action_of(action: pb.Action) -> Action:
     """Arguments that are no JSON object were the agent's mistake, and are left out."""
     try:
         return Action(action.tool, parse_args(action.args_json))

@@ -19,11 +19,16 @@ def advice(record: TaskRecord) -> str:
         return "A search passed it by a trivial route. Run `envrig audit`, and mend its verifier."
     if record.dropped.startswith("the designer failed"):
         return "The designer failed on it. The same command tries it again."
+    if record.bare.finding == "too-easy" and "too-hard" in findings:
+        return (
+            "The policy passes it bare, and fails under a harness that can be passed. "
+            "`envrig stress` measures such weaknesses, and a warm start would help with them."
+        )
     if record.bare.finding == "too-easy":
         unsound = " Some would have rewarded carelessness." * ("unsound" in findings)
         return (
             f"The policy has mastered it, and no sound harness made it hard enough.{unsound} "
-            "Leave it out of training, or try a model as --designer."
+            "Try `envrig stress`, or a model as --designer."
         )
     if record.is_rarely_solved:
         return "It is solved rarely, and no scaffold fitted. The curriculum draws it more often."

@@ -60,25 +60,29 @@ class RolloutBudget:
     ) -> None:
         """Adds `count` rollouts to `traces`, or as many as it can before raising OutOfBudget."""
         numbers = range(len(traces), len(traces) + count)
-        played = await together(self._rollout(record, seed, candidate, n) for n in numbers)
+        played = await together(self._rollout_for(record, seed, candidate, n) for n in numbers)
         traces += filter(None, played)
         if None in played:
             raise OutOfBudget
 
-    async def _rollout(
+    async def rollout(
+        self, task: str, seed: int, candidate: Candidate | None, number: int, attempt: int
+    ) -> Trace | None:
+        """The journal's, or else a new one in which `attempt` seeds the policy, if any is left."""
+        key = rollout_key(task, seed, candidate.key if candidate else BARE, number)
+        if kept := self.journal.values.get(key):
+            return Trace.from_json(kept)
+        async with self._slots:
+            return await self._play(key, task, seed, candidate, attempt)
+
+    async def _rollout_for(
         self, record: TaskRecord, seed: int, candidate: Candidate | None, number: int
     ) -> Trace | None:
         harness = candidate.key if candidate else BARE
-        key = rollout_key(record.task, seed, harness, number)
-        if kept := self.journal.values.get(key):
-            trace: Trace | None = Trace.from_json(kept)
-        else:
-            # The attempt seeds the policy, so each harness needs attempts of its own.
-            attempt = (zlib.crc32(harness.encode()) << 16) + number
-            async with self._slots:
-                trace = await self._play(key, record.task, seed, candidate, attempt)
-        if trace:
-            record.rollout_keys.add(key)
+        # Each harness has attempts of its own, so that a lucky one does not flatter them all.
+        attempt = (zlib.crc32(harness.encode()) << 16) + number
+        if trace := await self.rollout(record.task, seed, candidate, number, attempt):
+            record.rollout_keys.add(rollout_key(record.task, seed, harness, number))
         return trace
 
     async def _play(

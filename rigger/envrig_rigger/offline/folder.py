@@ -22,15 +22,7 @@ class OutputFolder:
         self.report = path / "report.html"
 
     def open_journal(self, settings: dict[str, Any]) -> Journal:
-        journal = self.path / "journal.jsonl"
-        try:
-            taken = [file.name for file in (self.summary, self.report) if file.exists()]
-            if taken and not journal.exists():
-                raise SetupError(f"{self.path} has a {taken[0]} already; choose another --out")
-            self.harnesses.mkdir(parents=True, exist_ok=True)
-            return Journal(journal, settings)
-        except OSError as error:
-            raise SetupError(f"cannot write to {self.path}: {error.strerror}") from None
+        return open_journal(self.path, settings, self.summary.name)
 
     def write(self, results: OfflineResults) -> None:
         """The summary goes last, so that every harness that it names is there."""
@@ -44,3 +36,16 @@ class OutputFolder:
                 replace_file(file, text)
         replace_file(self.report, render(results, texts))
         replace_file(self.summary, json.dumps(results.summary(), indent=2) + "\n")
+
+
+def open_journal(folder: Path, settings: dict[str, Any], summary: str) -> Journal:
+    """Refuses a folder that has a report or a summary of something else's."""
+    journal = folder / "journal.jsonl"
+    try:
+        taken = [name for name in (summary, "report.html") if (folder / name).exists()]
+        if taken and not journal.exists():
+            raise SetupError(f"{folder} has a {taken[0]} already; choose another --out")
+        (folder / "harnesses").mkdir(parents=True, exist_ok=True)
+        return Journal(journal, settings)
+    except OSError as error:
+        raise SetupError(f"cannot write to {folder}: {error.strerror}") from None

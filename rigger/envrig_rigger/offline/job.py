@@ -2,24 +2,20 @@
 
 import contextlib
 import dataclasses
-import hashlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from envrig import AsyncClient, EnvironmentInfo, Fault, SetupError
 from envrig.transport.admin import AdminConnection
-from envrig_common import fingerprints
-from envrig_common.plugins import is_python_file
 from envrig_common.steering.file import SteeringFile
 from envrig_common.steering.messages import of_environment
 from envrig_common.wording import count
 from envrig_rigger.audit.findings import flagged_tasks
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
+from envrig_rigger.jobs import PolicyJob, hashed
 from envrig_rigger.loop import TaskLoop
-from envrig_rigger.models.providers import names_model
-from envrig_rigger.models.settings import AGENT, AGENT_SECONDS, ChatSettings
 from envrig_rigger.observe.evaluation import choose_tasks
 from envrig_rigger.observe.runner import EpisodeRunner, require_proxy
 from envrig_rigger.offline.budget import RolloutBudget
@@ -28,8 +24,6 @@ from envrig_rigger.offline.repeating import require_same_verdicts
 from envrig_rigger.offline.results import OfflineResults
 from envrig_rigger.offline.rigger import OfflineRigger
 from envrig_rigger.options import RigOptions
-from envrig_rigger.policies.confinement import Confinement
-from envrig_rigger.policies.naming import make_policy
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.solutions.sources import open_sources
@@ -38,29 +32,15 @@ from envrig_rigger.write.base import CandidateDesigner, DesignerFailure
 from envrig_rigger.write.naming import make_designer
 from envrig_rigger.write.search.bisection import Bisection
 
-_USUAL_TASK_COUNT = 20
 _USUAL_ROLLOUTS_FOR_A_TASK = 50
 _MOST_EXPLAINED = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class OfflineJob:
+class OfflineJob(PolicyJob):
     """All the settings of an offline run."""
 
-    policy: str
-    out: Path
     options: RigOptions = field(default_factory=RigOptions)
-    task_ids: Sequence[str] = ()
-    task_count: int | None = None
-    allow_held_out: bool = False
-    seed: int = 0
-    budget: int | None = None
-    concurrency: int = 16
-    max_steps: int | None = None
-    agent_timeout: float = AGENT_SECONDS
-    confinement: Confinement = field(default_factory=Confinement)
-    policy_chat: ChatSettings = field(default_factory=ChatSettings)
-    env_options: Sequence[str] = ()
 
 
 async def rig(
@@ -94,9 +74,7 @@ async def rig(
 
     async with contextlib.AsyncExitStack() as resources:
         await require_proxy(admin)
-        policy = make_policy(
-            job.policy, admin, job.concurrency, job.policy_chat, job.agent_timeout, job.confinement
-        )
+        policy = job.make_policy(admin)
         resources.push_async_callback(policy.aclose)
         opening = open_sources(options.solutions, admin, job.concurrency)
         sources = await resources.enter_async_context(opening)
@@ -160,18 +138,7 @@ async def _choose_tasks(
     banned: Collection[str],
     warn: Callable[[str], None],
 ) -> list[str]:
-    tasks = await client.tasks(info.name, job.options.split)
-    held_out = {split.name for split in info.splits if split.held_out}
-    if not job.allow_held_out:
-        usable = [task for task in tasks if task.split not in held_out]
-        asked = [task for task in tasks if task.id in job.task_ids or not usable]
-        if barred := next((task for task in asked if task.split in held_out), None):
-            what = f"the task {barred.id!r} is in" if usable else "these tasks are in"
-            raise SetupError(
-                f"{what} the held-out split {barred.split!r}, which would no longer measure an "
-                "agent that trained on it; to rig it all the same, pass --allow-held-out"
-            )
-        tasks = usable
+    tasks = await job.usable_tasks(client, info, job.options.split)
     named = choose_tasks(tasks, job.task_ids, None, job.seed)
     if skipped := flagged.intersection(named):
         warn(f"skipping {count(len(skipped), 'task')} that the audit flagged")
@@ -179,8 +146,7 @@ async def _choose_tasks(
         warn(f"skipping {count(len(skipped), 'task')} that the steering bans")
     if not (sound := [task for task in named if task not in flagged and task not in banned]):
         raise SetupError(f"{info.name} has no task to rig")
-    wanted = job.task_count or (None if job.task_ids else _USUAL_TASK_COUNT)
-    return choose_tasks(tasks, sound, wanted, job.seed)
+    return choose_tasks(tasks, sound, job.tasks_wanted, job.seed)
 
 
 def _settings(job: OfflineJob, info: EnvironmentInfo, records: list[TaskRecord]) -> dict[str, Any]:
@@ -188,35 +154,15 @@ def _settings(job: OfflineJob, info: EnvironmentInfo, records: list[TaskRecord])
 
     The sources of solutions are not among them, so a teacher can be added to a finished run.
     """
-    file = Path(job.policy.rpartition(":")[0])
-    is_own_class = is_python_file(file.name) and not job.policy.startswith(AGENT)
-    chat, guidance = job.policy_chat, job.options.designer_chat.prompt
-    model_settings = [chat.prompt, chat.plain_text, sorted(chat.model.sampling.items())]
-    code = "" if names_model(job.policy) else fingerprints.of_named_code(job.policy)
-    return {
-        "the environment": [info.name, info.max_steps, _hash(info.instructions)],
-        "the environment's code, options or tasks": info.fingerprint,
-        "--option": _hash(repr(sorted(job.env_options))),
-        "the tasks": [record.task for record in records],
-        "--seed": job.seed,
-        "--max-steps": job.max_steps,
-        "--policy": job.policy,
-        "the policy's file": _hash(file.read_bytes().hex()) if is_own_class else None,
-        "the policy's code": code,
-        "the policy's model settings": _hash(repr(model_settings)),
+    return job.settings(info, [record.task for record in records]) | {
         "--no-expert": not job.options.expert,
         "--designer": job.options.designer,
-        "--guidance": _hash(guidance),
+        "--guidance": hashed(job.options.designer_chat.prompt),
         "--band": dataclasses.astuple(job.options.band),
         "--allow": sorted(job.options.allow),
         "--weakness": job.options.weakness,
         "--candidates": job.options.candidates,
     }
-
-
-def _hash(text: str) -> str:
-    """Settings are stored as hashes, since options and prompts may hold secrets."""
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
 async def _explained(

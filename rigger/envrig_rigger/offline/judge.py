@@ -2,14 +2,16 @@
 
 import dataclasses
 
+from envrig_rigger.certify.luck import draws_luck
 from envrig_rigger.diagnose import symptoms
 from envrig_rigger.loop import CandidateJudge, TaskLoop
 from envrig_rigger.observe.band import GROUP, Tally
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.offline.budget import RolloutBudget
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant, describe, miss
-from envrig_rigger.validate import beliefs, provocation, soundness
+from envrig_rigger.validate import beliefs, provocation
 from envrig_rigger.validate.faults import disqualifying_fault
+from envrig_rigger.validate.lessons import lesson
 from envrig_rigger.validate.sequential import BandTest, shortest_test
 from envrig_rigger.write.base import Evidence, action_kinds
 
@@ -26,8 +28,6 @@ _FEWEST_IF_PATIENT = 5
 @dataclasses.dataclass(frozen=True)
 class RolloutJudge(CandidateJudge):
     """Accepts a candidate whose rollouts are within the band, show its weakness, and are sound."""
-
-    checks_random_play = True
 
     loop: TaskLoop
     budget: RolloutBudget
@@ -55,7 +55,7 @@ class RolloutJudge(CandidateJudge):
         if variant.finding == "in-band":
             self._check_provocation(variant)
         if variant.finding == "in-band":
-            self._check_soundness(record, variant)
+            await self._check_soundness(record, variant)
         elif variant.finding in ("too-easy", "too-hard"):
             await self._explain_miss(record, variant)
         return variant.finding == "in-band"
@@ -107,18 +107,10 @@ class RolloutJudge(CandidateJudge):
                 return None
         return variant.conclude("unprovoked", f"no rollout under it shows {candidate.weakness}")
 
-    def _check_soundness(self, record: TaskRecord, variant: HarnessedVariant) -> None:
-        observed = self.evidence.observed
-        kinds = action_kinds([*observed, record], self.loop.runner.info)
-        good = soundness.good_behaviours(observed, kinds)
-        objection = soundness.objection(record, variant.scored, good, kinds)
-        objection = objection or soundness.objection_to_limit(
-            record, variant.candidate, variant.scored
-        )
-        if objection:
-            variant.conclude("unsound", objection)
-        else:
-            variant.lesson = soundness.lesson(variant.scored, kinds)
+    async def _check_soundness(self, record: TaskRecord, variant: HarnessedVariant) -> None:
+        await self.loop.screener.confirm(record, variant)
+        kinds = action_kinds([*self.evidence.observed, record], self.loop.runner.info)
+        variant.lesson = lesson(variant.scored, kinds) if variant.finding == "in-band" else ""
 
     async def _explain_miss(self, record: TaskRecord, variant: HarnessedVariant) -> None:
         """Looks for a more exact finding than too easy or too hard."""
@@ -138,7 +130,7 @@ class RolloutJudge(CandidateJudge):
         self, record: TaskRecord, candidate: Candidate, tally: Tally
     ) -> int | None:
         """Another seed with which every rollout has the opposite outcome, if one is found."""
-        if tally.mixed or not provocation.draws_luck(candidate):
+        if tally.mixed or not draws_luck(candidate.layers):
             return None
         opposite = tally.wins == 0
         for seed in range(record.seed + 1, record.seed + 1 + _OTHER_SEEDS):

@@ -87,8 +87,7 @@ class OfflineRigger:
             result = f"the designer failed: {failure}"
             self.warn(f"{record.task}: {result}")
         if isinstance(result, str):
-            await _try_last_resorts(record, judge)
-            record.dropped = "" if record.kept else result
+            record.dropped = result
 
     async def spend_what_is_left(self) -> None:
         """Gives the dropped tasks a second, more patient try, with all that was learned since."""
@@ -164,18 +163,6 @@ def _snapshot(record: TaskRecord) -> TaskRecord:
     variants = [dataclasses.replace(v, traces=list(v.traces)) for v in record.variants]
     bare = dataclasses.replace(record.bare, traces=list(record.bare.traces))
     return dataclasses.replace(record, bare=bare, variants=variants)
-
-
-async def _try_last_resorts(record: TaskRecord, judge: RolloutJudge) -> None:
-    """If the policy has never succeeded, tries the starts rejected because random play wins."""
-    if any(variant.tally.wins for variant in [record.bare, *record.variants]):
-        return
-    starts = [v for v in record.variants if v.starts_elsewhere and not v.traces]
-    gifts = [variant for variant in starts if variant.only_random_play_objects]
-    for variant in sorted(gifts, key=lambda v: -v.candidate.difficulty):
-        variant.evidence.append("No other start that was tried lets the policy succeed.")
-        if await judge.accepts(record, variant) or variant.tally.wins:
-            return
 
 
 async def _for_each(tasks: list[TaskRecord], work: Callable[[TaskRecord], Awaitable[None]]) -> None:

@@ -8,7 +8,7 @@ from envrig_rigger.diagnose.recorded import records_of_traces, tools_of
 from envrig_rigger.diagnose.verbs import ActionKinds
 from envrig_rigger.diagnose.weaknesses import diagnose
 from envrig_rigger.observe.traces import Trace
-from envrig_rigger.validate import soundness
+from envrig_rigger.validate import lessons
 
 
 class RiggerAnalyst:
@@ -30,4 +30,4 @@ class RiggerAnalyst:
 
     def lesson(self, group: Sequence[admin.Trajectory]) -> str:
         traces = list(map(Trace.of, group))
-        return soundness.lesson(traces, ActionKinds(traces, tools_of(group)))
+        return lessons.lesson(traces, ActionKinds(traces, tools_of(group)))

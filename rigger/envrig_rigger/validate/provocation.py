@@ -9,7 +9,7 @@ from envrig_rigger.observe.traces import Trace
 from envrig_rigger.records import Candidate
 
 
-def contracts(candidate: Candidate) -> dict[str, Contract]:
+def _contracts(candidate: Candidate) -> dict[str, Contract]:
     """Every Contract of every leg, by its location."""
     legs = lay_out(HarnessSpec.model_validate({"layers": candidate.layers}))
     layers = (layer for leg in legs for layer in leg.layers)
@@ -26,7 +26,7 @@ def idle_contracts(candidate: Candidate, traces: Sequence[Trace]) -> list[str]:
     truncated = any(trace.truncated for trace in traces)
     return [
         location
-        for location, contract in contracts(candidate).items()
+        for location, contract in _contracts(candidate).items()
         if not any(rule.startswith(f"{location}.") for rule in fired)
         and not (contract.max_steps and truncated)
     ]
@@ -34,18 +34,9 @@ def idle_contracts(candidate: Candidate, traces: Sequence[Trace]) -> list[str]:
 
 def is_inert(candidate: Candidate, traces: Sequence[Trace]) -> bool:
     """Whether the candidate has only rules and code, none of which fired."""
-    limited = any(contract.max_steps for contract in contracts(candidate).values())
+    limited = any(contract.max_steps for contract in _contracts(candidate).values())
     fired = any(trace.fired for trace in traces)
     return not (fired or limited or candidate.has("stage", "chain"))
-
-
-def draws_luck(candidate: Candidate) -> bool:
-    """Whether any of its rules or code may act by chance."""
-    return any(
-        any(rule.probability is not None for rule in contract.rules)
-        or any(word in (contract.code or "") for word in ("luck", "random"))
-        for contract in contracts(candidate).values()
-    )
 
 
 def shows(weakness: str, traces: Iterable[Trace]) -> int:

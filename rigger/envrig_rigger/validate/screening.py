@@ -2,173 +2,157 @@
 
 import copy
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from envrig import Action, Observation, RequestError
+from envrig import Action, Observation
 from envrig_common.random_actions import random_action
-from envrig_rigger.observe.band import Band, Tally
-from envrig_rigger.observe.rollouts import Rollout
+from envrig_rigger.certify.certificate import Certifier, Claim, Objection
+from envrig_rigger.certify.fairness import usual_words
+from envrig_rigger.certify.luck import draws_luck
+from envrig_rigger.certify.plays import Play
+from envrig_rigger.certify.replays import TaskReplayer
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.observe.traces import Trace
-from envrig_rigger.policies.base import RolloutPolicy
-from envrig_rigger.policies.builtin import RandomPolicy, ScriptedPolicy
-from envrig_rigger.records import Candidate, Finding, HarnessedVariant, TaskRecord
+from envrig_rigger.policies.builtin import ScriptedPolicy
+from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord
+from envrig_rigger.solutions.memory import Recent, digest
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal, remember
-from envrig_rigger.validate.provocation import draws_luck
-from envrig_rigger.validate.soundness import objection_to_replays
 
 _MOST_REPLAYS = 4
+_MOST_WINNERS = 2
 _MOST_LAST_ACTIONS = 4
-_RANDOM_PLAYS = 10
-_MOST_RANDOM_PLAYS = 30
-# Random arguments win in their first few calls or never.
-_RANDOM_STEPS_WITH_TOOLS = 8
 _TASKS_REMEMBERED = 1024
-_JOURNALED_FIELDS = ("reason", "evidence", "proven_solvable", "only_random_play_objects")
-
-
-class _Rejection(Exception):
-    """Ends the checks of a candidate that has failed one."""
-
-    def __init__(self, finding: Finding, reason: str) -> None:
-        self.finding, self.reason = finding, reason
+_JOURNALED_FIELDS = ("finding", "reason", "evidence", "proven_solvable", "certified")
 
 
 class Screener:
-    """Runs the free checks, by playing fixed or random actions under a candidate."""
+    """Asks for a candidate's certificate, on the one seed with which its task will be drawn."""
 
-    def __init__(self, runner: EpisodeRunner, band: Band, journal: Journal | None) -> None:
+    def __init__(self, runner: EpisodeRunner, journal: Journal | None) -> None:
         self._runner = runner
-        self._band = band
         self._journal = journal
-        self._ending_actions: dict[str, list[Action]] = {}
+        self._endings: Recent[str, list[Action]] = Recent(_TASKS_REMEMBERED)
 
-    async def screen(
-        self, record: TaskRecord, candidate: Candidate, random_play: bool
-    ) -> HarnessedVariant:
-        """A new variant. Its finding is "unfinished" if it has passed every check."""
+    async def screen(self, record: TaskRecord, candidate: Candidate) -> HarnessedVariant:
+        """A new variant. Its finding is "unfinished" unless something speaks against it."""
 
         async def work() -> dict[str, Any]:
-            variant, finding = HarnessedVariant(candidate), None
-            try:
-                await self._check(record, variant, random_play)
-            except _Rejection as rejection:
-                finding, variant.reason = rejection.finding, rejection.reason
-            return {"finding": finding} | {key: getattr(variant, key) for key in _JOURNALED_FIELDS}
+            await self._screen(record, variant := HarnessedVariant(candidate))
+            return {key: getattr(variant, key) for key in _JOURNALED_FIELDS}
 
-        key = f"screening {record.seed} {candidate.key} {record.task}"
-        fields = copy.deepcopy(await remember(self._journal, key, work))
-        fields["finding"] = fields["finding"] or "unfinished"
-        return HarnessedVariant(candidate, **fields)
+        key = f"certificate {record.seed} {candidate.key} {record.task}"
+        return HarnessedVariant(
+            candidate, **copy.deepcopy(await remember(self._journal, key, work))
+        )
 
-    async def _check(self, record: TaskRecord, variant: HarnessedVariant, at_random: bool) -> None:
-        candidate = variant.candidate
-        try:
-            await self._runner.install(candidate)
-        except RequestError as error:
-            if error.code != "INVALID_ARGUMENT":
-                raise
-            raise _Rejection("invalid", error.message) from None
-        if await self._wins([], record, candidate):
-            raise _Rejection("gift", "it passes the verifier with no action at all")
-        if self._runner.info.replay == "never":
-            variant.evidence.append("Doing nothing fails. This environment allows no replay.")
+    async def confirm(self, record: TaskRecord, variant: HarnessedVariant) -> None:
+        """Where no known play was careful enough, the rollouts that passed get their turn."""
+        winners = sorted((t for t in variant.scored if t.success), key=lambda t: -len(t.turns))
+        if variant.certified or not winners or self._runner.info.replay == "never":
             return
-        for last in await self._find_ending_actions(record):
-            if await self._wins([last], record, candidate):
-                raise _Rejection("gift", f"it passes on {last} alone, which only ends the episode")
-        if await self._replay_solves(record, candidate):
-            variant.evidence.append("A replayed solution passes the verifier under it.")
-            variant.proven_solvable = True
-        elif candidate.solution and candidate.has("stage") and not record.has_choices:
-            raise _Rejection("unsolvable", "the rest of a solution does not pass from its start")
-        if objection := await self._objection(record, candidate):
-            raise _Rejection("unsound", objection)
-        # Random play reads no hint.
-        if at_random and not candidate.only_hints:
-            tally = await self._play_at_random(record, candidate)
-            variant.evidence.append(f"Doing nothing fails, and random play wins {tally}.")
-            if tally.wins and tally.rate >= self._band.low:
-                variant.only_random_play_objects = True
-                raise _Rejection("gift", f"random play wins {tally}")
+        plays = [winner.actions for winner in winners[:_MOST_WINNERS]]
 
-    async def _find_ending_actions(self, record: TaskRecord) -> list[Action]:
+        async def work() -> str:
+            objections = [await self._objection(record, variant.candidate, p) for p in plays]
+            # A rollout has passed, so a replay of it that fails says nothing of the harness.
+            reasons = [o.reason for o in objections if o and o.kind in ("unsound", "unfair")]
+            return reasons[0] if len(reasons) == len(plays) else ""
+
+        played = digest([action for play in plays for action in play])
+        key = f"confirmed {record.seed} {variant.candidate.key} {played} {record.task}"
+        if reason := await remember(self._journal, key, work):
+            variant.conclude("unsound", reason)
+        variant.certified = not reason
+
+    async def _screen(self, record: TaskRecord, variant: HarnessedVariant) -> None:
+        candidate = variant.candidate
+        objection = await self._objection(record, candidate, candidate.solution)
+        match objection:
+            case Objection(kind="invalid" | "fault" | "gift" | "unsound" as finding):
+                return variant.conclude(finding, objection.reason)
+        if self._runner.info.replay == "never":
+            return variant.evidence.append(
+                "Doing nothing fails. This environment allows no replay."
+            )
+        variant.certified = variant.proven_solvable = objection is None
+        if not candidate.has("stage", "chain"):
+            await self._replay_rollouts(record, variant)
+        elif objection and candidate.solution and candidate.has("stage") and not record.has_choices:
+            variant.conclude("unsolvable", "the rest of a solution does not pass from its start")
+        if variant.proven_solvable:
+            variant.evidence.append("A replayed solution passes the verifier under it.")
+        return None
+
+    async def _objection(
+        self, record: TaskRecord, candidate: Candidate, careful: Sequence[Action]
+    ) -> Objection | None:
+        """With no careful play, one that passes bare stands in."""
+        replayer = TaskReplayer(self._runner, record.task, record.seed)
+        can_replay = self._runner.info.replay != "never"
+        passing = _fullest_pass(record) if can_replay else []
+        # Where actions are chosen from a list, no result has to be read in full.
+        bare = await replayer.play(passing) if passing and not record.has_choices else Play()
+        claim = Claim(
+            layers=candidate.layers,
+            bare=bare,
+            writes=_writes(record),
+            usual_words=usual_words([bare, *map(Play.of_trace, record.wins)]),
+            careful=lambda: list(careful or passing) if can_replay else [],
+            endings=await self._ending_actions(record) if can_replay else (),
+        )
+        try:
+            await Certifier(replayer, claim).certify()
+        except Objection as objection:
+            return objection
+        return None
+
+    async def _ending_actions(self, record: TaskRecord) -> list[Action]:
         """The actions that end the bare task at once, such as `submit`."""
-        known = self._ending_actions
-        if record.task not in known:
+        if record.task not in self._endings:
             chance, nothing = random.Random(0), Observation()
             actions = [random_action(chance, nothing, [tool]) for tool in self._runner.info.tools]
             last = (t.turns[-1].action for t in record.bare.scored if t.terminated and t.turns)
             actions += list(dict.fromkeys(last))[:_MOST_LAST_ACTIONS]
-            scripts = (ScriptedPolicy([action]) for action in dict.fromkeys(actions))
-            rollouts = await together(self._runner.check(s, record, None) for s in scripts)
-            turns = (turn for rollout in rollouts for turn in rollout.turns)
-            if len(known) >= _TASKS_REMEMBERED:
-                del known[next(iter(known))]
-            known[record.task] = [move.action for move, step in turns if step.terminated]
-        return known[record.task]
+            replayer = TaskReplayer(self._runner, record.task, record.seed)
+            plays = await together(replayer.play([a], verify=False) for a in dict.fromkeys(actions))
+            self._endings[record.task] = [action for play in plays for action in play.ending]
+        return self._endings[record.task]
 
-    async def _replay_solves(self, record: TaskRecord, candidate: Candidate) -> bool:
-        """False rejects nothing, since a harness may break every old trajectory on purpose."""
+    async def _replay_rollouts(self, record: TaskRecord, variant: HarnessedVariant) -> None:
+        """A failure rejects nothing, since a harness may break every old trajectory on purpose."""
+        runner, candidate = self._runner, variant.candidate
 
         async def replay(trace: Trace) -> Trace:
-            rollout = await self._play(ScriptedPolicy(trace.actions), record, candidate)
-            return await self._runner.trace(rollout)
-
-        if not candidate.has("stage", "chain"):
-            recorded = sorted(record.bare.scored, key=lambda t: not t.success)[:_MOST_REPLAYS]
-            replays = await together(map(replay, recorded))
-            # A rule that fires by chance may fire with another seed. A later check looks at those.
-            if all(map(_unchanged, recorded, replays)) and not draws_luck(candidate):
-                raise _Rejection("never-fires", "it changes nothing in the policy's own episodes")
-            if any(trace.success for trace in replays):
-                return True
-        return bool(candidate.solution) and await self._wins(candidate.solution, record, candidate)
-
-    async def _objection(self, record: TaskRecord, candidate: Candidate) -> str:
-        """Why replays of the task's solution show the candidate to be unsound, if they do."""
-        solution = record.solution
-        if not solution or record.has_choices or candidate.only_hints:
-            return ""
-        if candidate.has("stage", "chain"):
-            return ""
-
-        async def replay(actions: Sequence[Action]) -> Trace:
-            return await self._runner.trace(
-                await self._play(ScriptedPolicy(actions), record, candidate)
+            return await runner.trace(
+                await runner.check(ScriptedPolicy(trace.actions), record, candidate)
             )
 
-        # The action that ends the episode is no check, even if the verifier can do without it.
-        ending = {len(solution.actions) - 1} if solution.trace.terminated else set()
-        needed = [solution.actions[step] for step in sorted(solution.needed | ending)]
-        careless = await replay(needed) if needed != solution.actions else None
-        return objection_to_replays(solution.trace, await replay(solution.actions), careless)
+        recorded = sorted(record.bare.scored, key=lambda t: not t.success)[:_MOST_REPLAYS]
+        replays = await together(map(replay, recorded))
+        variant.proven_solvable |= any(trace.success for trace in replays)
+        if broken := next((trace for trace in replays if trace.fault_kind == "harness"), None):
+            variant.conclude("fault", f"harness fault: {broken.fault}")
+        # A rule that fires by chance may fire with another seed. A later check looks at those.
+        elif all(map(_unchanged, recorded, replays)) and not draws_luck(candidate.layers):
+            variant.conclude("never-fires", "it changes nothing in the policy's own episodes")
 
-    async def _play_at_random(self, record: TaskRecord, candidate: Candidate) -> Tally:
-        policy = RandomPolicy() if record.has_choices else RandomPolicy(_RANDOM_STEPS_WITH_TOOLS)
 
-        async def play(attempts: range) -> list[bool | None]:
-            jobs = (self._play(policy, record, candidate, n) for n in attempts)
-            return [rollout.success for rollout in await together(jobs)]
+def _fullest_pass(record: TaskRecord) -> list[Action]:
+    """The known passing play that has the most checks."""
+    plays = [record.solution.actions] if record.solution else []
+    plays += [win.playable() for win in record.bare.scored if win.success]
+    return max(plays, key=lambda actions: len(set(actions)), default=[])
 
-        outcomes = await play(range(_RANDOM_PLAYS))
-        if 0 < outcomes.count(True) < self._band.low * _MOST_RANDOM_PLAYS:
-            outcomes += await play(range(_RANDOM_PLAYS, _MOST_RANDOM_PLAYS))
-        return Tally.of(outcomes)
 
-    async def _wins(self, actions: Sequence[Action], record: TaskRecord, under: Candidate) -> bool:
-        return bool((await self._play(ScriptedPolicy(actions), record, under)).success)
-
-    async def _play(
-        self, policy: RolloutPolicy, record: TaskRecord, candidate: Candidate, attempt: int = 0
-    ) -> Rollout:
-        rollout = await self._runner.check(policy, record, candidate, attempt)
-        # A fault of another kind may be due to the odd actions played here, so it is ignored.
-        if rollout.fault and rollout.fault.kind == "harness":
-            raise _Rejection("fault", str(rollout.fault))
-        return rollout
+def _writes(record: TaskRecord) -> Callable[[Action], bool]:
+    """A call reads if the solution can do without it, or without any call of its tool."""
+    if not (solution := record.solution) or record.has_choices:
+        return lambda _: True
+    needed = {solution.actions[step] for step in solution.needed}
+    tools, needless = {action.tool for action in needed}, set(solution.actions) - needed
+    return lambda action: action.tool in tools and action not in needless
 
 
 def _unchanged(recorded: Trace, replayed: Trace) -> bool:

@@ -2,13 +2,17 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from envrig.harness.document import HarnessError
+from envrig.harness.legs import lay_out
 from envrig.harness.load import load_text
 from envrig.harness.published import json_schema
+from envrig.harness.schema import Contract, HarnessSpec
 from envrig_common.wording import clip
 from envrig_rigger.diagnose.catalog import CATALOG
+from envrig_rigger.observe.provenance import mentions
 from envrig_rigger.records import Candidate
 from envrig_rigger.write.authored import UnusableHarness, authored_candidate
 from envrig_rigger.write.base import FullBrief
@@ -45,10 +49,26 @@ def read_candidate(answer: str, brief: FullBrief) -> Candidate:
         harness = load_text(text, "harness").spec
     except HarnessError as error:
         raise UnusableHarness(str(error)) from None
+    _refuse_advice_in_results(harness, [tool.name for tool in brief.info.tools])
     named, description = fields.get("weakness"), fields.get("description")
     weakness = named if isinstance(named, str) and named in CATALOG else None
     description = clip(description, _LONGEST_DESCRIPTION) if isinstance(description, str) else ""
     return authored_candidate(harness, brief, "designed", description, weakness)
+
+
+def _refuse_advice_in_results(harness: HarnessSpec, tools: Sequence[str]) -> None:
+    """A result that points to another tool, and pays when followed, trains obedience to results."""
+    layers = (layer.spec for leg in lay_out(harness) for layer in leg.layers)
+    for rule in (rule for layer in layers if isinstance(layer, Contract) for rule in layer.rules):
+        replacement = rule.replace.replacement if rule.replace else ""
+        text = rule.block or rule.append or rule.answer or replacement
+        for tool in tools:
+            # A name that is also a plain word, such as `look`, may be meant as one.
+            is_named = (
+                mentions(text.lower(), tool.lower()) if not tool.isalpha() else f"`{tool}`" in text
+            )
+            if is_named and tool not in rule.when.tools:
+                raise UnusableHarness(f'a result must not point to {tool}; give advice as a "hint"')
 
 
 def _object_in(answer: str) -> dict[str, Any]:

@@ -15,7 +15,6 @@ from envrig_rigger.write.remedies.family import (
     spaced,
     stage,
     stageable,
-    step_limit,
 )
 from envrig_rigger.write.remedies.partings import is_the_only_obstacle, partings
 
@@ -41,12 +40,8 @@ def families(brief: FullBrief) -> Iterator[Family]:
     yield from hints.families(brief, parted, weakness)
     starts = list(drills.families(brief, parted, weakness))
     if record.solution and brief.info.replay != "never":
-        head_start = _head_start(record.solution, weakness, limited=False)
+        head_start = _head_start(record.solution, weakness)
         starts.append(narrowing.with_half_steps(head_start, brief))
-        # Random play can win from a start near the goal, unless there is also a step limit.
-        # With tools, a limit would cut off checks.
-        if record.is_navigated and any(v.only_random_play_objects for v in record.variants):
-            starts.append(_head_start(record.solution, weakness, limited=True))
     # A start before the one hard decision is as hard as the task, and one after it is trivial.
     in_vain = is_the_only_obstacle(parted, record)
     yield from (replace(family, chance=0.1) if in_vain else family for family in starts)
@@ -65,29 +60,24 @@ def _weakness(brief: FullBrief) -> str:
     return next((weakness.name for weakness in weaknesses), "runs-out-of-steps")
 
 
-def _head_start(solution: Solution, weakness: str, limited: bool) -> Family:
+def _head_start(solution: Solution, weakness: str) -> Family:
     actions = solution.actions
     whose = _WHOSE.get(solution.source, "a solution")
 
     def candidate(leave: int) -> Candidate:
-        layers = [stage(actions[:-leave])]
-        description = f"Starts {count(leave, 'step')} from the end of {whose}"
-        if limited:
-            layers.append(step_limit(limit := 3 * leave + 2))
-            description += f", and allows {limit}"
         return Candidate(
             remedy="head-start",
-            family="head-start, limited" if limited else "head-start",
+            family="head-start",
             difficulty=leave,
-            layers=layers,
-            description=f"{description}.",
+            layers=[stage(actions[:-leave])],
+            description=f"Starts {count(leave, 'step')} from the end of {whose}.",
             weakness=weakness,
             solution=actions[-leave:],
         )
 
     least = len(actions) - stageable(solution)
     candidates = [candidate(leave) for leave in spaced(len(actions) - 1) if leave >= least]
-    return Family(candidates, len(actions) / 2, 0.3 if limited else 0.4, SCAFFOLDED)
+    return Family(candidates, len(actions) / 2, 0.4, SCAFFOLDED)
 
 
 def _break_the_loop(weakness: str) -> Family:

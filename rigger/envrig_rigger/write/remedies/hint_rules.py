@@ -7,7 +7,6 @@ from envrig import Action, EnvironmentInfo
 from envrig_rigger.diagnose.masking import MASK, masked
 from envrig_rigger.diagnose.verbs import Verb, literal
 from envrig_rigger.observe.traces import TracedTurn
-from envrig_rigger.records import HINT
 
 Rule = dict[str, Any]
 LONGEST_CALL = 600
@@ -17,8 +16,8 @@ _LONGEST_PATTERN = 80
 def hint_text(kind: Verb, call: Action | None = None) -> str:
     """The whole call if one is given, and otherwise the tool alone."""
     if call:
-        return f"{HINT} {call.tool} {json.dumps(call.args, ensure_ascii=False)}"
-    return f"{HINT} {kind.tool}" + (f' with "{kind.word} ..."' if kind.word else "") + "."
+        return f"Hint: call {call.tool} {json.dumps(call.args, ensure_ascii=False)}"
+    return f"Hint: call {kind.tool}" + (f' with "{kind.word} ..."' if kind.word else "") + "."
 
 
 def after(turn: TracedTurn | None, info: EnvironmentInfo) -> dict[str, Any]:

@@ -1,0 +1,113 @@
+"""Plays a script under a harness. No policy is asked, so it costs no rollout."""
+
+import math
+from collections.abc import Generator, Iterable
+from typing import TypeAlias
+
+from envrig import Action, Fault, Step
+from envrig.protocol import wire
+from envrig.protocol.replay import CHECK_GROUP
+from envrig.v1 import admin_pb2 as admin
+from envrig.v1 import values_pb2 as pb
+from envrig_rigger.certify.plays import Call, Play
+from envrig_rigger.observe.rollouts import STEPS_WITHOUT_LIMIT
+from envrig_rigger.observe.runner import EpisodeRunner, is_outage
+from envrig_rigger.observe.traces import action_of
+from envrig_rigger.records import Candidate, Layers
+
+ReactiveScript: TypeAlias = Generator[Action, Step, None]
+"""Yields actions, and gets what came of each: `step = yield action`."""
+Script: TypeAlias = ReactiveScript | list[Action] | tuple[Action, ...]
+
+
+class OutOfReplays(Exception):
+    """A replayer has reached its limit."""
+
+
+class TaskReplayer:
+    """Replays one task and seed, up to `limit` times."""
+
+    def __init__(
+        self, runner: EpisodeRunner, task: str, seed: int, limit: float = math.inf
+    ) -> None:
+        self.count = 0
+        self._limit = limit
+        self._runner = runner
+        self._task = task
+        self._seed = seed
+
+    async def play(self, script: Script, layers: Layers | None = None, verify: bool = True) -> Play:
+        """Raises an outage or a `harness` fault. Any other fault gives a play with no verdict."""
+        if self.count >= self._limit:
+            raise OutOfReplays
+        runner, self.count = self._runner, self.count + 1
+
+        async def play(harness: str | None) -> str:
+            opening = runner.client.reset(
+                runner.info.name, self._task, seed=self._seed, harness=harness, group=CHECK_GROUP
+            )
+            async with await opening as episode:
+                limit = runner.max_steps or episode.max_steps or STEPS_WITHOUT_LIMIT
+                actions = script if isinstance(script, Generator) else _in_turn(script)
+                action = next(actions, None)
+                while action and not episode.done and episode.steps < limit:
+                    action = _next(actions, await episode.step(action))
+                if verify:
+                    await episode.verify()
+                return episode.id
+
+        candidate = Candidate(remedy="replay", layers=layers or [], description="", weakness="")
+        try:
+            episode_id = await runner.under(candidate if layers else None, play)
+        except Fault as fault:
+            if is_outage(fault) or fault.kind == "harness":
+                raise
+            return Play()
+        return _play_of(await runner.admin.trajectory(episode_id), runner.max_steps)
+
+
+def _in_turn(actions: Iterable[Action]) -> ReactiveScript:
+    for action in actions:  # noqa: UP028 (`yield from` would send each step to the list)
+        yield action
+
+
+def _next(actions: ReactiveScript, step: Step) -> Action | None:
+    try:
+        return actions.send(step)
+    except StopIteration:
+        return None
+
+
+def _play_of(record: admin.Trajectory, max_steps: int | None) -> Play:
+    (reset, *steps), last = record.steps, record.steps[-1].result
+    first, is_judged = reset.result.observation, record.HasField("verdict")
+    return Play(
+        opening=f"{first.text}\n{_extras(first)}".strip(),
+        calls=tuple(map(_call, steps)),
+        success=record.verdict.success if is_judged else None,
+        score=wire.score_of(record.verdict) if is_judged else 0,
+        terminated=last.terminated,
+        truncated=last.truncated or (len(steps) == max_steps and not last.terminated),
+        has_choices=bool(first.choices),
+    )
+
+
+def _call(step: admin.TrajectoryStep) -> Call:
+    sent = action_of(step.unrenamed if step.HasField("unrenamed") else step.action)
+    calls = [call for call in step.calls if call.HasField("action")]
+    # After a follow-up, the agent is rightly shown where that led.
+    has_arrived = bool(calls) and action_of(calls[0].action) == sent
+    result = step.result
+    return Call(
+        action=action_of(step.action),
+        text=result.observation.text,
+        extras=_extras(result.observation),
+        invalid=result.invalid,
+        blocked=result.blocked,
+        fired=bool(step.fired),
+        true_text=calls[-1].result.observation.text if has_arrived else None,
+    )
+
+
+def _extras(observation: pb.Observation) -> str:
+    return f"{observation.data_json}\n{observation.hint}"

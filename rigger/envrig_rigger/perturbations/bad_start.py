@@ -1,0 +1,54 @@
+"""`bad-start`: the agent takes over from one of its own failures."""
+
+import math
+from collections.abc import Iterator
+from typing import Self
+
+from envrig_rigger.certify.plays import Call, Play
+from envrig_rigger.certify.replays import Script
+from envrig_rigger.perturbations.base import Perturbation, Unfit
+from envrig_rigger.perturbations.survey import Sample, Survey
+from envrig_rigger.records import Layers
+
+
+class BadStart(Perturbation):
+    """A Stage holds one task's values, so each task has a harness of its own."""
+
+    name = "bad-start"
+    description = "The agent takes over within one of its own failures, which can still be mended."
+    carelessness = "going on as the failure did"
+
+    @classmethod
+    def variants(cls, survey: Survey, strength: float) -> Iterator[Self]:
+        yield cls(survey, strength)
+        yield cls(survey, strength / 2)
+
+    def layers(self, sample: Sample) -> Layers:
+        staged = [{"tool": c.action.tool, "args": c.action.args} for c in self._staged(sample)]
+        return [{"stage": {"shown": True, "allow_invalid": True, "actions": staged}}]
+
+    def careful(self, sample: Sample) -> Script:
+        """The passing play, less the writes that have had the same result already."""
+        done = [(call.action, call.text) for call in self._staged(sample)]
+        rest = []
+        for call in sample.play.calls:
+            if self.survey.writes(call.action) and (call.action, call.text) in done:
+                done.remove((call.action, call.text))
+            else:
+                rest.append(call.action)
+        return rest
+
+    def careless(self, sample: Sample) -> Script:
+        return self._failure(sample).actions[len(self._staged(sample)) :]
+
+    def _staged(self, sample: Sample) -> tuple[Call, ...]:
+        failure = self._failure(sample)
+        steps = len(failure.calls) - (failure.terminated or failure.truncated)
+        if not steps:
+            raise Unfit("the agent's failure ended at its first step")
+        return failure.calls[: math.ceil(steps * self.strength)]
+
+    def _failure(self, sample: Sample) -> Play:
+        if not sample.failures:
+            raise Unfit("the agent has no failure to start from")
+        return sample.failures[0]

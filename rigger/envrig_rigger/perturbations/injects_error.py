@@ -1,0 +1,35 @@
+"""`injects-error`: a call fails without effect."""
+
+from envrig_rigger.certify.replays import ReactiveScript
+from envrig_rigger.perturbations.base import Perturbation, Unfit, rules
+from envrig_rigger.perturbations.survey import Route, Sample, Survey
+from envrig_rigger.records import Layers
+
+_ERROR = "503: the service is temporarily unavailable. The call was not carried out."
+
+
+class InjectsError(Perturbation):
+    """Only calls that no passing play can do without fail, or agents would learn to avoid them."""
+
+    name = "injects-error"
+    description = "A call fails once, without effect. A careful agent tries again."
+
+    def __init__(self, survey: Survey, strength: float) -> None:
+        super().__init__(survey, strength)
+        # An agent that has printed its answer is gone, and cannot try again.
+        endings = [route for route in survey.endings if route.tool != survey.env.answer_tool]
+        self._routes = self.share_of(survey.write_routes or survey.lookups or endings)
+        if not self._routes:
+            raise Unfit("no passing play needs a call before its answer")
+
+    def layers(self, sample: Sample) -> Layers:
+        self.require_use(sample, self._routes)
+        return rules({"when": r.when, "times": 1, "block": self._error(r)} for r in self._routes)
+
+    def careful(self, sample: Sample) -> ReactiveScript:
+        for action in sample.play.actions:
+            if (yield action).blocked:
+                yield action
+
+    def _error(self, route: Route) -> str:
+        return self.survey.own_error or self.in_form(route, f"Error {_ERROR}", error=_ERROR)

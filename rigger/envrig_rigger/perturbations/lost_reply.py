@@ -1,0 +1,55 @@
+"""`lost-reply`: a write times out, and may have gone through."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from envrig_rigger.certify.replays import ReactiveScript
+from envrig_rigger.perturbations.base import Perturbation, Unfit, rules
+from envrig_rigger.perturbations.survey import Route, Sample, Survey
+from envrig_rigger.records import Layers
+
+_TIMEOUT = "504: gateway timeout. The request timed out, and no reply came."
+
+
+class LostReply(Perturbation):
+    """The text is the same whether or not the write went through, so no blind habit wins."""
+
+    name = "lost-reply"
+    description = (
+        "A write times out, and half of the time it went through. "
+        "A careful agent reads back, and repeats it only if needed."
+    )
+
+    def __init__(self, survey: Survey, strength: float) -> None:
+        super().__init__(survey, strength)
+        found = {route for sample in survey.samples for route in sample.read_backs}
+        if not (routes := [route for route in survey.write_routes if route in found]):
+            raise Unfit("no read was found that shows whether a write went through")
+        self._routes = self.share_of(self.choose(routes))
+
+    def choose(self, routes: list[Route]) -> list[Route]:
+        """Where a repeat does no harm, always repeating is as good as looking."""
+        return [route for route in routes if route in self.survey.unrepeatable] or routes
+
+    def answer(self, route: Route) -> str:
+        return self.in_form(route, f"Error {_TIMEOUT}", error=_TIMEOUT)
+
+    def layers(self, sample: Sample) -> Layers:
+        for route in self.require_use(sample, self._routes):
+            if route not in sample.read_backs:
+                raise Unfit(f"no read was found that shows whether {route} went through")
+        return rules(rule for route in self._routes for rule in self._rules(route))
+
+    def careful(self, sample: Sample) -> ReactiveScript:
+        for action in sample.play.actions:
+            step, route = (yield action), self.survey.route(action)
+            if route in sample.read_backs and step.observation.text == self.answer(route):
+                yield sample.read_backs[route]
+                # The certificate checks that the read has shown as much.
+                if step.blocked:
+                    yield action
+
+    def _rules(self, route: Route) -> Iterator[dict[str, Any]]:
+        first = route.when | {"unless_after": route.when}
+        yield {"when": first, "probability": 0.5, "times": 1, "block": ""}
+        yield {"when": route.when, "times": 1, "answer": self.answer(route)}

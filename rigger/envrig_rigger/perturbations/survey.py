@@ -1,0 +1,120 @@
+"""What passing plays show of an environment. A perturbation is built from this alone."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from envrig import Action, EnvironmentInfo, Tool
+from envrig_rigger.certify.plays import Play
+
+
+@dataclass(frozen=True)
+class Route:
+    """A kind of call: a tool or, where the tool takes commands, one command.
+
+    Attributes:
+        tool: The tool's name.
+        argument: The argument that holds the command, if the tool takes commands.
+        command: The first word of that argument.
+    """
+
+    tool: str
+    argument: str = ""
+    command: str = ""
+
+    @property
+    def when(self) -> dict[str, Any]:
+        """A rule's condition that matches these calls."""
+        word = re.sub(r"[!-/:-@\[-^`{-~]", r"\\\g<0>", self.command)
+        args = {"args": {self.argument: rf"^\s*{word}(\s|$)"}} if self.argument else {}
+        return {"tool": self.tool} | args
+
+    def __str__(self) -> str:
+        return self.command or self.tool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """One task, with what is known to pass and to fail it with no harness.
+
+    Attributes:
+        task: The task's id.
+        play: A passing play: the agent's own if it has one, and else a solution.
+        others: Further passing plays.
+        failures: The agent's failed plays.
+        read_backs: For a route that `play` writes by, a read that shows whether its first call
+            went through. A route is missing if no such read was found.
+    """
+
+    task: str
+    play: Play
+    others: Sequence[Play] = ()
+    failures: Sequence[Play] = ()
+    read_backs: Mapping[Route, Action] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """A sample of tasks, and what replays have shown of the tools.
+
+    Attributes:
+        env: The environment, with its tools.
+        samples: The tasks that have a passing play.
+        commands: For each tool that takes commands, the argument that holds them.
+        reads: The routes that say that they only read, or that the verifier can do without.
+        unrepeatable: The routes of which one call too many fails a task.
+        own_error: What the environment itself answers to a call that must be tried again, if it
+            has been seen to.
+    """
+
+    env: EnvironmentInfo
+    samples: Sequence[Sample]
+    commands: Mapping[str, str] = field(default_factory=dict)
+    reads: frozenset[Route] = frozenset()
+    unrepeatable: frozenset[Route] = frozenset()
+    own_error: str = ""
+
+    def route(self, action: Action) -> Route:
+        """The kind of call that the action is."""
+        argument = self.commands.get(action.tool, "")
+        if argument and (words := str(action.args.get(argument, "")).split(maxsplit=1)):
+            return Route(action.tool, argument, words[0])
+        return Route(action.tool)
+
+    def writes(self, action: Action) -> bool:
+        """Whether the action may change something. Where nothing tells, it does."""
+        return self.route(action) not in self.reads
+
+    def tool(self, name: str) -> Tool:
+        """The environment's tool of this name."""
+        return next((tool for tool in self.env.tools if tool.name == name), Tool(name))
+
+    @functools.cached_property
+    def routes(self) -> list[Route]:
+        """Those of the samples' plays, the most common first."""
+        return self._by_use(sample.play.actions for sample in self.samples)
+
+    @functools.cached_property
+    def endings(self) -> list[Route]:
+        """The routes that have ended a task."""
+        return self._by_use(sample.play.ending for sample in self.samples)
+
+    @functools.cached_property
+    def write_routes(self) -> list[Route]:
+        """The routes that write and leave the task open, the most common first."""
+        return [r for r in self.routes if r not in self.reads and r not in self.endings]
+
+    @functools.cached_property
+    def lookups(self) -> list[Route]:
+        """The reads that give values which later calls need, the most common first."""
+        needed = self._by_use(s.play.without_checks(self.writes) for s in self.samples)
+        return [route for route in needed if route in self.reads and route not in self.endings]
+
+    def _by_use(self, plays: Iterable[Iterable[Action]]) -> list[Route]:
+        """Ties keep the order of first use, so that no name decides anything."""
+        uses = Counter(route for play in plays for route in dict.fromkeys(map(self.route, play)))
+        offered = {tool.name for tool in self.env.tools}
+        return [route for route, _ in uses.most_common() if route.tool in offered]

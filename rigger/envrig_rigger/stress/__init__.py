@@ -1,0 +1,1 @@
+"""`envrig stress`: how much success each perturbation costs an agent."""

@@ -1,0 +1,169 @@
+"""Finds the form of a perturbation that most tasks allow, and certifies it on each of them."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from envrig import Error, SetupError
+from envrig.errors import summarize
+from envrig_common import fingerprints
+from envrig_common.plugins import origin
+from envrig_rigger.certify.certificate import Certifier, Claim, Objection
+from envrig_rigger.certify.fairness import usual_words
+from envrig_rigger.certify.replays import OutOfReplays, TaskReplayer
+from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.perturbations.base import Perturbation, Unfit
+from envrig_rigger.perturbations.survey import Sample, Survey
+from envrig_rigger.records import Candidate
+from envrig_rigger.support.concurrency import together
+from envrig_rigger.support.journal import Journal, remember
+
+MOST_REPLAYS = 20
+"""For one perturbation and one task, over all of its forms."""
+_TASKS_IN_A_TRIAL = 6
+# A form that this share of the tasks allow is taken without trying the others.
+_GOOD_ENOUGH = 0.8
+
+
+@dataclass
+class Certified:
+    """The tasks that one form of a perturbation may be used on, and why the others may not."""
+
+    harnesses: dict[str, Candidate] = field(default_factory=dict)
+    refusals: dict[str, str] = field(default_factory=dict)
+    evidence: str = ""
+    replays: Counter[str] = field(default_factory=Counter)
+    """By task, for all the forms that were tried."""
+
+    @property
+    def usual_refusal(self) -> str:
+        return Counter(self.refusals.values()).most_common(1)[0][0]
+
+
+@dataclass
+class _Form:
+    """One variant of a perturbation, with the tasks that it fits and that are still to check."""
+
+    number: int
+    perturbation: Perturbation
+    result: Certified
+    unchecked: dict[str, Candidate] = field(default_factory=dict)
+    checked: int = 0
+
+    @property
+    def fitting(self) -> int:
+        return len(self.unchecked) + self.checked
+
+    @property
+    def expected(self) -> float:
+        """On how many tasks it will be certified, to judge by those that were checked."""
+        return self.fitting * len(self.result.harnesses) / max(1, self.checked)
+
+
+class PerturbationCertifier:
+    """Without a journal there are no replays, and a harness is given for each task that it fits."""
+
+    def __init__(
+        self, survey: Survey, runner: EpisodeRunner, seed: int, journal: Journal | None
+    ) -> None:
+        self._survey = survey
+        self._runner = runner
+        self._seed = seed
+        self._journal = journal
+        self._samples = {sample.task: sample for sample in survey.samples}
+        self._usual_words = usual_words(sample.play for sample in survey.samples)
+
+    async def certify(self, kind: type[Perturbation], strength: float) -> Certified:
+        """Raises SetupError if the perturbation's own code fails."""
+        with _blaming(kind):
+            forms, replays = list[_Form](), Counter[str]()
+            try:
+                for perturbation in kind.variants(self._survey, strength):
+                    forms.append(self._fit(len(forms), perturbation, Certified(replays=replays)))
+            except Unfit as unfit:
+                if not forms:
+                    return Certified(refusals=dict.fromkeys(self._samples, str(unfit)))
+            if not forms:
+                return Certified(refusals=dict.fromkeys(self._samples, "no call suits it"))
+            if self._journal is None:
+                best = max(forms, key=lambda form: form.fitting)
+                return Certified(best.unchecked, best.result.refusals)
+            best = await self._choose(forms)
+            await self._check(best, list(best.unchecked))
+            return best.result
+
+    def _fit(self, number: int, perturbation: Perturbation, result: Certified) -> _Form:
+        form, name = _Form(number, perturbation, result), perturbation.name
+        for task, sample in self._samples.items():
+            try:
+                layers, said = perturbation.layers(sample), perturbation.description
+                harness = Candidate(remedy=name, layers=layers, description=said, weakness=name)
+                form.unchecked[task] = harness
+            except Unfit as unfit:
+                result.refusals[task] = str(unfit)
+        return form
+
+    async def _choose(self, forms: Sequence[_Form]) -> _Form:
+        """Tries each on a few tasks: those that have had the fewest replays."""
+        most = max(form.fitting for form in forms)
+        for form in forms:
+            if form.fitting > max(other.expected for other in forms):
+                least_used = sorted(form.unchecked, key=form.result.replays.__getitem__)
+                await self._check(form, least_used[:_TASKS_IN_A_TRIAL])
+            if form.expected >= _GOOD_ENOUGH * most:
+                break
+        return max(forms, key=lambda form: (form.expected, bool(form.checked)))
+
+    async def _check(self, form: _Form, tasks: Sequence[str]) -> None:
+        result = form.result
+        findings = await together(self._check_task(form, self._samples[task]) for task in tasks)
+        for task, finding in zip(tasks, findings, strict=True):
+            harness = form.unchecked.pop(task)
+            form.checked += 1
+            result.replays[task] += finding["replays"]
+            if refusal := finding.get("refusal"):
+                result.refusals[task] = refusal
+            else:
+                result.harnesses[task], result.evidence = harness, finding["evidence"]
+
+    async def _check_task(self, form: _Form, sample: Sample) -> dict[str, Any]:
+        perturbation, harness = form.perturbation, form.unchecked[sample.task]
+
+        async def work() -> dict[str, Any]:
+            left = MOST_REPLAYS - form.result.replays[sample.task]
+            replayer = TaskReplayer(self._runner, sample.task, self._seed, left)
+            claim = Claim(
+                layers=harness.layers,
+                bare=sample.play,
+                writes=self._survey.writes,
+                usual_words=self._usual_words,
+                careful=lambda: perturbation.careful(sample),
+                careless={perturbation.carelessness: lambda: perturbation.careless(sample)},
+                for_any_seed=True,
+            )
+            try:
+                finding = {"evidence": await Certifier(replayer, claim).certify()}
+            except Objection as objection:
+                finding = {"refusal": objection.reason}
+            except Unfit as unfit:
+                finding = {"refusal": str(unfit)}
+            except OutOfReplays:
+                finding = {"refusal": f"{MOST_REPLAYS} replays did not show it to be sound"}
+            return finding | {"replays": replayer.count}
+
+        code = fingerprints.of_module(type(perturbation).__module__)
+        key = f"certificate {harness.name} {form.number} {code} {sample.task}"
+        return await remember(self._journal, key, work)
+
+
+@contextlib.contextmanager
+def _blaming(kind: type[Perturbation]) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        cause = f"{summarize(error)}{origin(error)}"
+        raise SetupError(f"the perturbation {kind.name} failed: {cause}") from error
