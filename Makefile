@@ -17,7 +17,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo docs test test-all test-outside test-trainers peers typescript lint stubs bench sizing chaos soak
 
 demo: .venv/.base
-	$(BIN)/envrig demo tools
+	$(BIN)/envrig demo stress
 
 test: .venv/.test
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal

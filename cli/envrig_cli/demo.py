@@ -1,4 +1,4 @@
-"""`demo`: the whole loop, on a built-in environment and a built-in agent with flaws."""
+"""`demo`: `stress` or `rig`, on a built-in environment and a built-in agent with flaws."""
 
 import tempfile
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from envrig_cli import flags, output, rig
+from envrig_cli import flags, output, rig, stress
 from envrig_cli.flags import flag
 from envrig_cli.running import run_async
 from envrig_cli.target import TargetFlags
@@ -47,18 +47,53 @@ _DEMOS = {
 
 def demo(
     name: Annotated[
-        Literal["babyai", "tools"],
-        typer.Argument(metavar="[NAME]", help="tools: a help desk. babyai: a grid game."),
+        Literal["stress", "tools", "babyai"],
+        typer.Argument(
+            metavar="[NAME]",
+            help="stress: profile a good agent. tools, babyai: rig a help desk, or a grid game.",
+        ),
     ] = "babyai",
     out: Annotated[
         Path | None, flag("out", "Where to write. [default: a new temporary folder]", "DIR")
     ] = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Rig a built-in environment for an imperfect agent. It needs no key and no download."""
+    """Stress or rig a built-in agent that has flaws. It needs no key and no download."""
+    out = out or Path(tempfile.mkdtemp(prefix="envrig-demo-"))
+    if name == "stress":
+        _stress(out, as_json)
+    else:
+        _rig(_DEMOS[name], out, as_json)
+
+
+def _stress(out: Path, as_json: bool) -> None:
+    from envrig_rigger.perturbations.catalog import BUILT_IN
+    from envrig_rigger.stress.job import StressJob
+
+    output.remark(
+        "A scripted bookkeeper pays invoices by calling tools, and passes nine tasks in ten.\n"
+        "It has habits that these tasks never show, and of which envrig is not told.\n"
+    )
+    job = StressJob(
+        policy="envrig_adapters.payables:Bookkeeper",
+        out=out,
+        perturbations=list(BUILT_IN.values()),
+        task_count=_TASK_COUNT,
+        rollouts=3,
+        concurrency=128,
+    )
+    profile = run_async(
+        stress.run_job(TargetFlags(envs=["envrig_adapters.payables:Payables"]), job)
+    )
+    if as_json:
+        output.print_json(profile.to_json())
+    else:
+        stress.show(profile)
+
+
+def _rig(chosen: _Demo, out: Path, as_json: bool) -> None:
     from envrig_rigger.offline.job import OfflineJob
 
-    chosen, out = _DEMOS[name], out or Path(tempfile.mkdtemp(prefix="envrig-demo-"))
     output.remark(
         f"{chosen.introduction}\nThe rigger watches, finds its weaknesses, and reshapes each task "
         "that is too easy or too hard.\n"
