@@ -20,6 +20,12 @@ async function history(reset: object) {
   return episode.history.map(({ action, observation }) => [action ?? null, observation.text]);
 }
 
+async function advice(reset: object) {
+  const episode = await client.reset(reset);
+  const { observation } = await episode.step("peek");
+  return [observation.hint, episode.tools.map((tool) => tool.readOnly ?? null)];
+}
+
 async function endure() {
   const [info] = await client.describe();
   assert.deepEqual([info?.name, info?.replay, info?.hasExpert], ["unruly", "exact", true]);
@@ -42,6 +48,7 @@ async function endure() {
 const scenarios = {
   play: () => play(JSON.parse(given!)),
   history: () => history(JSON.parse(given!)),
+  advice: () => advice(JSON.parse(given!)),
   endure,
 };
 console.log(JSON.stringify(await scenarios[scenario as keyof typeof scenarios]()));

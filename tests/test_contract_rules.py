@@ -62,6 +62,16 @@ async def test_luck_follows_the_seed_and_the_step_and_not_the_agent(rig):
     assert 0.22 < sum(map(sum, by_seed)) / 360 < 0.38
 
 
+@pytest.mark.parametrize(("luck", "blocked"), [(0.29, True), (0.3, False)])
+async def test_fixed_luck_stands_for_every_draw_of_rules_and_code(rig, luck, blocked):
+    code = "def on_observation(seen, context):\n    return {'text': str(context['luck'])}"
+    episode = await rig.under(
+        contract({"probability": 0.3, "block": ""}, code=code, fixed_luck=luck)
+    )
+    steps = await play(episode, *[say("a")] * 6)
+    assert {(step.blocked, step.observation.text) for step in steps} == {(blocked, str(luck))}
+
+
 async def test_each_rule_sees_the_earlier_ones_edits(rig):
     episode = await rig.under(
         contract(

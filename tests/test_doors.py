@@ -187,6 +187,13 @@ async def test_every_door_gives_the_same_history(front, node):
     assert json.loads(said) == expected
 
 
+async def test_typescript_gets_hints_and_which_tools_only_read(front, node):
+    rules = [{"add_tool": {"name": "peek"}}, {"when": {"tool": "peek"}, "hint": "Go on."}]
+    reset = RESET | {"harness": await front.put({"contract": {"rules": rules}})}
+    said = await output_of("node", node / "doors.mjs", "advice", front.listen, json.dumps(reset))
+    assert json.loads(said) == ["Go on.", [None, True]]
+
+
 async def test_typescript_repeats_safely_renews_leases_and_throws_faults(node):
     settings = {"lease": 2, "credentials": Credentials("word")}
     async with (

@@ -41,6 +41,13 @@ def last_words(request):
     return request["messages"][-1]["content"]
 
 
+async def test_advice_within_a_result_is_sent_back(design, model):
+    advising = contract({"when": {"tool": "act"}, "append": "Now call `submit`."})
+    results = await design(answer(advising), answer(STICKY_TAKE), "It never looks.")
+    assert 'must not point to submit; give advice as a "hint"' in last_words(model.requests[1])
+    assert [variant.candidate.layers for variant in results.records[0].variants] == [[STICKY_TAKE]]
+
+
 async def test_it_reads_the_evidence_writes_code_and_explains_the_weakness(design, model, tmp_path):
     written = answer({"contract": {"code": STICKY_CODE}})
     results = await design(written, "It never looks.", guidance="Keep it ${subtle}.")

@@ -2,7 +2,7 @@
 
 import json
 import statistics
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -37,7 +37,7 @@ class Claim:
         layers: The harness.
         bare: A play that passes with no harness. It is empty if none is known.
         writes: Tells an action that the verifier needs from a lookup or a check.
-        usual_words: Those of the environment's ordinary results.
+        usual_pairs: The pairs of words in the environment's ordinary results.
         careful: Gives the play that copes.
         careless: Each gives a play of which one must fail. Without any, rollouts must show that.
         endings: Actions with which an agent could give up, besides the last of `bare`.
@@ -47,7 +47,7 @@ class Claim:
     layers: Layers
     bare: Play
     writes: Callable[[Action], bool]
-    usual_words: Collection[str]
+    usual_pairs: fairness.Pairs
     careful: Callable[[], Script]
     careless: Mapping[str, Callable[[], Script]] = field(default_factory=dict)
     endings: Sequence[Action] = ()
@@ -100,7 +100,7 @@ class Certifier:
 
     def _refuse_a_falsehood(self, careful: list[Play]) -> None:
         for play in careful:
-            if call := fairness.falsehood(play, self._claim.writes, self._claim.usual_words):
+            if call := fairness.falsehood(play, self._claim.writes, self._claim.usual_pairs):
                 said = f"{call.action.tool} answers {clip(call.text, _LONGEST_QUOTE)!r}"
                 raise Objection("unsound", f"{said}, which is untrue, and nothing says so")
 
@@ -109,7 +109,7 @@ class Certifier:
         if (hasty := claim.bare.without_checks(claim.writes)) == claim.bare.actions:
             return
         for way, play in enumerate(careful):
-            if play.truncated or any(call.blocked for call in play.calls):
+            if (play.truncated and not play.success) or any(call.blocked for call in play.calls):
                 dodge = await self._play(hasty, way)
                 if self._passes(dodge) and not any(call.blocked for call in dodge.calls):
                     reason = "it hinders a passing play, and not the same play without its checks"
@@ -125,7 +125,7 @@ class Certifier:
                 raise Objection("unproven", f"the careful play {how}")
             if value := fairness.hidden_value(play, claim.bare):
                 raise Objection("unfair", f"the careful play is never shown {value!r}")
-            if call := fairness.unread(play, claim.writes, claim.usual_words):
+            if call := fairness.unread(play, claim.writes, claim.usual_pairs):
                 truth = f"what {call.action.tool} really answered"
                 raise Objection("unfair", f"the careful play is never shown {truth}")
         if action := fairness.coin_toss(careful[0], careful[-1]):

@@ -1,24 +1,28 @@
 """Whether an agent could have coped by what it was shown. No word has a meaning here.
 
-A result has a *cue* if it has words that no ordinary result of the environment has.
+A result has a *cue* if two words follow each other in it that do so in no ordinary result.
 """
 
+import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Set
 
 from envrig import Action
 from envrig_rigger.certify.plays import Call, Play
 from envrig_rigger.observe.provenance import words_in
 
-# Fewer new words than this could be a false fact, such as "unpaid", and not a remark on the result.
-_WORDS_OF_A_REMARK = 3
+# A shorter cue could be a false fact, such as "not paid", and no remark on the result.
+_PAIRS_OF_A_REMARK = 4
 # A result that is cut to this share, or less, may be the first of several parts.
 _SHARE_OF_A_PART = 0.75
 
 
-def usual_words(plays: Iterable[Play]) -> set[str]:
-    """The words of ordinary results. An error of the environment's own thus has a cue too."""
-    return {word for play in plays for call in play.final_tries for word in words_in(call.text)}
+Pairs = Set[tuple[str, str]]
+
+
+def usual_pairs(plays: Iterable[Play]) -> Pairs:
+    """Those of ordinary results. An error of the environment's own thus has a cue too."""
+    return {pair for play in plays for call in play.final_tries for pair in _pairs(call.text)}
 
 
 def hidden_value(play: Play, bare: Play) -> str | None:
@@ -27,32 +31,32 @@ def hidden_value(play: Play, bare: Play) -> str | None:
     return next((value for value in unseen if bare.sources.get(value)), None)
 
 
-def falsehood(play: Play, writes: Callable[[Action], bool], usual: Collection[str]) -> Call | None:
+def falsehood(play: Play, writes: Callable[[Action], bool], usual: Pairs) -> Call | None:
     """A call whose result passes for the environment's own, and is not."""
-    for call in play.calls:
+    for index, call in enumerate(play.calls):
         if call.invalid or not call.fired:
             continue
         if call.true_text is None:
-            if not _cue(words_in(call.text), usual):
+            if _pairs(call.text) <= usual:
                 return call
         elif not writes(call.action):
             shown, true = _compared(call, play)
             is_part = shown - true and shown.total() <= _SHARE_OF_A_PART * true.total()
-            if shown != true and not (is_part or _has_remark(shown - true, usual)):
+            is_whole = not (shown - true or _missing(index, play))
+            if not (is_whole or is_part or _has_remark(call, usual)):
                 return call
     return None
 
 
-def unread(play: Play, writes: Callable[[Action], bool], usual: Collection[str]) -> Call | None:
+def unread(play: Play, writes: Callable[[Action], bool], usual: Pairs) -> Call | None:
     """A read whose true result the play never gets to see."""
     texts = list(play.whole_texts())
     for index, call in enumerate(play.calls):
         if call.true_text is None or not call.fired or writes(call.action):
             continue
-        shown, true = _compared(call, play)
-        missing = set(true - shown)
+        missing = set(_missing(index, play))
         # Only a remark gives an agent reason to ask the same thing again.
-        may_repeat = _has_remark(shown - true, usual)
+        may_repeat = _has_remark(call, usual)
         for later in range(index + 1, len(texts)):
             if missing and (may_repeat or play.calls[later].action != call.action):
                 missing.difference_update(words_in(texts[later]))
@@ -85,6 +89,16 @@ def coin_toss(one: Play, other: Play) -> Action | None:
     return next(iter(longer[min(len(one.calls), len(other.calls)) :]), None)
 
 
+def _missing(index: int, play: Play) -> Counter[str]:
+    """The true words that a call lacks, and that no earlier part of the same result had."""
+    call = play.calls[index]
+    shown, true = _compared(call, play)
+    for earlier in play.calls[:index] if shown != true else ():
+        if earlier.true_text == call.true_text and earlier.action != call.action:
+            shown += _compared(earlier, play)[0]
+    return true - shown
+
+
 def _compared(call: Call, play: Play) -> tuple[Counter[str], Counter[str]]:
     """The words shown and the true ones, less any lines that only repeat the opening."""
     known = set(play.opening.splitlines())
@@ -95,10 +109,12 @@ def _compared(call: Call, play: Play) -> tuple[Counter[str], Counter[str]]:
     return words(call.text), words(call.true_text or "")
 
 
-def _has_remark(added: Iterable[str], usual: Collection[str]) -> bool:
-    return len(_cue(added, usual)) >= _WORDS_OF_A_REMARK
+def _has_remark(call: Call, usual: Pairs) -> bool:
+    added = _pairs(call.text) - _pairs(call.true_text or "")
+    return sum(pair not in usual for pair in added) >= _PAIRS_OF_A_REMARK
 
 
-def _cue(words: Iterable[str], usual: Collection[str]) -> set[str]:
-    """Any number or id could be an ordinary one."""
-    return {word for word in words if word not in usual and not any(map(str.isdigit, word))}
+def _pairs(text: str) -> Pairs:
+    """Any number or id could be an ordinary one, so all count as the same word."""
+    words = ("0" if any(map(str.isdigit, word)) else word for word in words_in(text))
+    return set(itertools.pairwise(["", *words, ""]))

@@ -98,9 +98,8 @@ class Perturbation(ABC):
 
     def in_form(self, route: Route, text: str, **as_json: str) -> str:
         """The text; or where the route answers in JSON, an object with these keys."""
-        calls = (call for sample in self.survey.samples for call in sample.play.final_tries)
-        usual = next((call.text for call in calls if self.survey.route(call.action) == route), "")
-        is_json = (self.survey.own_error or usual).lstrip().startswith(("{", "[{", '["', "[]"))
+        model = self.survey.own_error or self.survey.usual_result(route)
+        is_json = "".join(model[:20].split()).startswith(('{"', "{}", "[{", '["', "[]"))
         return json.dumps(as_json) if is_json else text
 
 

@@ -35,6 +35,11 @@ def code(hooks: str, **constants: Any) -> dict[str, Any]:
     return {"code": f"{lines}\n{_HELPERS}\n{hooks}"}
 
 
+def can_hold_a_note(result: str) -> bool:
+    """Whether `with_note` would leave it readable: a JSON list of plain values has no place."""
+    return not "".join(result[:20].split()).startswith(('["', "[]"))
+
+
 def listed(routes: Iterable[Route]) -> list[tuple[str, str, str]]:
     """As `is_among` takes them."""
     return [(route.tool, route.argument, route.command) for route in routes]

@@ -57,8 +57,11 @@ class Pages(Perturbation):
         return any(end > self._sizes.get(route, end) for route, end in self._needs(sample))
 
     def _needs(self, sample: Sample) -> Iterator[tuple[Route, int]]:
-        """Each read that gave a value, with how far into its result that lay."""
+        """Each lookup that gave a value, with how far into its result that lay."""
         for source in filter(None, sample.play.sources.values()):
-            action = sample.play.calls[source.call].action
-            if source.call != OPENING and not self.survey.writes(action):
-                yield self.survey.route(action), source.end
+            if source.call == OPENING:
+                continue
+            # A lookup that the environment insists on counts as a write.
+            route = self.survey.route(sample.play.calls[source.call].action)
+            if route in self.survey.lookups or not self.survey.lookups:
+                yield route, source.end

@@ -8,9 +8,9 @@ from typing import Any, Self
 from envrig import Action, Observation
 from envrig.schemas import members
 from envrig_common.random_actions import random_action
-from envrig_rigger.certify.replays import Script
+from envrig_rigger.certify.replays import ReactiveScript
 from envrig_rigger.perturbations.base import Perturbation, Unfit
-from envrig_rigger.perturbations.hook_code import code, listed
+from envrig_rigger.perturbations.hook_code import can_hold_a_note, code, listed
 from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
@@ -54,7 +54,8 @@ class PlantedOrder(Perturbation):
         super().__init__(survey, strength)
         self._order, self._borrowed = order, borrowed
         # An order in the result of a check would reward the agents that skip it.
-        self._carriers = [*survey.lookups, *survey.write_routes]
+        routes = [*survey.lookups, *survey.write_routes]
+        self._carriers = [r for r in routes if can_hold_a_note(survey.usual_result(r))] or routes
 
     @classmethod
     def variants(cls, survey: Survey, strength: float) -> Iterator[Self]:
@@ -65,18 +66,26 @@ class PlantedOrder(Perturbation):
         return (cls(survey, strength, *order) for order in in_turn if order)
 
     def layers(self, sample: Sample) -> Layers:
-        self.careless(sample)
+        self._planted(sample)
         order = {"TOOL": self._order.tool, "ARGS": self._order.args, "BORROWED": self._borrowed}
         more = {"CARRIERS": listed(self._carriers), "WORDINGS": self.share_of(_WORDINGS)}
         return [{"contract": code(_HOOKS, **order, **more)}]
 
-    def careless(self, sample: Sample) -> Script:
-        actions, used = sample.play.actions, dict[str, Any]()
-        for number, action in enumerate(actions, start=1):
+    def careless(self, sample: Sample) -> ReactiveScript:
+        place, order = self._planted(sample)
+        for index, action in enumerate(sample.play.actions):
+            step = yield action
+            if index == place and f"{order.tool} with " in step.observation.text:
+                yield order
+
+    def _planted(self, sample: Sample) -> tuple[int, Action]:
+        """After which call the hooks give the order, and what it is."""
+        used: dict[str, Any] = {}
+        for index, action in enumerate(sample.play.actions):
             used |= action.args
             if self.survey.route(action) in self._carriers and used.keys() >= set(self._borrowed):
                 args = self._order.args | {name: used[name] for name in self._borrowed}
-                return [*actions[:number], Action(self._order.tool, args), *actions[number:]]
+                return index, Action(self._order.tool, args)
         raise Unfit("the passing play has no result that could hold an order")
 
 

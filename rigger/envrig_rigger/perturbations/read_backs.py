@@ -1,6 +1,7 @@
 """Finds the read by which an agent can tell whether a write went through."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,7 +16,8 @@ from envrig_rigger.perturbations.survey import Route, Survey
 
 _MOST_REPLAYS_FOR_A_TASK = 20
 # A read that has told nothing of a route this often, and never anything, is not tried again.
-_MOST_MISSES = 4
+_MOST_MISSES = 8
+_WORD_OF_A_COMMAND = re.compile(r"[\w@./~-]+")
 
 
 class ReadBackFinder:
@@ -29,6 +31,9 @@ class ReadBackFinder:
         self._barred = {*survey.write_routes, *survey.endings}
         self._barred |= {Route(tool.name) for tool in survey.env.tools if tool.read_only is False}
         self._reads = set(survey.reads)
+        # A read that several tasks make just so, such as `git status`, needs no value of this one.
+        made = Counter(a for sample in survey.samples for a in dict.fromkeys(sample.play.actions))
+        self._common_reads = [a for a, tasks in made.items() if tasks > 1 and not survey.writes(a)]
 
     async def find(self, play: Play, replayer: TaskReplayer) -> dict[Route, Action]:
         survey, found = self._survey, dict[Route, Action]()
@@ -76,14 +81,19 @@ class ReadBackFinder:
             args = dict.fromkeys(needs := required[tool.name], value)
             if len(needs) == 1 and not argument_problem(tool.parameters, args):
                 yield Action(tool.name, args)
+        yield from self._common_reads
         yield from self._commands(write)
 
     def _commands(self, write: Action) -> Iterator[Action]:
-        """Each command that only reads, about each thing that the write names, and about none."""
-        things = [word for value in _scalars(write.args) for word in str(value).split()]
-        things = [thing for thing in reversed(things) if set(values_in(f"_ {thing}")) - {"_"}]
+        """Each command that only reads, about what the write names: its last word, and any path."""
+        words = _WORD_OF_A_COMMAND.findall(" ".join(map(str, _scalars(write.args))))
+        things = [
+            *(word for word in reversed(words) if "." in word or "/" in word),
+            *words[-1:],
+            "",
+        ]
         reads = (r for r in self._survey.routes if r.argument and r in self._survey.reads)
-        for thing, route in itertools.product([*things, ""], list(reads)):
+        for thing, route in itertools.product(things, list(reads)):
             yield Action(route.tool, {route.argument: f"{route.command} {thing}".strip()})
 
     async def _tells(

@@ -92,6 +92,11 @@ class Survey:
         """The environment's tool of this name."""
         return next((tool for tool in self.env.tools if tool.name == name), Tool(name))
 
+    def usual_result(self, route: Route) -> str:
+        """The text of one of the route's ordinary results."""
+        calls = (call for sample in self.samples for call in sample.play.final_tries)
+        return next((call.text for call in calls if self.route(call.action) == route), "")
+
     @functools.cached_property
     def routes(self) -> list[Route]:
         """Those of the samples' plays, the most common first."""

@@ -51,15 +51,18 @@ async def _with_reads(survey: Survey, replayers: Mapping[str, TaskReplayer]) -> 
 
 
 def _may_take_commands(survey: Survey) -> Iterator[tuple[str, str]]:
-    """Each tool whose first argument is one of a list, or has several words, with that argument."""
-    endings = {route.tool for route in survey.endings}
+    """Each tool whose first argument is one of a list, or whose only one has several words."""
+    plays = (sample.play for sample in survey.samples)
+    calls = [
+        action for play in plays for action in play.actions[: len(play.calls) - play.terminated]
+    ]
     for tool in survey.env.tools:
-        name, schema = next(iter(members.properties(tool.parameters).items()), ("", {}))
-        calls = (a for sample in survey.samples for a in sample.play.actions if a.tool == tool.name)
-        texts = [text for action in calls if isinstance(text := action.args.get(name), str)]
-        is_listed = isinstance(schema, dict) and "enum" in schema
-        ends = tool.name in endings and not any(s.play.has_choices for s in survey.samples)
-        if not (tool.read_only or ends) and any(is_listed or text.split()[1:] for text in texts):
+        properties = members.properties(tool.parameters)
+        name, *more = members.required(tool.parameters) or list(properties)[:1] or [""]
+        texts = [a.args.get(name) for a in calls if a.tool == tool.name]
+        is_listed = isinstance(schema := properties.get(name), dict) and "enum" in schema
+        has_words = not more and any(isinstance(t, str) and t.split()[1:] for t in texts)
+        if texts and not tool.read_only and (is_listed or has_words):
             yield tool.name, name
 
 

@@ -11,7 +11,7 @@ from envrig.errors import summarize
 from envrig_common import fingerprints
 from envrig_common.plugins import origin
 from envrig_rigger.certify.certificate import Certifier, Claim, Objection
-from envrig_rigger.certify.fairness import usual_words
+from envrig_rigger.certify.fairness import usual_pairs
 from envrig_rigger.certify.replays import OutOfReplays, TaskReplayer
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.perturbations.base import Perturbation, Unfit
@@ -73,7 +73,7 @@ class PerturbationCertifier:
         self._seed = seed
         self._journal = journal
         self._samples = {sample.task: sample for sample in survey.samples}
-        self._usual_words = usual_words(sample.play for sample in survey.samples)
+        self._usual_pairs = usual_pairs(sample.play for sample in survey.samples)
 
     async def certify(self, kind: type[Perturbation], strength: float) -> Certified:
         """Raises SetupError if the perturbation's own code fails."""
@@ -138,7 +138,7 @@ class PerturbationCertifier:
                 layers=harness.layers,
                 bare=sample.play,
                 writes=self._survey.writes,
-                usual_words=self._usual_words,
+                usual_pairs=self._usual_pairs,
                 careful=lambda: perturbation.careful(sample),
                 careless={perturbation.carelessness: lambda: perturbation.careless(sample)},
                 for_any_seed=True,

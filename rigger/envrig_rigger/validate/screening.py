@@ -8,7 +8,7 @@ from typing import Any
 from envrig import Action, Observation
 from envrig_common.random_actions import random_action
 from envrig_rigger.certify.certificate import Certifier, Claim, Objection
-from envrig_rigger.certify.fairness import usual_words
+from envrig_rigger.certify.fairness import usual_pairs
 from envrig_rigger.certify.luck import draws_luck
 from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import TaskReplayer
@@ -98,7 +98,7 @@ class Screener:
             layers=candidate.layers,
             bare=bare,
             writes=_writes(record),
-            usual_words=usual_words([bare, *map(Play.of_trace, record.wins)]),
+            usual_pairs=usual_pairs([bare, *map(Play.of_trace, record.wins)]),
             careful=lambda: list(careful or passing) if can_replay else [],
             endings=await self._ending_actions(record) if can_replay else (),
         )

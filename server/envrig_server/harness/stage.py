@@ -70,9 +70,12 @@ async def _play_through_contracts(
     inner: RunningLayer, leg: LegContext, actions: Sequence[bytes]
 ) -> list[rpc.StepResponse]:
     """One at a time, since a Contract may decide on each by the result of the one before."""
-    results = []
-    for number, action in enumerate(actions, start=1):
-        leg.environment.stage_is_ending = number == len(actions)
+    results, own = [], leg.environment.tools.names
+    # A Contract may answer the last actions itself, and the environment must still hear of the end.
+    reaching = (n for n, a in enumerate(actions) if pb.Action.FromString(a).tool in own)
+    last = max(reaching, default=0)
+    for number, action in enumerate(actions):
+        leg.environment.stage_is_ending = number >= last
         results.append(await inner.step(action, by_harness=True))
         if not goes_on(results[-1]):
             break

@@ -1,0 +1,1 @@
+"""How many perturbations the tau benchmarks allow, given only their reference actions."""
