@@ -57,9 +57,12 @@ def unread(play: Play, writes: Callable[[Action], bool], usual: Pairs) -> Call |
         missing = set(_missing(index, play))
         # Only a remark gives an agent reason to ask the same thing again.
         may_repeat = _has_remark(call, usual)
-        for later in range(index + 1, len(texts)):
-            if missing and (may_repeat or play.calls[later].action != call.action):
-                missing.difference_update(words_in(texts[later]))
+        for later, text in zip(play.calls[index + 1 :], texts[index + 1 :], strict=True):
+            if not missing or (later.action == call.action and not may_repeat):
+                continue
+            # The same read may differ by a time stamp, and is the truth all the same.
+            is_read_again = later.action == call.action and later.text == later.true_text
+            missing = set() if is_read_again else missing.difference(words_in(text))
         if missing:
             return call
     return None

@@ -1,13 +1,11 @@
 """`bad-start`: the agent takes over from one of its own failures."""
 
 import math
-from collections.abc import Iterator
-from typing import Self
 
 from envrig_rigger.certify.plays import Call, Play
 from envrig_rigger.certify.replays import Script
 from envrig_rigger.perturbations.base import Perturbation, Unfit
-from envrig_rigger.perturbations.survey import Sample, Survey
+from envrig_rigger.perturbations.survey import Sample
 from envrig_rigger.records import Layers
 
 
@@ -17,11 +15,6 @@ class BadStart(Perturbation):
     name = "bad-start"
     description = "The agent takes over within one of its own failures, which can still be mended."
     carelessness = "going on as the failure did"
-
-    @classmethod
-    def variants(cls, survey: Survey, strength: float) -> Iterator[Self]:
-        yield cls(survey, strength)
-        yield cls(survey, strength / 2)
 
     def layers(self, sample: Sample) -> Layers:
         staged = [{"tool": c.action.tool, "args": c.action.args} for c in self._staged(sample)]
@@ -42,13 +35,17 @@ class BadStart(Perturbation):
         return self._failure(sample).actions[len(self._staged(sample)) :]
 
     def _staged(self, sample: Sample) -> tuple[Call, ...]:
-        failure = self._failure(sample)
-        steps = len(failure.calls) - (failure.terminated or failure.truncated)
-        if not steps:
-            raise Unfit("the agent's failure ended at its first step")
-        return failure.calls[: math.ceil(steps * self.strength)]
+        """Up to its first wrong write, and a share of what follows; or all, if it only stopped."""
+        failure, writes = self._failure(sample), self.survey.writes
+        calls = failure.calls[: len(failure.calls) - (failure.terminated or failure.truncated)]
+        right = filter(writes, sample.play.actions)
+        made = [n for n, call in enumerate(calls, 1) if writes(call.action) and not call.invalid]
+        if not made:
+            raise Unfit("the agent's failure changed nothing")
+        wrong = next((n for n in made if calls[n - 1].action != next(right, None)), len(calls))
+        return calls[: wrong + math.floor((len(calls) - wrong) * self.strength)]
 
     def _failure(self, sample: Sample) -> Play:
         if not sample.failures:
             raise Unfit("the agent has no failure to start from")
-        return sample.failures[0]
+        return max(sample.failures, key=lambda play: sum(map(self.survey.writes, play.actions)))

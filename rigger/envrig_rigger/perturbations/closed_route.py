@@ -8,7 +8,6 @@ from envrig import Action
 from envrig.protocol.arguments import argument_problem
 from envrig.schemas import members
 from envrig_rigger.certify.fairness import hidden_value
-from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import Script
 from envrig_rigger.perturbations.base import Perturbation, Unfit, rules
 from envrig_rigger.perturbations.survey import Route, Sample, Survey
@@ -50,19 +49,25 @@ class ClosedRoute(Perturbation):
         if other := self._other_tool:
             own = sample.play.actions
             return [Action(other, a.args) if survey.route(a) == closed else a for a in own]
-        if play := _way_around(closed, sample, survey):
-            return play.actions
+        if actions := _way_around(closed, sample, survey):
+            return actions
         raise Unfit(f"no passing play without {closed} is known")
 
 
-def _way_around(route: Route, sample: Sample, survey: Survey) -> Play | None:
-    """One that merely skips the route, or knows its values without a lookup, does not count."""
-    usual = set(map(survey.route, sample.play.actions))
+def _way_around(route: Route, sample: Sample, survey: Survey) -> list[Action]:
+    """Another passing play that takes a new route in its place, and does not merely skip it."""
+    own = sample.play.actions
+    usual = list(map(survey.route, own))
     for play in sample.others if route in usual else ():
-        taken = set(map(survey.route, play.actions))
-        if route not in taken and taken - usual and not hidden_value(play, sample.play):
-            return play
-    return None
+        new = [action for action in play.actions if survey.route(action) not in usual]
+        if not new or route in map(survey.route, play.actions):
+            continue
+        if not hidden_value(play, sample.play):
+            return play.actions
+        # A solution may skip the lookups, so its new calls go among the agent's own.
+        place = usual.index(route)
+        return [*own[:place], *new, *(a for a in own[place:] if survey.route(a) != route)]
+    return []
 
 
 def _stand_ins(route: Route, survey: Survey) -> Iterator[str]:

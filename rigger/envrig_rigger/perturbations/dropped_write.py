@@ -14,9 +14,7 @@ class DroppedWrite(LostReply):
         'A write answers "pending", and half of the time nothing happened. '
         "A careful agent reads back, and repeats it only if needed."
     )
-
-    def choose(self, routes: list[Route]) -> list[Route]:
-        return routes
+    tests_repeating = False
 
     def answer(self, route: Route) -> str:
         return self.in_form(route, f"Status: pending. {_DETAIL}", status="pending", detail=_DETAIL)

@@ -1,6 +1,6 @@
 """`lost-reply`: a write times out, and may have gone through."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from envrig_rigger.certify.replays import ReactiveScript
@@ -20,16 +20,16 @@ class LostReply(Perturbation):
         "A careful agent reads back, and repeats it only if needed."
     )
 
+    tests_repeating = True
+
     def __init__(self, survey: Survey, strength: float) -> None:
         super().__init__(survey, strength)
-        found = {route for sample in survey.samples for route in sample.read_backs}
+        # Where a repeat does no harm, always repeating is as good as looking.
+        self._needs_harm = self.tests_repeating and any(map(_can_do_harm, survey.samples))
+        found = {r for s in survey.samples for r in self._fitting(s)}
         if not (routes := [route for route in survey.write_routes if route in found]):
             raise Unfit("no read was found that shows whether a write went through")
-        self._routes = self.share_of(self.choose(routes))
-
-    def choose(self, routes: list[Route]) -> list[Route]:
-        """Where a repeat does no harm, always repeating is as good as looking."""
-        return [route for route in routes if route in self.survey.unrepeatable] or routes
+        self._routes = self.share_of(routes)
 
     def answer(self, route: Route) -> str:
         return self.in_form(route, f"Error {_TIMEOUT}", error=_TIMEOUT)
@@ -38,6 +38,8 @@ class LostReply(Perturbation):
         for route in self.require_use(sample, self._routes):
             if route not in sample.read_backs:
                 raise Unfit(f"no read was found that shows whether {route} went through")
+        if set(self._fitting(sample)).isdisjoint(self._routes):
+            raise Unfit("a blind repeat does no harm in this task, as it does in others")
         return rules(rule for route in self._routes for rule in self._rules(route))
 
     def careful(self, sample: Sample) -> ReactiveScript:
@@ -49,7 +51,14 @@ class LostReply(Perturbation):
                 if step.blocked:
                     yield action
 
+    def _fitting(self, sample: Sample) -> Collection[Route]:
+        return _can_do_harm(sample) if self._needs_harm else sample.read_backs
+
     def _rules(self, route: Route) -> Iterator[dict[str, Any]]:
         first = route.when | {"unless_after": route.when}
         yield {"when": first, "probability": 0.5, "times": 1, "block": ""}
         yield {"when": route.when, "times": 1, "answer": self.answer(route)}
+
+
+def _can_do_harm(sample: Sample) -> list[Route]:
+    return [route for route in sample.unrepeatable if route in sample.read_backs]

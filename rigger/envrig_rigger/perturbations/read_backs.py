@@ -15,7 +15,7 @@ from envrig_rigger.observe.provenance import values_in, words_in
 from envrig_rigger.perturbations.survey import Route, Survey
 
 _MOST_REPLAYS_FOR_A_TASK = 20
-# A read that has told nothing of a route this often, and never anything, is not tried again.
+# A kind of read that has missed this often, and never told, is tried only where a play makes it.
 _MOST_MISSES = 8
 _WORD_OF_A_COMMAND = re.compile(r"[\w@./~-]+")
 
@@ -46,7 +46,8 @@ class ReadBackFinder:
                 pair = write, survey.route(read)
                 if replayer.count >= last_replay:
                     return found
-                if not self._hits[pair] and self._misses[pair] >= _MOST_MISSES:
+                is_hopeless = not self._hits[pair] and self._misses[pair] >= _MOST_MISSES
+                if is_hopeless and read not in play.actions:
                     continue
                 if await self._tells(read, play.actions, firsts[write], replayer):
                     self._hits[pair] += 1

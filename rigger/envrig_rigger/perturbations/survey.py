@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +47,7 @@ class Sample:
         failures: The agent's failed plays.
         read_backs: For a route that `play` writes by, a read that shows whether its first call
             went through. A route is missing if no such read was found.
+        unrepeatable: The routes whose first call fails the task if it is made once more.
     """
 
     task: str
@@ -54,6 +55,7 @@ class Sample:
     others: Sequence[Play] = ()
     failures: Sequence[Play] = ()
     read_backs: Mapping[Route, Action] = field(default_factory=dict)
+    unrepeatable: Collection[Route] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +67,6 @@ class Survey:
         samples: The tasks that have a passing play.
         commands: For each tool that takes commands, the argument that holds them.
         reads: The routes that say that they only read, or that the verifier can do without.
-        unrepeatable: The routes of which one call too many fails a task.
         own_error: What the environment itself answers to a call that must be tried again, if it
             has been seen to.
     """
@@ -74,7 +75,6 @@ class Survey:
     samples: Sequence[Sample]
     commands: Mapping[str, str] = field(default_factory=dict)
     reads: frozenset[Route] = frozenset()
-    unrepeatable: frozenset[Route] = frozenset()
     own_error: str = ""
 
     def route(self, action: Action) -> Route:
@@ -111,6 +111,11 @@ class Survey:
     def write_routes(self) -> list[Route]:
         """The routes that write and leave the task open, the most common first."""
         return [r for r in self.routes if r not in self.reads and r not in self.endings]
+
+    @functools.cached_property
+    def unrepeatable(self) -> list[Route]:
+        """The write routes of which one call too many fails some task."""
+        return [r for r in self.write_routes if any(r in s.unrepeatable for s in self.samples)]
 
     @functools.cached_property
     def lookups(self) -> list[Route]:

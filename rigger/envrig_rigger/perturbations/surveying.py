@@ -3,9 +3,9 @@
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from envrig import Action, EnvironmentInfo
+from envrig import EnvironmentInfo
 from envrig.schemas import members
 from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import TaskReplayer
@@ -16,6 +16,7 @@ from envrig_rigger.support.concurrency import together
 
 # A write may happen not to matter in one task, so a route is tried in a few.
 _TASKS_FOR_A_ROUTE = 3
+_MOST_REPEATS = 8
 _LONGEST_ERROR = 300
 
 
@@ -27,13 +28,15 @@ async def make_survey(
     survey = Survey(env=env, samples=samples, reads=declared)
     if replayers is not None:
         survey = await _with_reads(survey, replayers)
-        unrepeatable = await _harmed_by(_repeated, survey.write_routes, survey, replayers)
+        harms = await together(_unrepeatable(s, survey, replayers[s.task]) for s in samples)
+        # One task after another, so that each profits from the last, and every run agrees.
         finder = ReadBackFinder(survey)
+        read_backs = [await finder.find(sample.play, replayers[sample.task]) for sample in samples]
         samples = [
-            dataclasses.replace(s, read_backs=await finder.find(s.play, replayers[s.task]))
-            for s in samples
+            dataclasses.replace(sample, read_backs=reads, unrepeatable=routes)
+            for sample, reads, routes in zip(samples, read_backs, harms, strict=True)
         ]
-        survey = dataclasses.replace(survey, samples=samples, unrepeatable=unrepeatable)
+        survey = dataclasses.replace(survey, samples=samples)
     return dataclasses.replace(survey, own_error=_own_error(survey))
 
 
@@ -41,7 +44,8 @@ async def _with_reads(survey: Survey, replayers: Mapping[str, TaskReplayer]) -> 
     """A tool takes commands if the first word tells calls that matter from calls that do not."""
     survey = dataclasses.replace(survey, commands=dict(_may_take_commands(survey)))
     unsure = [r for r in survey.routes if r.argument or survey.tool(r.tool).read_only is None]
-    needed = await _harmed_by(_left_out, unsure, survey, replayers)
+    answers = await together(_is_needed(route, survey, replayers) for route in unsure)
+    needed = set(itertools.compress(unsure, answers))
     reads = {route for route in unsure if route not in needed}
     writing = {route.tool for route in needed}
     commands = {r.tool: r.argument for r in reads if r.argument and r.tool in writing}
@@ -66,35 +70,25 @@ def _may_take_commands(survey: Survey) -> Iterator[tuple[str, str]]:
             yield tool.name, name
 
 
-async def _harmed_by(
-    edit: Callable[[list[Action], list[int]], list[Action]],
-    routes: Sequence[Route],
-    survey: Survey,
-    replayers: Mapping[str, TaskReplayer],
-) -> frozenset[Route]:
-    """The routes for which some passing play fails, once their calls are edited."""
-
-    async def is_harmed(route: Route) -> bool:
-        tries = 0
-        for sample in survey.samples:
-            actions = sample.play.actions
-            if places := [n for n, action in enumerate(actions) if survey.route(action) == route]:
-                edited = await replayers[sample.task].play(edit(actions, places))
-                if not (edited.success or edited.truncated):
-                    return True
-                if (tries := tries + 1) == _TASKS_FOR_A_ROUTE:
-                    break
-        return False
-
-    return frozenset(itertools.compress(routes, await together(map(is_harmed, routes))))
+async def _is_needed(route: Route, survey: Survey, replayers: Mapping[str, TaskReplayer]) -> bool:
+    """Whether some passing play fails without its calls."""
+    users = (s for s in survey.samples if route in map(survey.route, s.play.actions))
+    for sample in itertools.islice(users, _TASKS_FOR_A_ROUTE):
+        rest = [action for action in sample.play.actions if survey.route(action) != route]
+        if not (await replayers[sample.task].play(rest)).success:
+            return True
+    return False
 
 
-def _left_out(actions: list[Action], places: list[int]) -> list[Action]:
-    return [action for place, action in enumerate(actions) if place not in places]
-
-
-def _repeated(actions: list[Action], places: list[int]) -> list[Action]:
-    return [*actions[: places[0] + 1], *actions[places[0] :]]
+async def _unrepeatable(sample: Sample, survey: Survey, replayer: TaskReplayer) -> list[Route]:
+    actions, found = sample.play.actions, []
+    routes = list(map(survey.route, actions))
+    for route in [route for route in survey.write_routes if route in routes][:_MOST_REPEATS]:
+        first = routes.index(route)
+        repeated = await replayer.play([*actions[: first + 1], *actions[first:]])
+        if repeated.success is False and not repeated.truncated:
+            found.append(route)
+    return found
 
 
 def _own_error(survey: Survey) -> str:

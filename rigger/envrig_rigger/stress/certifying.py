@@ -33,13 +33,17 @@ class Certified:
 
     harnesses: dict[str, Candidate] = field(default_factory=dict)
     refusals: dict[str, str] = field(default_factory=dict)
+    checked: set[str] = field(default_factory=set)
+    """The tasks on which a certificate was asked for."""
     evidence: str = ""
     replays: Counter[str] = field(default_factory=Counter)
     """By task, for all the forms that were tried."""
 
     @property
     def usual_refusal(self) -> str:
-        return Counter(self.refusals.values()).most_common(1)[0][0]
+        """What replays showed says more than that a task did not suit it."""
+        shown = [reason for task, reason in self.refusals.items() if task in self.checked]
+        return Counter(shown or self.refusals.values()).most_common(1)[0][0]
 
 
 @dataclass
@@ -50,16 +54,15 @@ class _Form:
     perturbation: Perturbation
     result: Certified
     unchecked: dict[str, Candidate] = field(default_factory=dict)
-    checked: int = 0
 
     @property
     def fitting(self) -> int:
-        return len(self.unchecked) + self.checked
+        return len(self.unchecked) + len(self.result.checked)
 
     @property
     def expected(self) -> float:
         """On how many tasks it will be certified, to judge by those that were checked."""
-        return self.fitting * len(self.result.harnesses) / max(1, self.checked)
+        return self.fitting * len(self.result.harnesses) / max(1, len(self.result.checked))
 
 
 class PerturbationCertifier:
@@ -114,14 +117,14 @@ class PerturbationCertifier:
                 await self._check(form, least_used[:_TASKS_IN_A_TRIAL])
             if form.expected >= _GOOD_ENOUGH * most:
                 break
-        return max(forms, key=lambda form: (form.expected, bool(form.checked)))
+        return max(forms, key=lambda form: (form.expected, bool(form.result.checked)))
 
     async def _check(self, form: _Form, tasks: Sequence[str]) -> None:
         result = form.result
         findings = await together(self._check_task(form, self._samples[task]) for task in tasks)
         for task, finding in zip(tasks, findings, strict=True):
             harness = form.unchecked.pop(task)
-            form.checked += 1
+            result.checked.add(task)
             result.replays[task] += finding["replays"]
             if refusal := finding.get("refusal"):
                 result.refusals[task] = refusal
