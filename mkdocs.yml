@@ -42,6 +42,7 @@ nav:
           - doors.md
           - trainers.md
       - Improve it:
+          - stress.md
           - evaluation.md
           - diagnosis.md
           - rigger.md
@@ -64,6 +65,7 @@ nav:
       - glossary.md
   - Results:
       - experiments.md
+      - stress-benchmarks.md
       - rigger-benchmarks.md
       - speed.md
   - Developing:

@@ -1,7 +1,9 @@
 """The effects that decide how a result reaches the agent: answer, paginate, hint and mark."""
 
 import json
+import re
 
+import httpx2
 import openai
 import pytest
 
@@ -10,7 +12,7 @@ from envrig import Observation
 from envrig.integrations.chat import rollout
 from exports import chats
 from scripted_model import calling
-from support import add, chain, command, contract, proxy, say, stage
+from support import add, chain, command, contract, proxy, say, serving, stage
 
 ADD = {"tool": "add"}
 LONG = "The quick brown fox\njumps over 懒狗."
@@ -210,3 +212,7 @@ def test_the_commands_count_marks_and_select_by_them(tmp_path):
     first, *others = map(json.loads, run("export", "--mark=third").stdout.splitlines())
     assert (first["marks"], first["steps"][2]["marks"], len(others)) == (["third"], ["third"], 6)
     assert "did you mean 'third'" in run("export", "--without-mark=thrid").stderr
+    viewing = serving("view", forked=True, cwd=tmp_path)
+    with viewing as view, httpx2.Client(base_url=view.http, trust_env=False) as http:
+        page = http.get("/harness", params={"digest": first["harness_digest"]})
+    assert re.search(r"Its marks.*third.*>7<", page.text)

@@ -104,6 +104,14 @@ async def test_a_stage_is_one_call_unless_a_contract_lies_beneath(rig, calls):
     assert at_once[1].details["trail"] == [1, "hi", 2]
 
 
+async def test_a_stage_that_ends_with_an_added_tool_still_tells_the_environment(tmp_path):
+    options = {"log": str(tmp_path / "log")}
+    staged = stage({"tool": "add", "args": {"n": 1}}, {"tool": "peek"})
+    async with server(f"{__file__}:Ledger", options=options) as ledger, proxy(ledger) as front:
+        episode = await front.under(contract({"add_tool": {"name": "peek"}}), staged, env="ledger")
+        assert (await episode.verify()).details["entries"][-2:] == [1, "staged"]
+
+
 async def test_a_server_without_play_gets_steps(rig, calls, monkeypatch):
     expected = await played(rig, STAGED)
 

@@ -54,7 +54,7 @@ def _row(drop: Drop) -> Markup:
     track = tag(
         "svg",
         tag("title", f"{drop.bare:.0%} bare, and {drop.success:.0%} under {drop.name}"),
-        tag("rect.band", x=_x(low), width=_x(high - low), height="100%"),
+        tag("rect.band", x=_x(low), width=_x(high - low), y="20%", height="60%"),
         tag("line.rule", x1=0, x2="100%", y1="50%", y2="50%"),
         tag("line.move", x1=before, x2=after, y1="50%", y2="50%"),
         tag("circle.before", cx=before, cy="50%", r=5),
