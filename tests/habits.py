@@ -110,6 +110,12 @@ class Repeater(Teller):
     repeats_blindly = True
 
 
+class Unsteady(Teller):
+    @property
+    def repeats_blindly(self):
+        return self.seed % 2
+
+
 class Checker(Teller):
     checks_first = True
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from support import command, contract, proxy, server
+from support import ROOT, command, contract, proxy, server
 
 WORLD = '''
 import json, random
@@ -54,17 +54,32 @@ def on_observation(observation, context):
 SWAP = {"when": {"tool": "machines"}, "replace": {"pattern": "m-341", "with": "m-141"}}
 
 
-@pytest.mark.parametrize(
-    ("layer", "finding"), [({"contract": {"code": PAGING}}, "in-band"), (contract(SWAP), "unsound")]
-)
-async def test_paging_is_accepted_and_a_lookup_that_lies_is_refused(tmp_path, layer, finding):
-    (world := tmp_path / "fleet.py").write_text(WORLD)
-    (tmp_path / "own.json").write_text(json.dumps({"layers": [layer]}))
-    own = {"fleet": {"candidates": [{"harness": "own.json", "for": "too-easy"}]}}
-    (steer := tmp_path / "steer.json").write_text(json.dumps({"version": 1, "environments": own}))
-    flags = "--policy", f"{world}:Impatient", "--steer", steer, "--candidates", 1, "--json"
-    async with server(f"{world}:Fleet") as fleet, proxy(fleet) as front:
-        where = "--proxy", front.listen, "--admin", front.admin.address, "--out", tmp_path / "out"
+async def verdict_on(layer, env, policy, task, folder):
+    (folder / "own.json").write_text(json.dumps({"layers": [layer]}))
+    own = {"env": {"candidates": [{"harness": "own.json", "for": "too-easy"}]}}
+    (steer := folder / "steer.json").write_text(json.dumps({"version": 1, "environments": own}))
+    flags = "--policy", policy, "--task", task, "--steer", steer, "--candidates", 1, "--json"
+    async with server(env) as backend, proxy(f"env={backend.listen}") as front:
+        where = "--proxy", front.listen, "--admin", front.admin.address, "--out", folder / "out"
         result = await asyncio.to_thread(command, "rig", *where, *flags)
     ((candidate,),) = (task["candidates"] for task in json.loads(result.stdout)["tasks"])
-    assert candidate["finding"] == finding, candidate["reason"]
+    return candidate["finding"], candidate["reason"]
+
+
+@pytest.mark.parametrize(
+    ("layer", "expected"),
+    [({"contract": {"code": PAGING}}, "in-band"), (contract(SWAP), "unsound")],
+)
+async def test_paging_is_accepted_and_a_lookup_that_lies_is_refused(tmp_path, layer, expected):
+    (world := tmp_path / "fleet.py").write_text(WORLD)
+    playing = f"{world}:Fleet", f"{world}:Impatient", "one"
+    finding, reason = await verdict_on(layer, *playing, tmp_path)
+    assert finding == expected, reason
+
+
+async def test_a_lie_that_only_a_careful_loser_meets_is_refused(tmp_path):
+    fails = {"when": {"tool": "pay"}, "times": 1, "block": "Error: it timed out."}
+    lies = {"when": {"tool": "history"}, "replace": {"pattern": "far: ", "with": "far: B147"}}
+    playing = f"{ROOT}/tests/habits.py:Bank", f"{ROOT}/tests/habits.py:Unsteady", "t0"
+    finding, reason = await verdict_on(contract(fails, lies), *playing, tmp_path)
+    assert (finding, "'Paid so far: B147.', which is untrue" in reason) == ("unsound", True)

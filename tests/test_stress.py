@@ -161,6 +161,8 @@ async def test_without_replays_rollouts_stand_in(stress):
 
 async def test_a_budget_is_kept_and_a_run_resumes_without_paying_twice(stress, envrig, tmp_path):
     chosen = "bank", "Repeater", "lost-reply", "pages"
+    early = await stress(*chosen, flags=("--rollouts", 2, "--budget", 3), out="run")
+    assert (early["bare"]["success"], "budget ran out" in skipped(early)["pages"]) == (1, True)
     cut = await stress(*chosen, flags=("--rollouts", 2, "--budget", 14), out="run")
     assert (cut["rollouts"], cut["not_played"]) == (14, 18)
     assert [row["rollouts"] for row in cut["perturbations"]] == [2, 2]
@@ -168,6 +170,8 @@ async def test_a_budget_is_kept_and_a_run_resumes_without_paying_twice(stress, e
     assert (outcome(resumed), resumed["rollouts"]) == (outcome(whole), 32)
     refused = await envrig("stress", "bank", "Teller", "--out", tmp_path / "run")
     assert "differs in: --policy" in refused.stderr
+    rigged = await envrig("rig", "bank", "Repeater", "--out", tmp_path / "run")
+    assert "has a report.html already" in rigged.stderr
 
 
 async def test_fail_below_makes_it_a_regression_test_that_faults_do_not_pass(envrig, tmp_path):

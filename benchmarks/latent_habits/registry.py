@@ -6,7 +6,7 @@ from latent_habits.suite import Suite
 
 TUNED = ("payables", "shell", "database", "travel")
 # These measure `stress` on what it has not seen. Never change it to suit their results.
-UNTUNED: tuple[str, ...] = ()
+UNTUNED = ("servers", "tracker")
 
 
 def load_suite(name: str) -> Suite:

@@ -181,9 +181,7 @@ def _show_example(drop: "Drop", example: "Played") -> None:
 def _problem(profile: "Profile", least: float | None) -> str:
     """Why the exit status is 1, if it is."""
     if not (rate := profile.bare_rate):
-        if profile.faults and len(profile.faults) >= profile.rollouts:
-            return f"no rollout got a verdict: {profile.faults[0].fault}"
-        return "nothing was measured" + "; raise the budget" * (not profile.faults)
+        return "no rollout got a verdict" + "".join(f": {t.fault}" for t in profile.faults[:1])
     if least is None:
         return ""
     rates = {"bare": rate.rate} | {drop.name: drop.success for drop in profile.drops}

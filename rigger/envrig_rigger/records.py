@@ -104,6 +104,8 @@ class Variant:
     proven_solvable: bool = False
     certified: bool = False
     """Replays have shown a careful play to pass under it, by what that play was shown."""
+    confirmed: bool = False
+    """Its own rollouts have been replayed too."""
 
     @property
     def scored(self) -> list[Trace]:

@@ -76,6 +76,10 @@ class Certifier:
         ways = ", whichever way its luck falls" * (len(self._ways) > 1)
         return f"A careful play passes{ways}{f', and {loser} fails' * bool(loser)}."
 
+    async def check_what_is_shown(self) -> None:
+        """Objects only if the claim's play is told a falsehood. The play itself may fail."""
+        self._refuse_a_falsehood(await self._each_way(self._claim.careful))
+
     async def _careless_loser(self) -> str:
         for name, script in self._claim.careless.items():
             for way in range(len(self._ways)):

@@ -22,7 +22,7 @@ class OutputFolder:
         self.report = path / "report.html"
 
     def open_journal(self, settings: dict[str, Any]) -> Journal:
-        return open_journal(self.path, settings, self.summary.name)
+        return open_journal(self.path / "journal.jsonl", settings, self.summary.name)
 
     def write(self, results: OfflineResults) -> None:
         """The summary goes last, so that every harness that it names is there."""
@@ -38,9 +38,9 @@ class OutputFolder:
         replace_file(self.summary, json.dumps(results.summary(), indent=2) + "\n")
 
 
-def open_journal(folder: Path, settings: dict[str, Any], summary: str) -> Journal:
+def open_journal(journal: Path, settings: dict[str, Any], summary: str) -> Journal:
     """Refuses a folder that has a report or a summary of something else's."""
-    journal = folder / "journal.jsonl"
+    folder = journal.parent
     try:
         taken = [name for name in (summary, "report.html") if (folder / name).exists()]
         if taken and not journal.exists():

@@ -17,6 +17,7 @@ from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.perturbations.base import Perturbation, Unfit
 from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Candidate
+from envrig_rigger.solutions.memory import digest
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal, remember
 
@@ -157,7 +158,8 @@ class PerturbationCertifier:
             return finding | {"replays": replayer.count}
 
         code = fingerprints.of_module(type(perturbation).__module__)
-        key = f"certificate {harness.name} {form.number} {code} {sample.task}"
+        play = digest(sample.play.actions)
+        key = f"certificate {harness.name} {form.number} {code} {play} {sample.task}"
         return await remember(self._journal, key, work)
 
 

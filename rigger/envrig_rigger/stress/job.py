@@ -1,12 +1,13 @@
 """One run of `stress`: play, survey, certify, measure, and write the folder."""
 
 import contextlib
+import itertools
 import json
-import math
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from envrig import AsyncClient, EnvironmentInfo, Fault, SetupError
 from envrig.transport.admin import AdminConnection
@@ -23,20 +24,19 @@ from envrig_rigger.offline.folder import open_journal
 from envrig_rigger.offline.repeating import require_same_verdicts
 from envrig_rigger.perturbations.base import Perturbation
 from envrig_rigger.perturbations.more_tasks import MoreTasks
-from envrig_rigger.records import Candidate, TaskRecord
+from envrig_rigger.perturbations.survey import Survey
+from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.files import SolutionFile
 from envrig_rigger.stress.certifying import Certified, PerturbationCertifier
 from envrig_rigger.stress.page import render
+from envrig_rigger.stress.plan import BARE, Plan, Planned
 from envrig_rigger.stress.profile import Drop, Played, Profile, tallies
 from envrig_rigger.stress.sampling import Surveyed, survey_tasks
 from envrig_rigger.support.concurrency import together
 
-_BARE = ""
 _SUMMARY = "profile.json"
-# Of each task. A second may pass where the first failed, or show another way to.
-_SURVEY_ROLLOUTS = 2
-# With this many rollouts, a drop of about 20 points is clear.
-_USUAL_ROLLOUTS_OF_A_PERTURBATION, _MOST_USUAL_ROLLOUTS_OF_A_TASK = 40, 10
+# Not the rigger's name for it, so that neither command takes the other's folder for its own.
+_JOURNAL = "stress.jsonl"
 _NO_BUDGET = "the budget ran out; raise it, and the same command goes on"
 
 Update = Callable[[int, int, str], None]
@@ -56,16 +56,6 @@ class StressJob(PolicyJob):
     solutions: Path | None = None
 
 
-class _Planned(NamedTuple):
-    """One rollout to measure."""
-
-    name: str
-    task: str
-    seed: int
-    number: int
-    harness: Candidate | None
-
-
 async def stress(
     client: AsyncClient,
     admin: AdminConnection,
@@ -80,15 +70,14 @@ async def stress(
     file = SolutionFile(job.solutions) if job.solutions else None
     await require_proxy(admin)
     runner = EpisodeRunner(client, admin, info, job.concurrency, job.max_steps)
-    settings = job.settings(info, tasks) | {"the command": "stress"}
     async with contextlib.aclosing(job.make_policy(admin)) as policy:
-        with open_journal(job.out, settings, _SUMMARY) as journal:
-            budget = RolloutBudget(runner, policy, journal, job.budget or 2**63)
+        with open_journal(job.out / _JOURNAL, job.settings(info, tasks), _SUMMARY) as journal:
+            budget = RolloutBudget(runner, policy, journal, job.budget or sys.maxsize)
+            run = _Run(job, Plan(tasks, job.seed, job.rollouts), runner, budget, progress)
             try:
-                await require_same_verdicts(
-                    runner, journal, [TaskRecord(t, job.seed) for t in tasks]
-                )
-                profile = await _Run(job, tasks, runner, budget, progress).measure(file)
+                records = [TaskRecord(task, job.seed) for task in tasks]
+                await require_same_verdicts(runner, journal, records)
+                profile = await run.measure(file)
             except Fault as fault:
                 advice = f"The same command, with --out {job.out}, resumes the run."
                 raise Fault(fault.kind, f"{fault.message}\n{advice}", retryable=True) from None
@@ -101,131 +90,92 @@ class _Run:
     """The phases of one run."""
 
     job: StressJob
-    tasks: Sequence[str]
+    plan: Plan
     runner: EpisodeRunner
     budget: RolloutBudget
     progress: Progress
 
     async def measure(self, file: SolutionFile | None) -> Profile:
-        job, journal = self.job, self.budget.journal
-        first = await self._play_for_the_survey()
-        surveyed = await survey_tasks(self.runner, job.seed, first, file)
-        is_heard = any(trace.success is not None for own in first.values() for trace in own)
-        certified, skipped = await self._certify(surveyed, is_heard)
-        plan = self._plan(certified) if is_heard else []
-        played = await self._play(plan, "rollouts")
-        bare = played.pop(_BARE, [])
-        drops, unscored = [], []
-        for kind in (kind for kind in job.perturbations if kind.name in certified):
-            own = played.get(kind.name, [])
-            drop = _drop(kind, certified[kind.name], own, bare)
-            if reason := _why_unmeasured(drop, surveyed.by_replay):
-                skipped[kind.name] = reason
-                unscored += [kind.name] * bool(own and not tallies(own))
-            else:
-                drops.append(drop)
-        measured = [p.trace for own in (bare, *played.values()) for p in own]
-        traces = [*(trace for own in first.values() for trace in own), *measured]
-        spent = [result.replays for result in certified.values()]
+        job, plan, journal = self.job, self.plan, self.budget.journal
+        planned = plan.for_the_survey()
+        first = (await self._play(planned, "rollouts for the survey"))[BARE]
+        traces = {task: [p.trace for p in first if p.task == task] for task in plan.tasks}
+        surveyed = await survey_tasks(self.runner, job.seed, traces, file)
+        obstacle = "" if tallies(first) else "no rollout got a verdict"
+        obstacle = _NO_BUDGET if len(first) < len(planned) else obstacle
+        certified = await self._certify(surveyed, obstacle)
+        harnesses = {name: result.harnesses for name, result in certified.items()}
+        measuring = [] if obstacle else plan.for_the_drops(harnesses)
+        played = await self._play(measuring, "rollouts")
+        drops = [
+            _drop(k, certified[k.name], played[k.name], played[BARE]) for k in job.perturbations
+        ]
+        reasons = {drop.name: _why_unmeasured(drop, surveyed.by_replay) for drop in drops}
+        everything = list(itertools.chain(first, *played.values()))
+        replays = [result.replays for result in certified.values()]
         return Profile(
             env=self.runner.info.name,
             policy=job.policy,
             out=job.out,
-            tasks=self.tasks,
-            # Later rounds have only some of the tasks.
-            bare=[p for p in bare if p.number < _SURVEY_ROLLOUTS + self._rounds(len(self.tasks))],
-            drops=sorted(drops, key=lambda drop: -round(drop.drop, 9)),
-            skipped={
-                kind.name: skipped[kind.name] for kind in job.perturbations if kind.name in skipped
-            },
+            tasks=plan.tasks,
+            bare=[p for p in played[BARE] if plan.has_every_task(p.number)] or first,
+            drops=sorted(
+                (d for d in drops if not reasons[d.name]), key=lambda d: -round(d.drop, 9)
+            ),
+            skipped={name: reason for name, reason in reasons.items() if reason},
+            unscored=[drop.name for drop in drops if drop.played and not tallies(drop.played)],
             by_replay=surveyed.by_replay,
             rollouts=journal.rollouts,
-            not_played=len(plan) - len(measured),
+            not_played=len(planned) + len(measuring) - len(everything),
             tokens=journal.tokens["policy"],
             replays={
                 "survey": surveyed.replays,
-                "certificates": sum(own.total() for own in spent),
-                "most_for_one": max((n for own in spent for n in own.values()), default=0),
+                "certificates": sum(own.total() for own in replays),
+                "most_for_one": max((n for own in replays for n in own.values()), default=0),
             },
-            faults=[trace for trace in traces if trace.fault_kind],
-            unscored=unscored,
+            faults=[rollout.trace for rollout in everything if rollout.trace.fault_kind],
         )
 
-    async def _play_for_the_survey(self) -> dict[str, list[Trace]]:
-        """These rollouts choose each perturbation's tasks, so they would flatter the bare rate."""
-        seed, numbers = self.job.seed, range(_SURVEY_ROLLOUTS)
-        plan = [_Planned(_BARE, task, seed, n, None) for n in numbers for task in self.tasks]
-        played: dict[str, list[Trace]] = {task: [] for task in self.tasks}
-        for rollout in (await self._play(plan, "rollouts for the survey")).get(_BARE, []):
-            played[rollout.task].append(rollout.trace)
-        return played
-
-    async def _certify(
-        self, surveyed: Surveyed, is_heard: bool
-    ) -> tuple[dict[str, Certified], dict[str, str]]:
-        """What each perturbation may be used on, and the reason for each that may not be at all."""
-        job, survey = self.job, surveyed.survey
+    async def _certify(self, surveyed: Surveyed, obstacle: str) -> dict[str, Certified]:
+        """With an `obstacle`, every perturbation is refused for that reason."""
+        job, survey, certified = self.job, surveyed.survey, dict[str, Certified]()
         journal = self.budget.journal if surveyed.by_replay else None
         certifier = PerturbationCertifier(survey, self.runner, job.seed, journal)
-        certified, skipped = dict[str, Certified](), dict[str, str]()
         with self.progress("perturbations") as update:
             for done, kind in enumerate(job.perturbations):
                 update(done, len(job.perturbations), f"certifying {kind.name}")
-                if not is_heard:
-                    skipped[kind.name] = "no rollout got a verdict"
-                elif not survey.samples:
-                    skipped[kind.name] = "the agent passed no task; give plays with --solutions"
-                elif kind is MoreTasks and survey.env.answer_tool and job.policy.startswith(AGENT):
-                    skipped[kind.name] = "an --agent may exit once it has answered the first task"
+                if reason := obstacle or self._why_unfit(kind, survey):
+                    certified[kind.name] = Certified(
+                        refusals=dict.fromkeys(self.plan.tasks, reason)
+                    )
                 else:
-                    certified[kind.name] = result = await certifier.certify(kind, job.strength)
-                    skipped |= {} if result.harnesses else {kind.name: result.usual_refusal}
-        return certified, skipped
+                    certified[kind.name] = await certifier.certify(kind, job.strength)
+        return certified
 
-    def _plan(self, certified: Mapping[str, Certified]) -> list[_Planned]:
-        """Task by task, so that a budget which runs out leaves every perturbation an equal share.
+    def _why_unfit(self, kind: type[Perturbation], survey: Survey) -> str:
+        if not survey.samples:
+            return "the agent passed no task; give passing plays with --solutions"
+        if kind is MoreTasks and survey.env.answer_tool and self.job.policy.startswith(AGENT):
+            return "an --agent may exit once it has answered the first task"
+        return ""
 
-        Each round has a seed of its own, so that trouble goes both ways within one task.
-        """
-        rounds = {name: self._rounds(len(own.harnesses)) for name, own in certified.items()}
-        plan = []
-        for round_ in range(max([self._rounds(len(self.tasks)), *rounds.values()])):
-            seed, number = self.job.seed + round_, _SURVEY_ROLLOUTS + round_
-            for task in self.tasks:
-                due = {
-                    n: own.harnesses.get(task) for n, own in certified.items() if round_ < rounds[n]
-                }
-                if any(due.values()) or round_ < self._rounds(len(self.tasks)):
-                    plan.append(_Planned(_BARE, task, seed, number, None))
-                # A Stage's actions fit only the seed that they were played with.
-                plan += [
-                    _Planned(name, task, self.job.seed if h.has("stage") else seed, number, h)
-                    for name, h in due.items()
-                    if h
-                ]
-        return plan
-
-    def _rounds(self, tasks: int) -> int:
-        usual = math.ceil(_USUAL_ROLLOUTS_OF_A_PERTURBATION / max(1, tasks))
-        return self.job.rollouts or min(usual, _MOST_USUAL_ROLLOUTS_OF_A_TASK)
-
-    async def _play(self, plan: Sequence[_Planned], unit: str) -> dict[str, list[Played]]:
-        """A task's rollouts of one round share the policy's seed, bare or not."""
+    async def _play(self, planned: Sequence[Planned], unit: str) -> defaultdict[str, list[Played]]:
+        """By perturbation, as many as the budget allows."""
         traces: dict[int, Trace] = {}
-        queue = iter(enumerate(plan))
+        queue = iter(enumerate(planned))
 
         async def work() -> None:
             for index, (name, task, seed, number, harness) in queue:
                 if trace := await self.budget.rollout(task, seed, harness, number, number):
                     traces[index] = trace
-                    update(len(traces), len(plan), name or "bare")
+                    update(len(traces), len(planned), name or "bare")
 
         with self.progress(unit) as update:
             await together(work() for _ in range(self.runner.concurrency))
-        played: dict[str, list[Played]] = {}
+        played = defaultdict[str, list[Played]](list)
         for index, trace in sorted(traces.items()):
-            name, task, seed, number, _ = plan[index]
-            played.setdefault(name, []).append(Played(task, seed, number, trace))
+            name, task, seed, number, _ = planned[index]
+            played[name].append(Played(task, seed, number, trace))
         return played
 
 

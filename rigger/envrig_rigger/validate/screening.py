@@ -2,7 +2,7 @@
 
 import copy
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from envrig import Action, Observation
@@ -21,7 +21,7 @@ from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal, remember
 
 _MOST_REPLAYS = 4
-_MOST_WINNERS = 2
+_MOST_ROLLOUTS = 2
 _MOST_LAST_ACTIONS = 4
 _TASKS_REMEMBERED = 1024
 _JOURNALED_FIELDS = ("finding", "reason", "evidence", "proven_solvable", "certified")
@@ -48,23 +48,36 @@ class Screener:
         )
 
     async def confirm(self, record: TaskRecord, variant: HarnessedVariant) -> None:
-        """Where no known play was careful enough, the rollouts that passed get their turn."""
-        winners = sorted((t for t in variant.scored if t.success), key=lambda t: -len(t.turns))
-        if variant.certified or not winners or self._runner.info.replay == "never":
+        """Once it has both winners and losers, replays those that made the most calls.
+
+        A winner may be the careful play that was lacking. A loser may have made a check that no
+        known play makes, and been lied to.
+        """
+        fullest = sorted(variant.scored, key=lambda trace: -len(set(trace.actions)))
+        winners, losers = (
+            [trace.actions for trace in fullest if trace.success is won][:_MOST_ROLLOUTS]
+            for won in (True, False)
+        )
+        if variant.confirmed or not (winners and losers) or self._runner.info.replay == "never":
             return
-        plays = [winner.actions for winner in winners[:_MOST_WINNERS]]
+        candidate = variant.candidate
 
         async def work() -> str:
-            objections = [await self._objection(record, variant.candidate, p) for p in plays]
+            for play in () if record.has_choices or candidate.only_hints else losers:
+                lie = await self._objection(record, candidate, play, Certifier.check_what_is_shown)
+                if lie and lie.kind == "unsound":
+                    return lie.reason
+            plays = [] if variant.certified else winners
+            objections = [await self._objection(record, candidate, play) for play in plays]
             # A rollout has passed, so a replay of it that fails says nothing of the harness.
             reasons = [o.reason for o in objections if o and o.kind in ("unsound", "unfair")]
-            return reasons[0] if len(reasons) == len(plays) else ""
+            return reasons[0] if reasons and len(reasons) == len(plays) else ""
 
-        played = digest([action for play in plays for action in play])
-        key = f"confirmed {record.seed} {variant.candidate.key} {played} {record.task}"
+        played = digest(action for play in (*winners, *losers) for action in play)
+        key = f"confirmed {record.seed} {candidate.key} {played} {record.task}"
         if reason := await remember(self._journal, key, work):
             variant.conclude("unsound", reason)
-        variant.certified = not reason
+        variant.confirmed = True
 
     async def _screen(self, record: TaskRecord, variant: HarnessedVariant) -> None:
         candidate = variant.candidate
@@ -86,7 +99,11 @@ class Screener:
         return None
 
     async def _objection(
-        self, record: TaskRecord, candidate: Candidate, careful: Sequence[Action]
+        self,
+        record: TaskRecord,
+        candidate: Candidate,
+        careful: Sequence[Action],
+        check: Callable[[Certifier], Awaitable[object]] = Certifier.certify,
     ) -> Objection | None:
         """With no careful play, one that passes bare stands in."""
         replayer = TaskReplayer(self._runner, record.task, record.seed)
@@ -103,7 +120,7 @@ class Screener:
             endings=await self._ending_actions(record) if can_replay else (),
         )
         try:
-            await Certifier(replayer, claim).certify()
+            await check(Certifier(replayer, claim))
         except Objection as objection:
             return objection
         return None
