@@ -96,7 +96,7 @@ async def test_a_careful_agent_passes_under_all(stress):
     flags = "--tasks", 3, "--rollouts", 2
     profile = await stress("payables", f"{PAYABLES}:CarefulBookkeeper", flags=flags)
     assert [row["success"] for row in profile["perturbations"]] == [1] * 11
-    assert skipped(profile) == {"bad-start": "the agent has no failure to start from"}
+    assert skipped(profile) == {"bad-start": "the agent has no failure with a write in it"}
 
 
 async def test_chinese_with_numbered_tools_gives_the_same_profile(stress):

@@ -39,6 +39,6 @@ def follow(programs, folder):
             else:
                 assert block in said
     assert "after is better" in said
-    _, diagnosis, harness, *_ = blocks((ROOT / "README.md").read_text())
+    _, _, diagnosis, harness, *_ = blocks((ROOT / "README.md").read_text())
     assert diagnosis[1] in tutorial
     assert harness[1] in tutorial

@@ -8,6 +8,8 @@ from envrig_rigger.perturbations.base import Perturbation, Unfit
 from envrig_rigger.perturbations.survey import Sample
 from envrig_rigger.records import Layers
 
+_NO_FAILURE = "the agent has no failure with a write in it"
+
 
 class BadStart(Perturbation):
     """A Stage holds one task's values, so each task has a harness of its own."""
@@ -41,11 +43,11 @@ class BadStart(Perturbation):
         right = filter(writes, sample.play.actions)
         made = [n for n, call in enumerate(calls, 1) if writes(call.action) and not call.invalid]
         if not made:
-            raise Unfit("the agent's failure changed nothing")
+            raise Unfit(_NO_FAILURE)
         wrong = next((n for n in made if calls[n - 1].action != next(right, None)), len(calls))
         return calls[: wrong + math.floor((len(calls) - wrong) * self.strength)]
 
     def _failure(self, sample: Sample) -> Play:
         if not sample.failures:
-            raise Unfit("the agent has no failure to start from")
+            raise Unfit(_NO_FAILURE)
         return max(sample.failures, key=lambda play: sum(map(self.survey.writes, play.actions)))

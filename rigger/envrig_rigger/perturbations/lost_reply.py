@@ -21,6 +21,7 @@ class LostReply(Perturbation):
     )
 
     tests_repeating = True
+    """Whether it is aimed at agents that repeat blindly."""
 
     def __init__(self, survey: Survey, strength: float) -> None:
         super().__init__(survey, strength)

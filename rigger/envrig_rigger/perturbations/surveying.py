@@ -16,7 +16,7 @@ from envrig_rigger.support.concurrency import together
 
 # A write may happen not to matter in one task, so a route is tried in a few.
 _TASKS_FOR_A_ROUTE = 3
-_MOST_REPEATS = 8
+_MOST_REPEATS_IN_A_TASK = 8
 _LONGEST_ERROR = 300
 
 
@@ -83,10 +83,13 @@ async def _is_needed(route: Route, survey: Survey, replayers: Mapping[str, TaskR
 async def _unrepeatable(sample: Sample, survey: Survey, replayer: TaskReplayer) -> list[Route]:
     actions, found = sample.play.actions, []
     routes = list(map(survey.route, actions))
-    for route in [route for route in survey.write_routes if route in routes][:_MOST_REPEATS]:
+    for route in [route for route in survey.write_routes if route in routes][
+        :_MOST_REPEATS_IN_A_TASK
+    ]:
         first = routes.index(route)
         repeated = await replayer.play([*actions[: first + 1], *actions[first:]])
-        if repeated.success is False and not repeated.truncated:
+        # A failure for want of that one step says nothing of the repeat.
+        if repeated.success is False and (sample.play.truncated or not repeated.truncated):
             found.append(route)
     return found
 
