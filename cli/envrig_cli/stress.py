@@ -1,5 +1,6 @@
 """`stress`: measures how much success each kind of trouble costs an agent."""
 
+import itertools
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -169,13 +170,21 @@ def _row(drop: "Drop") -> list[str]:
 def _show_example(drop: "Drop", example: "Played") -> None:
     """From the step at which the trouble began, or else the last steps."""
     turns = example.trace.turns
-    troubled = (n for n, turn in enumerate(turns) if turn.fired or turn.invalid)
+    troubled = itertools.chain(
+        (n for n, turn in enumerate(turns) if turn.fired),
+        (n for n, turn in enumerate(turns) if turn.invalid),
+    )
     start = next(troubled, max(0, len(turns) - _STEPS_SHOWN))
     output.say(f"\n{drop.name}: {drop.description}", "bold")
     output.say(f"  A failure of {example.task}, from step {start + 1}:", "dim")
     for turn in turns[start : start + _STEPS_SHOWN]:
-        output.say(f"  {clip(str(turn.action), _LONGEST_TEXT)}")
-        output.say(f"    {clip(' '.join(turn.observation.text.split()), _LONGEST_TEXT)}", "dim")
+        sent = str(turn.action) if turn.action.tool else f"No call: {turn.note}"
+        output.say(f"  {_one_line(sent)}")
+        output.say(f"    {_one_line(turn.observation.text)}", "dim")
+
+
+def _one_line(text: str) -> str:
+    return clip(" ".join(text.split()), _LONGEST_TEXT)
 
 
 def _problem(profile: "Profile", least: float | None) -> str:
