@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from envrig.text.python_code import parse_module
 from envrig_common.plugins import is_python_file
 
 # A server hashes its data as it starts, so in a large folder most files count by name and size.
@@ -98,7 +99,7 @@ def _of_source(file: Path, root: Path) -> str:
         if (path := waiting.pop()) in codes:
             continue
         try:
-            codes[path] = ast.unparse(tree := ast.parse(path.read_bytes()))
+            codes[path] = ast.unparse(tree := parse_module(path.read_bytes()))
         except (OSError, SyntaxError, ValueError, RecursionError):
             # An import that never runs may name a broken file.
             codes[path] = of_data(path)

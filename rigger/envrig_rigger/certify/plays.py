@@ -65,6 +65,7 @@ class Play:
 
     @classmethod
     def of_trace(cls, trace: Trace) -> Self:
+        """The play of a recorded `trace`, whose texts may have been cut."""
         calls = (Call(t.action, t.observation.text, "", t.invalid, t.blocked) for t in trace.turns)
         return cls(
             opening=trace.first.text,
@@ -117,7 +118,7 @@ class Play:
             yield cut
 
     def without_checks(self, writes: Callable[[Action], bool]) -> list[Action]:
-        """The writes, the ending, and the lookups that gave their values."""
+        """The calls that `writes` picks, the ending, and the lookups that gave their values."""
         kept: list[Action] = []
         lookups: set[int] = set()
         for index, action in reversed(list(enumerate(self.actions))):

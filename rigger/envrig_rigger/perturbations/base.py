@@ -86,18 +86,18 @@ class Perturbation(ABC):
         return sample.play.actions
 
     def share_of(self, things: Sequence[T]) -> list[T]:
-        """The first of these: all at full strength, and at least one."""
+        """The first of the `things`: all at full strength, and at least one."""
         return list(things[: math.ceil(len(things) * self.strength)])
 
     def require_use(self, sample: Sample, routes: Iterable[Route]) -> list[Route]:
-        """Those of these routes that the sample's play takes. Raises `Unfit` if there are none."""
+        """The `routes` that the `sample`'s play takes. Raises `Unfit` if there are none."""
         taken = set(map(self.survey.route, sample.play.actions))
         if used := [route for route in routes if route in taken]:
             return used
         raise Unfit("the passing play makes no call that it acts on")
 
     def in_form(self, route: Route, text: str, **as_json: str) -> str:
-        """The text; or where the route answers in JSON, an object with these keys."""
+        """The `text`; or where the `route` answers in JSON, an object of the keys in `as_json`."""
         model = self.survey.own_error or self.survey.usual_result(route)
         is_json = "".join(model[:20].split()).startswith(('{"', "{}", "[{", '["', "[]"))
         return json.dumps(as_json) if is_json else text

@@ -78,22 +78,22 @@ class Survey:
     own_error: str = ""
 
     def route(self, action: Action) -> Route:
-        """The kind of call that the action is."""
+        """The kind of call that the `action` is."""
         argument = self.commands.get(action.tool, "")
         if argument and (words := str(action.args.get(argument, "")).split(maxsplit=1)):
             return Route(action.tool, argument, words[0])
         return Route(action.tool)
 
     def writes(self, action: Action) -> bool:
-        """Whether the action may change something. Where nothing tells, it does."""
+        """Whether the `action` may change something. Where nothing tells, it does."""
         return self.route(action) not in self.reads
 
     def tool(self, name: str) -> Tool:
-        """The environment's tool of this name."""
+        """The environment's tool of this `name`."""
         return next((tool for tool in self.env.tools if tool.name == name), Tool(name))
 
     def usual_result(self, route: Route) -> str:
-        """The text of one of the route's ordinary results."""
+        """The text of one of the `route`'s ordinary results."""
         calls = (call for sample in self.samples for call in sample.play.final_tries)
         return next((call.text for call in calls if self.route(call.action) == route), "")
 

@@ -111,11 +111,12 @@ class Screener:
         passing = _fullest_pass(record) if can_replay else []
         # Where actions are chosen from a list, no result has to be read in full.
         bare = await replayer.play(passing) if passing and not record.has_choices else Play()
+        wins = (Play.of_trace(trace) for trace in record.bare.scored if trace.success)
         claim = Claim(
             layers=candidate.layers,
             bare=bare,
             writes=_writes(record),
-            usual_pairs=usual_pairs([bare, *map(Play.of_trace, record.wins)]),
+            usual_pairs=usual_pairs([bare, *wins]),
             careful=lambda: list(careful or passing) if can_replay else [],
             endings=await self._ending_actions(record) if can_replay else (),
         )

@@ -3,6 +3,8 @@
 import ast
 import functools
 
+from envrig.text.python_code import parse_module
+
 # `random` has state, which is seeded anew for each call. `sys` and `decimal` have some that is not.
 _MODULES = {
     *("base64", "bisect", "collections", "copy", "dataclasses", "datetime", "fnmatch", "functools"),
@@ -15,7 +17,7 @@ _NAMES = frozenset({"id", "hash", "Random", "eval", "exec", "getattr"})
 @functools.lru_cache(maxsize=1024)
 def can_share_an_interpreter(code: str) -> bool:
     """False is always safe: each call then gets a fresh interpreter."""
-    for node in ast.walk(ast.parse(code)):
+    for node in ast.walk(parse_module(code)):
         match node:
             case ast.Import(names=names) if any(alias.name not in _MODULES for alias in names):
                 return False

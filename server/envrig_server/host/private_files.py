@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from envrig.text.python_code import parse_module
 from envrig_common import private_paths
 from envrig_common.config import ServerConfig
 from envrig_common.plugins import is_python_file
@@ -66,7 +67,7 @@ def _in_source(file: Path) -> Iterator[Path]:
     if not (is_python_file(file.name) and _is_own(file)):
         return
     try:
-        nodes = ast.walk(ast.parse(file.read_bytes()))
+        nodes = ast.walk(parse_module(file.read_bytes()))
     except (OSError, SyntaxError, ValueError):
         return
     texts = {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}

@@ -3,8 +3,6 @@
 import ast
 import difflib
 import re
-import threading
-import warnings
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -22,6 +20,7 @@ from pydantic import (
 
 from envrig.errors import suggest
 from envrig.harness.document import Location, Unquoted
+from envrig.text.python_code import parse_module
 
 HOOKS = {
     "on_tools": ("tools", "context"),
@@ -31,8 +30,6 @@ HOOKS = {
 }
 GROUP_REFERENCE = re.compile(r"\\([0-9\\])")
 
-# Python 3.11's parser fails if two threads use it at once.
-_PARSING = threading.Lock()
 _NULLS = (None, Unquoted(None, "null"))
 _RE2_OPTIONS = re2.Options()
 _RE2_OPTIONS.log_errors = False
@@ -137,8 +134,7 @@ def compile_pattern(pattern: str) -> Any:
 def hooks_in(code: str) -> list[str]:
     """The hooks that a Contract's code defines. The code is parsed here, and never run."""
     try:
-        with _PARSING, warnings.catch_warnings(action="ignore"):
-            module = ast.parse(code)
+        module = parse_module(code)
     except SyntaxError as error:
         raise Problem(f"this is not valid Python: {error.msg}", offset=error.lineno or 0) from None
     except (MemoryError, RecursionError, ValueError):

@@ -5,12 +5,12 @@ import io
 import json
 import re
 import tokenize
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from envrig.schemas import members
 from envrig.text.actions import parse_args
+from envrig.text.python_code import parse_expression
 from envrig.values import Action, Tool
 
 _NAME_KEYS = ("name", "tool", "tool_name", "action", "function")
@@ -101,8 +101,7 @@ def _expression(text: str) -> ast.expr:
     for bracket in list(re.finditer(r"[)}\]]", text))[:_MOST_BRACKETS]:
         if _ends_line(text[bracket.end() :]):
             try:
-                with warnings.catch_warnings(action="ignore"):
-                    expression = ast.parse(source := text[: bracket.end()], mode="eval").body
+                expression = parse_expression(source := text[: bracket.end()])
             except (SyntaxError, RecursionError, MemoryError):
                 continue
             for token in tokenize.generate_tokens(io.StringIO(source).readline):
