@@ -88,7 +88,7 @@ PROBES = {
     "decimal": "import decimal; c = decimal.getcontext(); c.prec += 1; found = c.prec",
     "addresses": "found = id([])",
     "the batch's own names": "found = is_defined(lambda: calls) or is_defined(lambda: text)",
-    "more time than a batch has": "found = sum(i * i for i in range(150_000))",
+    "more time than a batch has": "found = sum(i * i for i in range(50_000))",
 }
 
 
@@ -109,7 +109,7 @@ async def test_a_hook_gives_the_same_alone_and_among_other_episodes(rig, probe):
         context["memory"]["steps"] = context["memory"].get("steps", 0) + 1
         return {{"text": json.dumps([observation["text"], found, context["memory"]])}}
     """)
-    harness, seeds = await rig.put(layer), range(12)
+    harness, seeds = await rig.put(layer), range(36)
 
     async def opened():
         return [await rig.client.reset("tally", "9", seed=s, harness=harness) for s in seeds]
