@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from envrig import SetupError
 from envrig.harness.load import load_text
+from envrig.text.python_code import parse_module
 from envrig_common.files import replace_file
 from envrig_common.harness_yaml import harness_text
 from envrig_common.rigger_output import SUMMARY_VERSION
@@ -119,7 +120,7 @@ def _stage(entry: _Entry, place: str, is_alfworld: bool) -> tuple[list[dict[str,
 def _rules(code: str) -> Iterator[str]:
     """The code is parsed, and never run."""
     try:
-        classes = [node for node in ast.parse(code).body if isinstance(node, ast.ClassDef)]
+        classes = [node for node in parse_module(code).body if isinstance(node, ast.ClassDef)]
     except (SyntaxError, ValueError):
         yield "its rules, which are no valid Python"
         return

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from envrig.text.python_code import parse_expression
 from envrig_adapters.shared.splits import wording
 
 Row = dict[str, Any]
@@ -126,4 +127,4 @@ def _decoded(cell: Any) -> Any:
 
 def _python_value(text: str) -> Any:
     """NumPy prints an array's objects on lines of their own, with no commas."""
-    return ast.literal_eval(text.replace("}\n {", "}, {"))
+    return ast.literal_eval(parse_expression(text.replace("}\n {", "}, {")))

@@ -10,6 +10,7 @@ from pydantic_core.core_schema import ModelSchema, NullableSchema, WithDefaultSc
 
 from envrig.harness.fields import Model
 from envrig.harness.schema import HarnessSpec
+from envrig.text.python_code import parse_module
 
 
 class _PublishedSchema(GenerateJsonSchema):
@@ -31,7 +32,7 @@ class _PublishedSchema(GenerateJsonSchema):
         """Pydantic's `use_attribute_docstrings` would read the source at every import instead."""
         published, model = super().model_schema(schema), schema["cls"]
         for cls in reversed(model.__mro__[: model.__mro__.index(Model)]):
-            (definition,) = ast.parse(inspect.getsource(cls)).body
+            (definition,) = parse_module(inspect.getsource(cls)).body
             assert isinstance(definition, ast.ClassDef)
             for pair in itertools.pairwise(definition.body):
                 match pair:

@@ -1,12 +1,12 @@
 """Tools and actions written as Python calls, which take far fewer tokens than JSON schemas."""
 
 import ast
-import warnings
 from collections.abc import Sequence
 
 from envrig import Action, Tool
 from envrig.protocol import wire
 from envrig.schemas.members import properties
+from envrig.text.python_code import parse_expression
 
 
 def signatures(tools: Sequence[Tool]) -> str:
@@ -28,8 +28,7 @@ def read_call(text: str, tools: Sequence[Tool]) -> Action:
     """Text that is no call becomes a call of an unknown tool, and so stays the agent's mistake."""
     name, bracket, rest = text.strip().partition("(")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            call = ast.parse(f"tool{bracket}{rest}", mode="eval").body
+        call = parse_expression(f"tool{bracket}{rest}")
         names = _parameters_of(name, tools)
         if isinstance(call, ast.Call) and isinstance(call.func, ast.Name):
             nodes = dict(zip(names[: len(call.args)], call.args, strict=True))
