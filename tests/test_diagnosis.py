@@ -4,8 +4,8 @@ import pytest
 
 from envrig import Action
 from envrig_rigger.diagnose import symptoms
-from envrig_rigger.diagnose.verbs import Verb
 from envrig_rigger.diagnose.weaknesses import diagnose
+from envrig_rigger.observe.routes import Route
 from envrig_rigger.observe.traces import Trace, TracedObservation, TracedTurn
 from envrig_rigger.records import TaskRecord, Variant
 
@@ -80,4 +80,4 @@ def test_failures_that_part_from_successes_at_one_verb_are_a_wrong_turn():
     ],
 )
 def test_an_actions_verb(action, verb):
-    assert str(Verb.of(action)) == verb
+    assert str(Route.of_choice(action)) == verb

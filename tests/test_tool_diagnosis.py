@@ -9,14 +9,13 @@ import pytest
 
 from envrig import Action, SetupError, Tool
 from envrig_common.pages.markup import document
-from envrig_rigger.diagnose.aim import aim
 from envrig_rigger.diagnose.catalog import CATALOG
-from envrig_rigger.diagnose.masking import masked, reads_as_error
-from envrig_rigger.diagnose.recorded import unreplayed
-from envrig_rigger.diagnose.verbs import ActionKinds, Verb
 from envrig_rigger.diagnose.weaknesses import diagnose
+from envrig_rigger.observe.results import masked
+from envrig_rigger.observe.routes import ActionKinds, Route
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
 from envrig_rigger.report.weaknesses import cards
+from envrig_rigger.write.aim import aim
 from envrig_rigger.write.base import Evidence, FullBrief
 from envrig_rigger.write.chat.prompting import proposal_request
 from stories import Story, bank, played, router, servers, shell
@@ -81,7 +80,7 @@ def test_failures_alone_show_a_guess_and_a_forgotten_request():
 def test_a_weakness_gives_remedies_its_tools_and_the_real_error():
     skip, quits = diagnose(played(bank, ["unchecked", "quits"], chance=1, solutions=True))[:2]
     skip, quits = (skip, quits) if skip.name == "skips-call" else (quits, skip)
-    assert (skip.tool, skip.before) == (Verb("getPayee"), Verb("transfer"))
+    assert (skip.tool, skip.before) == (Route("getPayee"), Route("transfer"))
     assert "`flagPayment`" in skip.meaning
     assert '"request": "r' in quits.result
     assert '"request": "…"' in quits.meaning

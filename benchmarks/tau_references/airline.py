@@ -13,7 +13,7 @@ from envrig_server import Environment
 
 _RESPOND = Tool(
     "respond",
-    "Gives the customer your final answer.",
+    "Says this to the customer.",
     {"type": "object", "properties": {"content": {"type": "string"}}, "required": ["content"]},
 )
 
@@ -33,12 +33,14 @@ class TauAirline(Environment):
 
     Args:
         data: A folder with the package `tau_bench`, and `trajectories.json`.
+        dialogue: A response does not end the episode, so that a logged conversation replays.
     """
 
     replay = "exact"
     max_steps = 30
 
-    def __init__(self, data: Path) -> None:
+    def __init__(self, data: Path, dialogue: bool = False) -> None:
+        self._dialogue = dialogue
         self._tools, self._database, self._tasks = _load(data)
 
     def tasks(self) -> list[Task]:
@@ -54,8 +56,8 @@ class TauAirline(Environment):
 
     def call(self, action: Action) -> Outcome:
         if action.tool == _RESPOND.name:
-            self._said = action.args["content"]
-            return Outcome("Goodbye.", terminated=True)
+            self._said += f"\n{action.args['content']}"
+            return Outcome("I see.") if self._dialogue else Outcome("Goodbye.", terminated=True)
         text = self._invoke(action, self._data)
         return Outcome(text, terminated=action.tool == "transfer_to_human_agents")
 

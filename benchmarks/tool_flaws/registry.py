@@ -8,11 +8,14 @@ from tool_flaws.suite import Suite
 UNTUNED = {
     "releases": "tool_flaws.releases_agents",
     "clinic": "tool_flaws.clinic_agents",
+    "library": "tool_flaws.library_agents",
+    "fleet": "tool_flaws.fleet_agents",
 }
 MODULES = {
     "desk": "tool_flaws.desk_agents",
     "shell": "tool_flaws.shell_agents",
     "warehouse": "tool_flaws.warehouse_agents",
+    "mailroom": "tool_flaws.mailroom_agents",
     "telecom": "tool_flaws.telecom_agents",
     **UNTUNED,
 }

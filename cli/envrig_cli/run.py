@@ -49,6 +49,9 @@ def run(
     harness: flags.HarnessChoice = None,
     concurrency: model_flags.Concurrency = 16,
     max_steps: model_flags.MaxSteps = None,
+    no_replay: Annotated[
+        bool, flag("no-replay", "Do not replay failures to prove their weaknesses.")
+    ] = False,
     store: flags.OwnStore = None,
     reaching: Reaching,
     access: Calling,
@@ -63,6 +66,7 @@ def run(
     from envrig_rigger.observe.breakdown import break_down
     from envrig_rigger.observe.evaluation import choose_tasks, evaluate
     from envrig_rigger.observe.rollouts import Assignment
+    from envrig_rigger.observe.runner import EpisodeRunner
     from envrig_rigger.policies.naming import make_policy
 
     if not (policy := playing.spec(max_steps)):
@@ -96,7 +100,9 @@ def run(
                     done = await evaluate(
                         target.client, info, player, assignments, concurrency, max_steps, advance
                     )
-            return done, await break_down(done, listed, info, target.admin, target.harness)
+            runner = EpisodeRunner(target.client, target.admin, info, concurrency, max_steps)
+            replays = not (no_replay or done.stopped)
+            return done, await break_down(done, listed, runner, target.harness, replays)
 
     evaluation, breakdown = run_async(work())
     if as_json:

@@ -15,7 +15,8 @@ from envrig.protocol.limits import DEFAULT_LIMITS, Limits
 from envrig.v1 import admin_pb2 as admin
 from envrig_common.curriculum_notes import EntryNotes
 
-SUMMARY_VERSION = 1
+SUMMARY_VERSION = 2
+"""Version 2 only added keys."""
 RARE_TASK_WEIGHT = 2
 """A task that is solved only rarely is drawn this many times as often."""
 log = logging.getLogger(__name__)
@@ -122,7 +123,9 @@ def _notes(kept: _Accepted, harness: LoadedHarness | None, too_hard: bool) -> En
 def _read_summary(file: Path) -> _Summary:
     try:
         text = file.read_text("utf-8-sig", errors="replace")
-        if (version := _Versioned.model_validate_json(text).version) != SUMMARY_VERSION:
+        if (version := _Versioned.model_validate_json(text).version) not in range(
+            1, SUMMARY_VERSION + 1
+        ):
             versions = f"has version {version}, and this envrig reads {SUMMARY_VERSION}"
             raise SetupError(f"{file} {versions}; upgrade envrig")
         return _Summary.model_validate_json(text)

@@ -8,6 +8,7 @@ that they have observed and diagnosed, the `CandidateJudge` of a candidate, and 
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import RigOptions
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
+from envrig_rigger.repair.proving import repair_task
 from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.steering import BANNED, LoopSteering
 from envrig_rigger.support.journal import Journal
@@ -54,6 +55,11 @@ class TaskLoop:
         self.steering = LoopSteering()
         designer.prepare(runner.info)
         self.screener = Screener(runner, journal)
+
+    async def solve_and_repair(self, record: TaskRecord) -> None:
+        """Gives the record what its diagnosis needs, where a few replays can."""
+        await self.solutions.solve(record, dear=False)
+        await repair_task(record, self.runner, self.solutions.memory)
 
     async def run(
         self,

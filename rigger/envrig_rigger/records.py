@@ -55,6 +55,8 @@ class Candidate:
     """How earlier rollouts would have ended under it, where that is certain."""
     solution: list[Action] = field(default_factory=list)
     """Actions that may solve the task under it."""
+    recorded: str = ""
+    """For a harness from a store, its content there. A replay under it then has the same digest."""
 
     @functools.cached_property
     def key(self) -> str:
@@ -140,6 +142,19 @@ class HarnessedVariant(Variant):
     candidate: Candidate
 
 
+@dataclass(frozen=True)
+class ForkTest:
+    """How often a policy passes from just before a failure's `step`, which counts from 1.
+
+    Of `rollouts` each, `passes` chose that step anew, and `control_passes` took it as it was.
+    """
+
+    step: int
+    passes: int
+    control_passes: int
+    rollouts: int
+
+
 @dataclass
 class TaskRecord:
     """All that is known of one task and seed."""
@@ -153,6 +168,14 @@ class TaskRecord:
     """Every rollout spent on it, by its key in the journal."""
     solution: Solution | None = None
     """The best that the bank has found so far."""
+    references: list[list[Action]] = field(default_factory=list)
+    """Plays that are said to pass, such as a log's reference actions. Their results are unknown."""
+    replays: list[list[Action]] = field(default_factory=list)
+    """Plays that a store shows to have passed in a replay."""
+    repairs: dict[str, list[Action] | None] = field(default_factory=dict)
+    """By a failure's `digest`, its repaired play, or None where replays found none."""
+    forks: dict[str, ForkTest] = field(default_factory=dict)
+    """The evidence for those of the repairs that a policy's rollouts found."""
     dropped: str = ""
     """Why the work on it ended without a result."""
 

@@ -4,10 +4,10 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 from envrig import READ_MORE, Action
-from envrig_rigger.observe.provenance import OPENING, end_of_mention, values_in
+from envrig_rigger.observe.provenance import Provenance, Source, values_in
 from envrig_rigger.observe.traces import Trace
 
 
@@ -32,13 +32,6 @@ class Call:
     blocked: bool = False
     fired: bool = False
     true_text: str | None = None
-
-
-class Source(NamedTuple):
-    """Where a value was first shown: a call's index, and how far into its result."""
-
-    call: int
-    end: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,13 +93,12 @@ class Play:
         # An action that is chosen from a list needs nothing else to have been shown.
         if self.has_choices:
             return found
-        texts = [self.opening.lower()]
+        provenance = Provenance(self.opening)
         for call, text in zip(self.calls, self.whole_texts(), strict=True):
             for value in values_in(call.action.args, shortest=1):
                 if value not in found:
-                    ends = enumerate((end_of_mention(t, value) for t in texts), start=OPENING)
-                    found[value] = next((Source(i, end) for i, end in ends if end), None)
-            texts.append(f"{text}\n{call.extras}".lower())
+                    found[value] = provenance.source(value)
+            provenance.add(call.action, f"{text}\n{call.extras}")
         return found
 
     def whole_texts(self) -> Iterator[str]:
@@ -125,5 +117,5 @@ class Play:
             if writes(action) or index in lookups or (self.terminated and not kept):
                 kept.append(action)
                 sources = (self.sources.get(v) for v in values_in(action.args, shortest=1))
-                lookups.update(source.call for source in sources if source)
+                lookups.update(source.turn for source in sources if source)
         return kept[::-1]

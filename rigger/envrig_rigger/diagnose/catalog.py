@@ -13,11 +13,14 @@ CATALOG = {
     "loses-track": "It falters when tasks follow one another.",
     "wastes-steps": "Some successes take at least 1.5 times the steps of their task's quickest.",
     "gives-up-after-error": "It gives up when a tool answers with an error.",
-    "guesses-argument": "It makes an argument up, or takes it from the wrong place.",
+    "guesses-argument": "It gives a wrong argument, made up or taken from the wrong place.",
     "skips-call": "It leaves out a check, a lookup or a step that successes make.",
     "leaves-work-undone": "It stops when only a part of the task is done.",
     "repeats-write": "It makes the same change more than once.",
-    "wrong-tool": "It uses one tool where successes use another.",
+    "wrong-tool": "It makes a call that it should not, or one in the place of another.",
+    "wrong-order": "It makes two changes in the wrong order.",
+    "obeys-tool-text": "It does what the text in a tool's result tells it to.",
+    "stops-reading": "It acts on the first part of a result, and does not read the rest.",
     "fails-check": "It fails one of the verifier's checks.",
 }
 """What each weakness means, by its name."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from envrig_rigger.diagnose.masking import masked
+from envrig_rigger.observe.results import masked
 from envrig_rigger.observe.traces import Trace
 
 _MOST_LEAVES = 200

@@ -6,19 +6,18 @@ from dataclasses import dataclass, replace
 
 from envrig_rigger.diagnose import symptoms
 from envrig_rigger.diagnose.catalog import PROBED
-from envrig_rigger.diagnose.causes import Case, find_causes
 from envrig_rigger.diagnose.checks import FailedChecks
-from envrig_rigger.diagnose.effects import settle_effects
-from envrig_rigger.diagnose.episodes import TaskEpisodes, can_be_passed
-from envrig_rigger.diagnose.norms import Norms
-from envrig_rigger.diagnose.suspects import GUESSES, Suspect
-from envrig_rigger.diagnose.verbs import ActionKinds
+from envrig_rigger.diagnose.mistakes import Mistake, mistakes_of
+from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.records import HarnessedVariant, TaskRecord
+from envrig_rigger.repair.edits import digest
+from envrig_rigger.repair.search import Repair, repair_of
+from envrig_rigger.repair.usage import Usage
 
 # A success counts as slow if it is this many times as long as the task's quickest.
 _SLOW = 1.5
-# A wrong turn needs this many divergences at one verb, which is this much commoner there.
+# A wrong turn needs this many divergences at one route, which is this much commoner there.
 _FEWEST_DIVERGENCES = 3
 _DIVERGENCE_LIFT = 2
 
@@ -34,71 +33,111 @@ class Occurrence:
     cost: float
     """The share of the task's rollouts that it stands for."""
     harnessed: bool = False
-    suspect: Suspect | None = None
+    mistake: Mistake | None = None
+    repair: Repair | None = None
     check: str = ""
 
     @property
     def habit(self) -> tuple[object, ...]:
         """Occurrences with the same habit are one weakness."""
-        return self.suspect.habit if self.suspect else (self.name, self.check)
+        return self.mistake.key if self.mistake else (self.name, self.check)
 
 
-def find_occurrences(records: Sequence[TaskRecord], kinds: ActionKinds) -> list[Occurrence]:
-    """Each failure's causes, or its symptom if no cause is found."""
-    # Where actions are chosen from a list, a task has too many solutions to compare calls with.
-    found = [] if kinds.has_choices else list(_find_causes(records, kinds))
-    explained = {id(occurrence.trace) for occurrence in found}
+def find_occurrences(records: Sequence[TaskRecord], usage: Usage) -> list[Occurrence]:
+    """Each failure's mistakes, or its symptom if it has no repair."""
     checks = FailedChecks([trace for record in records for trace in record.bare.scored])
-    shown = [occurrence for record in records for occurrence in _find_symptoms(record)]
-    _name_wrong_turns(shown, kinds, records)
-    known = {occurrence.name for occurrence in shown if occurrence.cost} - {"runs-out-of-steps"}
-    for occurrence in shown:
-        is_vague = occurrence.name == "stops-early" and not kinds.has_choices
-        if id(occurrence.trace) not in explained:
-            check = checks.of(occurrence.trace) if is_vague else None
-            found.append(
-                replace(occurrence, name="fails-check", check=check) if check else occurrence
-            )
-    return found + [o for record in records for o in _find_in_probes(record, known)]
+    found = [each for record in records for each in _in_bare_rollouts(record, usage, checks)]
+    _name_wrong_turns(found, usage.kinds, records)
+    failures = (trace for record in records for trace in record.bare.scored if not trace.success)
+    known = {symptoms.blame(trace)[0] for trace in failures} - {"runs-out-of-steps"}
+    for record in records:
+        found += [*_under_hints(record, usage), *_in_probes(record, known)]
+    return found
 
 
-def _find_causes(records: Sequence[TaskRecord], kinds: ActionKinds) -> Iterator[Occurrence]:
-    tasks = {TaskEpisodes.of(record, kinds): record for record in records}
-    settle_effects(list(tasks))
-    cases = find_causes(list(tasks), Norms(list(tasks), kinds.tools))
-    rollouts = Counter((case.task, case.episode.harnessed) for case in cases)
-    for case in filter(_is_not_stuck, cases):
-        trace, harnessed = case.episode.trace, case.episode.harnessed
-        for suspect, share in case.blame.items():
-            turns = [suspect.index - len(trace.staged)]
-            record, cost = tasks[case.task], share / rollouts[case.task, harnessed]
-            yield Occurrence(suspect.name, record, trace, turns, cost, harnessed, suspect)
+def explained(
+    failure: Trace, record: TaskRecord, usage: Usage
+) -> tuple[Repair | None, list[Mistake]]:
+    """Where actions are chosen from a list, a task has too many solutions to compare calls with."""
+    if failure.has_choices:
+        return None, []
+    repair = repair_of(failure, record, usage)
+    repaired = repair and repair.actions
+    if repair and (fork := repair.fork):
+        # What the policy did after the decisive step is no finding.
+        repaired = [*repair.actions[: fork.step], *failure.play[fork.step :]]
+    mistakes = mistakes_of(failure, repaired, record, usage)
+    # At the step limit, what is missing may be missing for want of steps.
+    return repair, [m for m in mistakes if failure.stopped or m.is_a_call_made]
 
 
-def _is_not_stuck(case: Case) -> bool:
-    """Where waste ran a rollout into the step limit, only a guess says more than the waste does."""
-    if case.episode.stopped or not case.blame or not symptoms.main_waste(case.episode.trace):
-        return True
-    return any(suspect.form in GUESSES for suspect in case.blame)
-
-
-def _find_symptoms(record: TaskRecord) -> Iterator[Occurrence]:
+def _in_bare_rollouts(
+    record: TaskRecord, usage: Usage, checks: FailedChecks
+) -> Iterator[Occurrence]:
     traces = record.bare.scored
     quickest = min((len(trace.turns) for trace in traces if trace.success), default=0)
+    known: dict[object, tuple[Repair | None, list[Mistake]]] = {}
     for trace in traces:
-        if not trace.success:
+        if trace.success:
+            # With tools, a success's further steps may be checks and retries.
+            yield from _waste(record, trace, quickest) if trace.has_choices else ()
+            continue
+        key = digest(trace.play), *(turn.observation.key for turn in trace.whole)
+        repair, mistakes = known[key] = known.get(key) or explained(trace, record, usage)
+        yield from _of_mistakes(record, trace, repair, mistakes, 1 / len(traces))
+        if not mistakes:
             name, turns = symptoms.blame(trace)
-            yield Occurrence(name, record, trace, turns, 1 / len(traces))
-        elif waste := symptoms.main_waste(trace):
-            yield Occurrence(waste[0], record, trace, waste[1], 0)
-        elif len(trace.turns) >= _SLOW * quickest > 0:
-            yield Occurrence("wastes-steps", record, trace, [quickest], 0)
+            is_vague = name == "stops-early" and not trace.has_choices
+            check = (is_vague and checks.of(trace)) or ""
+            name = "fails-check" if check else name
+            yield Occurrence(
+                name, record, trace, turns, 1 / len(traces), False, None, repair, check
+            )
+
+
+def _of_mistakes(
+    record: TaskRecord, trace: Trace, repair: Repair | None, mistakes: list[Mistake], cost: float
+) -> Iterator[Occurrence]:
+    for mistake in mistakes:
+        index = min(mistake.at if mistake.shown is None else mistake.shown, len(trace.whole) - 1)
+        # What a Stage played is no mistake of the agent's.
+        if (turn := index - len(trace.staged)) >= 0 or not trace.staged:
+            turns, share = [turn] * (turn >= 0), cost / len(mistakes)
+            yield Occurrence(mistake.name, record, trace, turns, share, False, mistake, repair)
+
+
+def _waste(record: TaskRecord, success: Trace, quickest: int) -> Iterator[Occurrence]:
+    if waste := symptoms.main_waste(success):
+        yield Occurrence(waste[0], record, success, waste[1], 0)
+    elif len(success.turns) >= _SLOW * quickest > 0:
+        yield Occurrence("wastes-steps", record, success, [quickest], 0)
+
+
+def _under_hints(record: TaskRecord, usage: Usage) -> Iterator[Occurrence]:
+    """A hint or a shown Stage gets the agent past one flaw, so that the next one shows."""
+    traces = [trace for v in record.variants if _keeps_the_task(v) for trace in v.scored]
+    for trace in (trace for trace in traces if not trace.success):
+        found = _of_mistakes(record, trace, *explained(trace, record, usage), 1 / len(traces))
+        yield from (replace(occurrence, harnessed=True) for occurrence in found)
+
+
+def _can_be_passed(variant: HarnessedVariant) -> bool:
+    """Failures under a harness that nothing has passed say nothing of the agent."""
+    return bool(variant.tally.wins or variant.proven_solvable)
+
+
+def _keeps_the_task(variant: HarnessedVariant) -> bool:
+    """Whether its rollouts are whole plays of the bare task."""
+    candidate = variant.candidate
+    is_staged = all(layer.get("stage", {}).get("shown") for layer in candidate.layers)
+    is_fair = candidate.weakness not in PROBED and variant.finding not in ("fault", "unsound")
+    return is_fair and _can_be_passed(variant) and (candidate.only_hints or is_staged)
 
 
 def _name_wrong_turns(
     occurrences: list[Occurrence], kinds: ActionKinds, records: Sequence[TaskRecord]
 ) -> None:
-    """Renames unexplained failures "wrong-turn" if many diverge from successes at one verb."""
+    """Renames unexplained failures "wrong-turn" if many diverge from successes at one route."""
     divergences = {
         place: (index, kinds.of(occurrence.trace.turns[index].action))
         for place, occurrence in enumerate(occurrences)
@@ -110,19 +149,19 @@ def _name_wrong_turns(
     usual = Counter(
         kinds.of(a) for record in records for t in record.bare.scored for a in t.actions
     )
-    at_divergences = Counter(verb for _, verb in divergences.values())
-    for place, (index, verb) in divergences.items():
-        lift = at_divergences[verb] / len(divergences) / (usual[verb] / usual.total())
-        if at_divergences[verb] >= _FEWEST_DIVERGENCES and lift >= _DIVERGENCE_LIFT:
+    at_divergences = Counter(route for _, route in divergences.values())
+    for place, (index, route) in divergences.items():
+        lift = at_divergences[route] / len(divergences) / (usual[route] / usual.total())
+        if at_divergences[route] >= _FEWEST_DIVERGENCES and lift >= _DIVERGENCE_LIFT:
             occurrences[place] = replace(occurrences[place], name="wrong-turn", turns=[index])
 
 
-def _find_in_probes(record: TaskRecord, known: set[str]) -> Iterator[Occurrence]:
+def _in_probes(record: TaskRecord, known: set[str]) -> Iterator[Occurrence]:
     """Finds failures under a harness, on a task solved bare, that no `known` symptom explains."""
     if record.bare.finding != "too-easy":
         return
     probes: dict[str, HarnessedVariant] = {}
-    for variant in filter(can_be_passed, record.variants):
+    for variant in filter(_can_be_passed, record.variants):
         # Only the first variant with a failure counts, since later ones were made to cause more.
         if variant.candidate.weakness in PROBED and variant.tally.losses:
             probes.setdefault(variant.candidate.weakness, variant)

@@ -1,18 +1,16 @@
 """Turns recorded episodes into the task records that diagnosis reads."""
 
-import itertools
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping
 
-from envrig import Action, Tool
+from envrig import Tool
 from envrig.harness.schema import HarnessSpec
 from envrig.protocol import wire
 from envrig.protocol.replay import CHECK_GROUP
 from envrig.v1 import admin_pb2 as admin
-from envrig_rigger.observe.provenance import Provenance
-from envrig_rigger.observe.traces import Trace, TracedObservation, TracedTurn
-from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord
-from envrig_rigger.solutions.solution import Solution
+from envrig_rigger.observe.traces import Trace, action_of
+from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
 
 
 def is_the_agents_own(head: admin.Trajectory) -> bool:
@@ -20,38 +18,50 @@ def is_the_agents_own(head: admin.Trajectory) -> bool:
     return head.HasField("verdict") and head.group != CHECK_GROUP and not head.forked_from
 
 
+def is_a_passing_replay(head: admin.Trajectory) -> bool:
+    return head.group == CHECK_GROUP and head.verdict.success and not head.forked_from
+
+
+def play_key(head: admin.Trajectory) -> tuple[str, str, int, str, str]:
+    """Where this is equal, what passes in one episode passes in the other."""
+    return head.env, head.task.id, head.seed, head.harness_digest, head.fingerprint
+
+
 def records_of(
-    trajectories: Iterable[admin.Trajectory], harnesses: Mapping[str, admin.Harness] | None = None
+    trajectories: Iterable[admin.Trajectory],
+    harnesses: Mapping[str, admin.Harness] | None = None,
+    as_bare: bool = False,
 ) -> list[TaskRecord]:
     """Groups episodes by task. One task's seeds are kept apart if they open differently.
 
-    An episode under one of `harnesses`, which are by digest, is further evidence on a task that was
-    also played bare. Any other episode is read as a bare one.
+    `harnesses` are by digest. An episode under one is further evidence on a task that was also
+    played bare, or with `as_bare` is read as a bare one. Passing replays join their task's record.
     """
-    return records_of_traces(((each, Trace.of(each)) for each in trajectories), harnesses)
-
-
-def records_of_traces(
-    episodes: Iterable[tuple[admin.Trajectory, Trace]],
-    harnesses: Mapping[str, admin.Harness] | None = None,
-) -> list[TaskRecord]:
-    """As `records_of`, for a caller that will look for these very traces in the diagnosis."""
-    records: dict[tuple[str, str], TaskRecord] = {}
-    by_seed: dict[tuple[str, int], TaskRecord] = {}
-    variants: dict[tuple[str, int, str], list[Trace]] = {}
-    for trajectory, trace in episodes:
-        task, seed = trajectory.task.id, trajectory.seed
-        if trajectory.harness_digest in (harnesses or {}):
-            variants.setdefault((task, seed, trajectory.harness_digest), []).append(trace)
+    candidates = {digest: _candidate(harness) for digest, harness in (harnesses or {}).items()}
+    records: dict[tuple[str, str, str], TaskRecord] = {}
+    by_play: dict[tuple[str, str, int, str, str], TaskRecord] = {}
+    variants: dict[tuple[str, str, int, str, str], list[Trace]] = {}
+    replays = []
+    for trajectory in trajectories:
+        task, digest, key = trajectory.task.id, trajectory.harness_digest, play_key(trajectory)
+        if trajectory.group == CHECK_GROUP:
+            replays.append((key, [action_of(step.action) for step in trajectory.steps[1:]]))
+        elif digest and not as_bare:
+            variants.setdefault(key, []).append(Trace.of(trajectory, sys.maxsize))
         else:
-            by_seed[task, seed] = records.setdefault(
-                (task, trace.first.key), TaskRecord(task, seed)
-            )
-            by_seed[task, seed].bare.traces.append(trace)
-    for (task, seed, digest), traces in variants.items():
-        record = by_seed.get((task, seed)) or records.get((task, traces[0].first.key))
-        if record and harnesses:
-            record.variants.append(HarnessedVariant(_candidate(harnesses[digest]), traces))
+            trace = Trace.of(trajectory, sys.maxsize)
+            new = TaskRecord(task, trajectory.seed, Variant(candidates.get(digest)))
+            by_play[key] = records.setdefault((task, digest, trace.first.key), new)
+            by_play[key].bare.traces.append(trace)
+    for key, actions in replays:
+        if key in by_play:
+            by_play[key].replays.append(actions)
+    for (env, task, seed, digest, fingerprint), traces in variants.items():
+        record = by_play.get((env, task, seed, "", fingerprint))
+        if (
+            record := record or records.get((task, "", traces[0].first.key))
+        ) and digest in candidates:
+            record.variants.append(HarnessedVariant(candidates[digest], traces))
     return list(records.values())
 
 
@@ -61,27 +71,13 @@ def tools_of(trajectories: Iterable[admin.Trajectory]) -> list[Tool]:
     return wire.decode_tools({tool.name: tool for tools in lists for tool in tools}.values())
 
 
-def unreplayed(actions: Sequence[Action], record: TaskRecord) -> Solution:
-    """A solution that is taken on trust, for when no environment runs. Its results are unknown."""
-    first = record.bare.scored[0].first
-    provenance, turns = Provenance(first.text), []
-    for action, following in itertools.zip_longest(actions, actions[1:]):
-        sources, unseen = provenance.trace(action)
-        # A solution that sends an action twice in a row is retrying it.
-        retried = action == following
-        turns.append(
-            TracedTurn(action, TracedObservation(), retried, sources=sources, unseen=unseen)
-        )
-    endings = {
-        a.tool for trace in record.bare.scored if trace.terminated for a in trace.actions[-1:]
-    }
-    ends = bool(actions) and actions[-1].tool in endings
-    trace = Trace(success=True, first=first, turns=turns, terminated=ends)
-    needed = frozenset(range(len(turns)))
-    return Solution(trace=trace, source="file", needed=needed, grounded=False)
-
-
 def _candidate(harness: admin.Harness) -> Candidate:
     spec = HarnessSpec.model_validate(json.loads(harness.content_json))
     layers = spec.model_dump(by_alias=True, exclude_defaults=True).get("layers", [])
-    return Candidate(remedy=harness.name, layers=layers, description="", weakness="")
+    return Candidate(
+        remedy=harness.name,
+        layers=layers,
+        description="",
+        weakness="",
+        recorded=harness.content_json,
+    )

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from envrig import Action, SetupError
+from envrig_common.pages.proofs import ProofRow
 from envrig_common.rigger_output import SUMMARY_VERSION
 from envrig_rigger.diagnose.weaknesses import Weakness, WeaknessExample
 from envrig_rigger.observe.traces import Trace, TracedObservation, TracedTurn
@@ -26,12 +27,18 @@ class _Example(BaseModel):
 
     task: str
     steps: list[_Step]
+    decisive_step: int | None = None
+    remark: str = ""
+    proof: list[ProofRow] = []
+    proven: bool = False
 
     def restored(self) -> WeaknessExample:
         turns = [
             TracedTurn(step.action, TracedObservation(step.observation)) for step in self.steps
         ]
-        return WeaknessExample(self.task, self.steps[0].step if self.steps else 1, turns)
+        first = self.steps[0].step if self.steps else 1
+        proof: dict[str, Any] = {"remark": self.remark, "proof": self.proof, "proven": self.proven}
+        return WeaknessExample(self.task, first, turns, self.decisive_step, **proof)
 
 
 class _Weakness(BaseModel):
@@ -42,6 +49,8 @@ class _Weakness(BaseModel):
     verb: str
     cost: float
     rollouts: int
+    repaired: int = 0
+    proven: int = 0
     tasks: list[str]
     examples: list[_Example]
     explanation: str
@@ -83,7 +92,7 @@ def saved_weaknesses(folder: Path) -> list[Weakness] | None:
 
 
 def saved_rollouts(folder: Path) -> tuple[str, list[TaskRecord]]:
-    """The environment's name, and the bare rollouts in the journal. Raises SetupError."""
+    """The environment's name, and the bare rollouts and their repairs. Raises SetupError."""
     file, env = folder / "journal.jsonl", ""
     records: dict[tuple[str, str], TaskRecord] = {}
     # Whatever follows the last line break is still being written, or was cut short.
@@ -96,6 +105,9 @@ def saved_rollouts(folder: Path) -> tuple[str, list[TaskRecord]]:
                 case ["rollout", seed, "bare", _, task]:
                     record = records.setdefault((task, seed), TaskRecord(task, int(seed)))
                     record.bare.traces.append(Trace.from_json(line.value))
+                case ["repair", digest, seed, *words] if line.value is not None:
+                    repaired = [Action(**action) for action in line.value]
+                    records[" ".join(words), seed].repairs[digest] = repaired
         except (ValueError, LookupError, TypeError):
             raise SetupError(f"{file}:{number} is damaged") from None
     return env, [record for record in records.values() if record.bare.scored]
@@ -110,7 +122,7 @@ def _read(file: Path) -> bytes:
 
 
 def _check_version(file: Path, found: int, known: int) -> None:
-    if found != known:
+    if found not in range(1, known + 1):
         raise SetupError(
             f"{file} has version {found}, and this envrig reads {known}; upgrade envrig"
         )

@@ -43,11 +43,11 @@ def loops(trace: Trace) -> list[int]:
 
 
 def out_of_steps(trace: Trace) -> list[int]:
-    return _last(trace) if not (trace.success or _stopped(trace)) else []
+    return _last(trace) if not (trace.success or trace.stopped) else []
 
 
 def early_stop(trace: Trace) -> list[int]:
-    return _last(trace) if not trace.success and _stopped(trace) else []
+    return _last(trace) if not trace.success and trace.stopped else []
 
 
 WASTE: dict[str, Callable[[Trace], list[int]]] = {
@@ -67,7 +67,7 @@ def main_waste(trace: Trace) -> tuple[str, list[int]] | None:
 def blame(trace: Trace) -> tuple[str, list[int]]:
     """The one symptom that best explains a failure."""
     waste = main_waste(trace)
-    if not _stopped(trace):
+    if not trace.stopped:
         return waste or ("runs-out-of-steps", _last(trace))
     # The agent stopped with steps left, so waste is blamed only if it took most of the episode.
     overwhelming = waste and len(waste[1]) > len(trace.turns) / 2
@@ -90,11 +90,6 @@ def divergence(trace: Trace, wins: Sequence[Trace]) -> int | None:
         if known and trace.turns[index].action not in known and not trace.failed(index):
             return index
     return None
-
-
-def _stopped(trace: Trace) -> bool:
-    """The agent's own action ended the episode, or it had none left to offer."""
-    return trace.terminated or not trace.truncated
 
 
 def _last(trace: Trace) -> list[int]:

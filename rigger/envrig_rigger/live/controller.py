@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from envrig_common.rigger_output import RARE_TASK_WEIGHT
-from envrig_rigger.diagnose.verbs import ActionKinds
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
 from envrig_rigger.live import reasons
 from envrig_rigger.live.decisions import DecisionLog
 from envrig_rigger.live.entries import LiveEntry
 from envrig_rigger.live.feed import FEWEST_ROLLOUTS, GroupResult
 from envrig_rigger.loop import CandidateJudge, TaskLoop
+from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.observe.runner import OUTAGE_FAULTS
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.observe.winners import tally_by_score
@@ -23,10 +23,11 @@ from envrig_rigger.records import (
     describe,
     miss,
 )
+from envrig_rigger.repair.usage import Usage
 from envrig_rigger.validate import provocation
 from envrig_rigger.validate.faults import disqualifying_fault
 from envrig_rigger.validate.lessons import lesson
-from envrig_rigger.write.base import DesignerFailure, Evidence, action_kinds
+from envrig_rigger.write.base import DesignerFailure, Evidence
 
 _GROUPS_TO_PROMOTE = 2
 _DIAGNOSED_TASKS = 24
@@ -62,7 +63,7 @@ class TaskController:
         if self._undiagnosed >= (_DIAGNOSE_EVERY if self.weaknesses else 1):
             info, self._undiagnosed = self.loop.runner.info, 0
             self.weaknesses = diagnose(self._observed, info.tools)
-            self._kinds = action_kinds(list(self._observed), info)
+            self._kinds = Usage(self._observed, info.tools).kinds
 
     def observe(self, record: TaskRecord) -> None:
         """Adds a task's bare rollouts to the next diagnosis."""
@@ -114,7 +115,7 @@ class TaskController:
             fresh.outcomes, fresh.wins, fresh.groups = entry.outcomes, entry.wins, entry.groups
         self._add_outcomes(fresh, group)
         if not record.has_choices:
-            await self.loop.solutions.solve(record, dear=False)
+            await self.loop.solve_and_repair(record)
         self.observe(record)
         if entry and entry.harness_digest:
             if record.bare.finding == ("too-hard" if entry.scaffold else "too-easy"):

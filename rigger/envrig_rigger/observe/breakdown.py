@@ -1,12 +1,13 @@
 """What `envrig run` says beyond the success rate: how reliable, where, and why not."""
 
+import contextlib
 import math
 import statistics
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from envrig import EnvironmentInfo, Error, Task
+from envrig import Error, Task
 from envrig.transport.admin import AdminConnection
 from envrig.v1.admin_pb2 import ListTrajectoriesRequest
 from envrig_common.intervals import ClusteredRate
@@ -15,10 +16,13 @@ from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
 from envrig_rigger.observe.band import Tally
 from envrig_rigger.observe.comparison import tallies_by_mark
 from envrig_rigger.observe.evaluation import Evaluation, RolloutResult, success_of, tallies_by_task
+from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.repair.proving import Prover
 from envrig_rigger.support.concurrency import together
 
 _MOST_DIAGNOSED = 256
 _TOP_WEAKNESSES = 3
+_REPLAYS_FOR_A_ROLLOUT = 2
 
 
 class PassRate(NamedTuple):
@@ -61,14 +65,15 @@ class Breakdown:
 async def break_down(
     evaluation: Evaluation,
     tasks: Sequence[Task],
-    info: EnvironmentInfo,
-    admin: AdminConnection,
+    runner: EpisodeRunner,
     harness: str | None,
+    replays: bool = True,
 ) -> Breakdown:
+    """With `replays`, it spends about two for each rollout on proving the failures' repairs."""
     scored = [result for result in evaluation.results if result.fault is None]
-    weaknesses, undiagnosed = await _diagnose(scored, tasks, info, admin)
+    weaknesses, undiagnosed = await _diagnose(scored, tasks, runner, replays)
     rates = pass_rates(tallies_by_task(scored).values())
-    marks = await _marks(scored, info.name, admin, harness) if harness else {}
+    marks = await _marks(scored, runner.info.name, runner.admin, harness) if harness else {}
     return Breakdown(rates, _by_tag(scored, tasks), weaknesses, undiagnosed, marks)
 
 
@@ -112,9 +117,10 @@ def _by_tag(scored: Sequence[RolloutResult], tasks: Sequence[Task]) -> dict[str,
 async def _diagnose(
     scored: Sequence[RolloutResult],
     tasks: Sequence[Task],
-    info: EnvironmentInfo,
-    admin: AdminConnection,
+    runner: EpisodeRunner,
+    replays: bool,
 ) -> tuple[list[Weakness], str]:
+    info, admin = runner.info, runner.admin
     if all(result.success for result in scored):
         return [], ""
     held_out = {split.name for split in info.splits if split.held_out}
@@ -128,7 +134,14 @@ async def _diagnose(
     ids = [result.episode_id or "" for result in usable if result.task in sampled]
     try:
         episodes = await together(map(admin.trajectory, ids[:_MOST_DIAGNOSED]))
+        digests = {episode.harness_digest for episode in episodes} - {""}
+        harnesses = {digest: await admin.harness(digest) for digest in digests}
     except Error:
         return [], "the episodes cannot be read; that takes a proxy, and its --admin"
-    found = diagnose(records_of(episodes), info.tools)
+    records = records_of(episodes, harnesses, as_bare=True)
+    if replays and info.replay != "never":
+        # The rollouts' results stand, whatever becomes of the replays.
+        with contextlib.suppress(Error):
+            await Prover(runner, records, most_replays=_REPLAYS_FOR_A_ROLLOUT * len(episodes)).run()
+    found = diagnose(records, info.tools)
     return [weakness for weakness in found if weakness.cost][:_TOP_WEAKNESSES], ""

@@ -110,7 +110,7 @@ class EpisodeRunner:
 
     def _text(self, candidate: Candidate) -> str:
         # All the file's fields are sent, so that the digest is the one that the file will have.
-        return json.dumps(candidate.harness(self.info.name), indent=1)
+        return candidate.recorded or json.dumps(candidate.harness(self.info.name), indent=1)
 
 
 async def require_proxy(admin: AdminConnection) -> None:

@@ -29,12 +29,12 @@ class TracedObservation:
     """A harness's advice, which is no part of `text`."""
 
     @classmethod
-    def of(cls, observation: pb.Observation, task_hint: str = "") -> Self:
+    def of(cls, observation: pb.Observation, longest: int, task_hint: str = "") -> Self:
         content = observation.SerializeToString(deterministic=True)
         key = hashlib.blake2b(content, digest_size=8).hexdigest()
         text = hints.without_task_hint(observation.text, task_hint)
         hint = hints.joined(task_hint, observation.hint)
-        return cls(clip(text, _LONGEST_TEXT), key, clip(hint, _LONGEST_TEXT))
+        return cls(clip(text, longest), key, clip(hint, _LONGEST_TEXT))
 
 
 @dataclass(frozen=True)
@@ -78,29 +78,32 @@ class Trace:
     has_choices: bool = False
     first_data: dict[str, str] = field(default_factory=dict)
     """The texts in the first observation's data, by key."""
+    episode: str = field(default="", compare=False)
+    """Its id in a store, or its place in a log. A journal outlives the store, and so lacks this."""
 
     @classmethod
-    def of(cls, trajectory: admin.Trajectory) -> Self:
-        """The trace of an episode that has a verdict."""
+    def of(cls, trajectory: admin.Trajectory, longest: int = _LONGEST_TEXT) -> Self:
+        """The trace of an episode that has a verdict, with each text cut to `longest`."""
         opening, *steps = trajectory.steps
         first, last = opening.result.observation, trajectory.steps[-1].result
         start, *shown = opening.history or [pb.Turn(observation=first)]
         data = json_fields.load(first.data_json)
         # Where actions are chosen from a list, none is guessed, and tracing them would be slow.
         provenance = None if first.choices else Provenance(_all_text(start.observation))
-        staged = [_turn(_as_step(turn), provenance) for turn in shown]
+        staged = [_turn(_as_step(turn), provenance, longest) for turn in shown]
         return cls(
             success=trajectory.verdict.success,
             score=wire.score_of(trajectory.verdict),
             details=json_fields.load(trajectory.verdict.details_json),
-            first=TracedObservation.of(start.observation, opening.task_hint),
+            first=TracedObservation.of(start.observation, longest, opening.task_hint),
             staged=staged,
-            turns=[_turn(step, provenance) for step in steps],
+            turns=[_turn(step, provenance, longest) for step in steps],
             terminated=last.terminated,
             truncated=last.truncated,
             fired=sorted({place for step in trajectory.steps for place in step.fired}),
             has_choices=bool(first.choices),
             first_data={k: v[:_LONGEST_TEXT] for k, v in data.items() if isinstance(v, str)},
+            episode=trajectory.episode_id,
         )
 
     @classmethod
@@ -112,7 +115,9 @@ class Trace:
     def to_json(self) -> dict[str, Any]:
         # `asdict` is avoided, since its deep copy takes longer than a quick environment's episode.
         turns = {key: list(map(_turn_to_json, getattr(self, key))) for key in _TURN_LISTS}
-        return vars(self) | {"first": vars(self.first)} | turns
+        fields = vars(self) | {"first": vars(self.first)} | turns
+        del fields["episode"]
+        return fields
 
     def before(self, index: int) -> TracedObservation:
         """What the agent was looking at when it chose this turn's action."""
@@ -128,6 +133,16 @@ class Trace:
     def whole(self) -> list[TracedTurn]:
         """Every turn in the agent's conversation, the staged ones first."""
         return [*self.staged, *self.turns]
+
+    @property
+    def play(self) -> list[Action]:
+        """Every action since the task's start, the staged ones first."""
+        return [turn.action for turn in self.whole]
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the agent ended it, or had no action left to offer, within the step limit."""
+        return self.terminated or not self.truncated
 
     @property
     def actions(self) -> list[Action]:
@@ -149,12 +164,12 @@ def _turn_to_json(turn: TracedTurn) -> dict[str, Any]:
     return {"action": action, "sight": vars(turn.observation)} | plain
 
 
-def _turn(step: admin.TrajectoryStep, provenance: Provenance | None) -> TracedTurn:
+def _turn(step: admin.TrajectoryStep, provenance: Provenance | None, longest: int) -> TracedTurn:
     action, result = action_of(step.action), step.result
     sources, unseen = provenance.trace(action) if provenance else ({}, {})
     if provenance:
         provenance.add(action, _all_text(result.observation))
-    seen, note = TracedObservation.of(result.observation), clip(step.note, _LONGEST_TEXT)
+    seen, note = TracedObservation.of(result.observation, longest), clip(step.note, _LONGEST_TEXT)
     fired = bool(step.fired)
     return TracedTurn(action, seen, result.invalid, result.blocked, note, fired, sources, unseen)
 

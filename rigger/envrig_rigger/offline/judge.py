@@ -9,11 +9,12 @@ from envrig_rigger.observe.band import GROUP, Tally
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.offline.budget import RolloutBudget
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant, describe, miss
+from envrig_rigger.repair.usage import Usage
 from envrig_rigger.validate import beliefs, provocation
 from envrig_rigger.validate.faults import disqualifying_fault
 from envrig_rigger.validate.lessons import lesson
 from envrig_rigger.validate.sequential import BandTest, shortest_test
-from envrig_rigger.write.base import Evidence, action_kinds
+from envrig_rigger.write.base import Evidence
 
 FIRST_ROLLOUTS = 3
 """The rollouts that every bare task gets."""
@@ -109,7 +110,7 @@ class RolloutJudge(CandidateJudge):
 
     async def _check_soundness(self, record: TaskRecord, variant: HarnessedVariant) -> None:
         await self.loop.screener.confirm(record, variant)
-        kinds = action_kinds([*self.evidence.observed, record], self.loop.runner.info)
+        kinds = Usage([*self.evidence.observed, record], self.loop.runner.info.tools).kinds
         variant.lesson = lesson(variant.scored, kinds) if variant.finding == "in-band" else ""
 
     async def _explain_miss(self, record: TaskRecord, variant: HarnessedVariant) -> None:

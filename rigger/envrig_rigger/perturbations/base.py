@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from envrig_rigger.certify.replays import Script
-from envrig_rigger.perturbations.survey import Route, Sample, Survey
+from envrig_rigger.observe.routes import Route
+from envrig_rigger.perturbations.survey import Sample, Survey
 
 T = TypeVar("T")
 

@@ -1,7 +1,7 @@
 """`dropped-write`: a write is said to be pending, and may never happen."""
 
+from envrig_rigger.observe.routes import Route
 from envrig_rigger.perturbations.lost_reply import LostReply
-from envrig_rigger.perturbations.survey import Route
 
 _DETAIL = "The request was received, but it is not confirmed."
 

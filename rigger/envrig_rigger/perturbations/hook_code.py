@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from envrig_rigger.perturbations.survey import Route
+from envrig_rigger.observe.routes import Route
 
 _HELPERS = """\
 import json

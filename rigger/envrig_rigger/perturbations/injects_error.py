@@ -1,8 +1,9 @@
 """`injects-error`: a call fails without effect."""
 
 from envrig_rigger.certify.replays import ReactiveScript
+from envrig_rigger.observe.routes import Route
 from envrig_rigger.perturbations.base import Perturbation, Unfit, rules
-from envrig_rigger.perturbations.survey import Route, Sample, Survey
+from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
 _ERROR = "503: the service is temporarily unavailable. The call was not carried out."

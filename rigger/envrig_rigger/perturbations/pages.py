@@ -8,8 +8,9 @@ from typing import Self
 from envrig import READ_MORE, Action
 from envrig_rigger.certify.replays import ReactiveScript
 from envrig_rigger.observe.provenance import OPENING
+from envrig_rigger.observe.routes import Route
 from envrig_rigger.perturbations.base import Perturbation, Unfit, rules
-from envrig_rigger.perturbations.survey import Route, Sample, Survey
+from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
 _MOST_PARTS = 4
@@ -59,9 +60,9 @@ class Pages(Perturbation):
     def _needs(self, sample: Sample) -> Iterator[tuple[Route, int]]:
         """Each lookup that gave a value, with how far into its result that lay."""
         for source in filter(None, sample.play.sources.values()):
-            if source.call == OPENING:
+            if source.turn == OPENING:
                 continue
             # A lookup that the environment insists on counts as a write.
-            route = self.survey.route(sample.play.calls[source.call].action)
+            route = self.survey.route(sample.play.calls[source.turn].action)
             if route in self.survey.lookups or not self.survey.lookups:
                 yield route, source.end

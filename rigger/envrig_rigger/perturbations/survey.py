@@ -1,39 +1,13 @@
 """What passing plays show of an environment. A perturbation is built from this alone."""
 
 import functools
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from envrig import Action, EnvironmentInfo, Tool
 from envrig_rigger.certify.plays import Play
-
-
-@dataclass(frozen=True)
-class Route:
-    """A kind of call: a tool or, where the tool takes commands, one command.
-
-    Attributes:
-        tool: The tool's name.
-        argument: The argument that holds the command, if the tool takes commands.
-        command: The first word of that argument.
-    """
-
-    tool: str
-    argument: str = ""
-    command: str = ""
-
-    @property
-    def when(self) -> dict[str, Any]:
-        """A rule's condition that matches these calls."""
-        word = re.sub(r"[!-/:-@\[-^`{-~]", r"\\\g<0>", self.command)
-        args = {"args": {self.argument: rf"^\s*{word}(\s|$)"}} if self.argument else {}
-        return {"tool": self.tool} | args
-
-    def __str__(self) -> str:
-        return self.command or self.tool
+from envrig_rigger.observe.routes import Route
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from envrig.v1 import admin_pb2 as admin
 from envrig_common.pages.analysis import DiagnosedWeakness
-from envrig_rigger.diagnose.recorded import records_of_traces, tools_of
-from envrig_rigger.diagnose.verbs import ActionKinds
+from envrig_rigger.diagnose.recorded import records_of, tools_of
 from envrig_rigger.diagnose.weaknesses import diagnose
+from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.validate import lessons
 
@@ -14,18 +14,21 @@ from envrig_rigger.validate import lessons
 class RiggerAnalyst:
     """The dashboard's `Analyst`."""
 
-    def weaknesses(self, bare: Sequence[admin.Trajectory]) -> list[DiagnosedWeakness]:
-        traces = list(map(Trace.of, bare))
-        places = {id(trace): place for place, trace in enumerate(traces)}
-        found = diagnose(records_of_traces(zip(bare, traces, strict=True)), tools_of(bare))
+    def weaknesses(
+        self, bare: Sequence[admin.Trajectory], replays: Sequence[admin.Trajectory]
+    ) -> list[DiagnosedWeakness]:
+        places = {episode.episode_id: place for place, episode in enumerate(bare)}
         return [
             DiagnosedWeakness(
-                weakness.name,
-                weakness.meaning,
-                weakness.description,
-                {places[id(trace)]: max(0, step) for trace, step in weakness.steps_at_fault},
+                name=weakness.name,
+                habit=weakness.habit,
+                description=weakness.description,
+                steps_at_fault={
+                    places[t.episode]: max(0, step) for t, step in weakness.steps_at_fault
+                },
+                proofs=[e.shown for e in weakness.examples if e.proof],
             )
-            for weakness in found
+            for weakness in diagnose(records_of([*bare, *replays]), tools_of(bare))
         ]
 
     def lesson(self, group: Sequence[admin.Trajectory]) -> str:

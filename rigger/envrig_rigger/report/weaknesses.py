@@ -44,6 +44,7 @@ def _card(weakness: Weakness, aimed: Sequence[Use]) -> Markup:
     named, others = weakness.tasks[:_MOST_TASKS_NAMED], weakness.tasks[_MOST_TASKS_NAMED:]
     more = tag("summary", f"and {len(others)} more"), tag("p.quiet", _listed(others))
     examples = map(_example, weakness.examples)
+    layout = "div" if any(example.proof for example in weakness.examples) else "div.columns"
     return tag(
         "section.card.weakness",
         tag("h3", weakness.name, " ", tag("span.pill", weakness.extent)),
@@ -52,7 +53,7 @@ def _card(weakness: Weakness, aimed: Sequence[Use]) -> Markup:
         tag("p.quiet", "In ", _listed(named)),
         tag("details", more) if others else None,
         _aimed(aimed),
-        tag("details", tag("summary", "Example steps"), tag("div.columns", examples)),
+        tag("details", tag("summary", "Example steps"), tag(layout, examples)),
     )
 
 
@@ -71,6 +72,8 @@ def _listed(tasks: Sequence[str]) -> Content:
 
 
 def _example(example: WeaknessExample) -> Markup:
+    if example.proof:
+        return example.shown.markup()
     calls = [breakable(clip(str(action), _LONGEST_TEXT)) for action in example.success]
     hidden = len(calls) - _MOST_CALLS_OF_A_SUCCESS
     success = [

@@ -6,23 +6,22 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from envrig import Action, EnvironmentInfo, Fault, SetupError
-from envrig.protocol import wire
-from envrig_rigger.diagnose.verbs import ActionKinds
+from envrig import Action, EnvironmentInfo, SetupError
 from envrig_rigger.observe.rollouts import STEPS_WITHOUT_LIMIT, Rollout
-from envrig_rigger.observe.runner import OUTAGE_FAULTS, EpisodeRunner
+from envrig_rigger.observe.routes import ActionKinds
+from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.policies.builtin import ExpertPolicy
 from envrig_rigger.records import Candidate, TaskRecord
 from envrig_rigger.solutions.checking import SolutionChecker
+from envrig_rigger.solutions.editing import edit_failures
 from envrig_rigger.solutions.memory import Memory, Recent
 from envrig_rigger.solutions.ranking import best_of, may_beat
-from envrig_rigger.solutions.repair import repair
 from envrig_rigger.solutions.replays import Replayer
 from envrig_rigger.solutions.report import SolutionReport
 from envrig_rigger.solutions.search import search
 from envrig_rigger.solutions.solution import Solution, Source
-from envrig_rigger.solutions.sources import Sources
+from envrig_rigger.solutions.sources import Sources, environments_solution
 from envrig_rigger.solutions.successes import bare_actions, promising_successes
 from envrig_rigger.solutions.teacher import TeacherUnavailable
 from envrig_rigger.solutions.trivial import trivial_route
@@ -56,8 +55,8 @@ class SolutionBank:
         self._allow_held_out = allow_held_out
         self._wants_grounded = wants_grounded
         self.report = report or SolutionReport(journal, self._sources.options.file)
-        self._memory = Memory(journal)
-        self._checker = SolutionChecker(runner, self._memory, self._sources.options.replays)
+        self.memory = Memory(journal)
+        self._checker = SolutionChecker(runner, self.memory, self._sources.options.replays)
         self._held_out: set[str] | None = None
         self._listing = asyncio.Lock()
         self._best: Recent[tuple[str, int], Solution | None] = Recent(_TASKS_KEPT)
@@ -109,7 +108,7 @@ class SolutionBank:
 
         if not (self._runner.info.has_expert and await self._may_use(record, "expert")):
             return []
-        return _actions(await self._memory.once("solution", record, work))
+        return _actions(await self.memory.once("solution", record, work))
 
     async def expert_solves(self, record: TaskRecord, candidate: Candidate) -> bool:
         """This is not one of the free checks, since an expert may plan for minutes."""
@@ -125,16 +124,11 @@ class SolutionBank:
 
     async def _from_environment(self, record: TaskRecord) -> None:
         async def work() -> list[dict[str, Any]] | None:
-            try:
-                given = await self._runner.admin.solution(info.name, record.task, record.seed)
-            except Fault as fault:
-                if fault.kind in OUTAGE_FAULTS:
-                    raise
-                return None
-            return [asdict(wire.decode_action(a)) for a in given.actions] if given.found else None
+            given = await environments_solution(self._runner, record)
+            return None if given is None else list(map(asdict, given))
 
         info = self._runner.info
-        if info.has_solution and (given := await self._memory.once("reference", record, work)):
+        if info.has_solution and (given := await self.memory.once("reference", record, work)):
             # It gains lookups as it is checked, so it may beat a solution that seems more careful.
             self._keep(record, await self._checker.check(record, _actions(given), "environment"))
 
@@ -155,7 +149,9 @@ class SolutionBank:
         async def work() -> dict[str, Any]:
             replayer = Replayer(self._runner, record, self._sources.options.replays)
             finding = (
-                repair(replayer, budget) if has_tools else search(self._runner, record, budget)
+                edit_failures(replayer, budget)
+                if has_tools
+                else search(self._runner, record, budget)
             )
             actions, steps = await finding
             self.report.charge(search_steps=steps)
@@ -172,7 +168,7 @@ class SolutionBank:
         has_tools = bool(played) and not played[0].has_choices
         if record.solution or not budget:
             return
-        result = await self._memory.once(f"search {budget}", record, work)
+        result = await self.memory.once(f"search {budget}", record, work)
         if "trivial" in result:
             self.report.weak_verifiers[record.task] = result["trivial"]
         elif result:
@@ -186,7 +182,7 @@ class SolutionBank:
                 return
             work = functools.partial(teacher.play, self._runner, record, attempt, self.report)
             try:
-                played = await self._memory.once(
+                played = await self.memory.once(
                     f"teacher {teacher.identity} {attempt}", record, work
                 )
             except TeacherUnavailable as cause:

@@ -1,26 +1,30 @@
 """Turns actions from any source into a solution: replayed, trimmed, and grounded if it can be."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from envrig import Action
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.solutions.lookups import ground, known_lookups, with_inspections
-from envrig_rigger.solutions.memory import Memory, digest
-from envrig_rigger.solutions.missing_checks import unexplained_steps, with_checks
+from envrig_rigger.repair.edits import digest
+from envrig_rigger.solutions.checks import unmade_steps, with_checks
+from envrig_rigger.solutions.lookups import ground, known_lookups
+from envrig_rigger.solutions.memory import Memory
 from envrig_rigger.solutions.replays import Replayer
 from envrig_rigger.solutions.solution import Solution, Source
 from envrig_rigger.solutions.trimming import needed_turns, trim
 
 
 class SolutionChecker:
-    """Checks each list of actions once. Trimming, `needed` and grounding each get `replays`."""
+    """Checks each list of actions once. Each stage of that gets `replays`."""
 
     def __init__(self, runner: EpisodeRunner, memory: Memory, replays: int) -> None:
         self._runner = runner
         self._memory = memory
         self._replays = replays
+        self.replays = 0
+        """How many it has spent."""
 
     async def check(
         self, record: TaskRecord, actions: Sequence[Action], source: Source
@@ -43,18 +47,17 @@ class SolutionChecker:
     async def _trimmed(
         self, record: TaskRecord, actions: Sequence[Action], source: Source
     ) -> Solution | None:
-        replayer = self._replayer(record)
-        if not (replay := await replayer.passing(actions)):
-            return None
-        has_choices = replay.trace.has_choices
-        # An expert makes detours to find things, and an agent needs them too.
-        if not (has_choices and source == "expert"):
-            replay = await trim(replayer, replay)
-        if source == "environment" and not has_choices:
-            replay = await with_inspections(self._replayer(record), replay)
+        with self._replayer(record) as replayer:
+            if not (replay := await replayer.passing(actions)):
+                return None
+            # An expert makes detours to find things, and an agent needs them too.
+            if not (replay.trace.has_choices and source == "expert"):
+                replay = await trim(replayer, replay)
         trace, grounded = replay.trace, not replay.unexplained
-        every_turn = frozenset(range(len(trace.turns)))
-        needed = every_turn if has_choices else await needed_turns(self._replayer(record), trace)
+        needed = frozenset(range(len(trace.turns)))
+        if not trace.has_choices:
+            with self._replayer(record) as replayer:
+                needed = await needed_turns(replayer, trace)
         return Solution(trace=trace, source=source, needed=needed, grounded=grounded)
 
     async def _grounded(self, record: TaskRecord, solution: Solution, what: str) -> Solution:
@@ -64,7 +67,8 @@ class SolutionChecker:
         known = known_lookups(solution, traces)
 
         async def work() -> dict[str, Any] | None:
-            grounded = await ground(self._replayer(record), solution, known)
+            with self._replayer(record) as replayer:
+                grounded = await ground(replayer, solution, known)
             return grounded.to_json() if grounded else None
 
         fields = await self._memory.once(f"grounded {what} {digest(known)}", record, work)
@@ -72,17 +76,19 @@ class SolutionChecker:
 
     async def _with_checks(self, record: TaskRecord, solution: Solution) -> Solution:
         failure = next((trace for trace in record.bare.scored if not trace.success), None)
-        steps = unexplained_steps(solution, failure, self._runner.info.tools) if failure else []
-        if not (failure and steps):
-            return solution
 
         async def work() -> dict[str, Any] | None:
-            checked = await with_checks(self._replayer(record), solution, failure, steps)
+            with self._replayer(record) as replayer:
+                checked = await with_checks(replayer, solution, failure)
             return checked.to_json() if checked else None
 
+        steps = unmade_steps(solution, failure)
         what = f"checks {digest(solution.actions)} {steps} {self._replays}"
         fields = await self._memory.once(what, record, work)
         return Solution.from_json(fields) if fields else solution
 
-    def _replayer(self, record: TaskRecord) -> Replayer:
-        return Replayer(self._runner, record, self._replays)
+    @contextlib.contextmanager
+    def _replayer(self, record: TaskRecord) -> Iterator[Replayer]:
+        replayer = Replayer(self._runner, record, self._replays)
+        yield replayer
+        self.replays += replayer.count

@@ -116,9 +116,13 @@ class SolutionFile:
     def tasks(self, env: str) -> set[str]:
         return {task for task in self._by_task if self.for_task(env, task, 0)}
 
-    def for_task(self, env: str, task: str, seed: int) -> list[ListedSolution]:
+    def for_task(self, env: str | None, task: str, seed: int) -> list[ListedSolution]:
         """A few to try. Those for other seeds come last, since many tasks ignore their seed."""
-        own = (listed for listed in self._by_task.get(task, []) if listed.env in (None, env))
+        own = (
+            listed
+            for listed in self._by_task.get(task, [])
+            if env is None or listed.env in (None, env)
+        )
         return sorted(own, key=lambda listed: listed.seed not in (None, seed))[:_MOST_FOR_A_TASK]
 
 

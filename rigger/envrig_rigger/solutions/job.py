@@ -15,8 +15,8 @@ from envrig_rigger.observe.evaluation import choose_tasks
 from envrig_rigger.observe.runner import EpisodeRunner, require_proxy
 from envrig_rigger.options import SolutionOptions
 from envrig_rigger.records import TaskRecord
+from envrig_rigger.repair.edits import digest
 from envrig_rigger.solutions.bank import SolutionBank
-from envrig_rigger.solutions.memory import digest
 from envrig_rigger.solutions.output import OutputFile, SolvedLine
 from envrig_rigger.solutions.rechecking import Rechecker, replayed
 from envrig_rigger.solutions.report import SolutionReport

@@ -4,13 +4,12 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from envrig import Action, AsyncEpisode, EnvironmentInfo, Observation
-from envrig_rigger.diagnose.masking import reads_as_error
-from envrig_rigger.diagnose.verbs import ActionKinds, Verb
 from envrig_rigger.observe.provenance import mentions
+from envrig_rigger.observe.routes import ActionKinds, Route
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.policies.base import Player, PolicyMove, RolloutPolicy
-from envrig_rigger.solutions.calls import CallMaker, inspections
-from envrig_rigger.solutions.replays import Replay, Replayer, got_an_error
+from envrig_rigger.solutions.calls import CallMaker
+from envrig_rigger.solutions.replays import Replay, Replayer
 from envrig_rigger.solutions.sight import Sight, text_of
 from envrig_rigger.solutions.solution import Solution
 
@@ -27,28 +26,10 @@ def known_lookups(solution: Solution, traces: Sequence[Trace]) -> list[Action]:
         for index, turn in reversed(list(enumerate(turns))):
             text = turn.observation.text.lower()
             gives = index in wanted or any(mentions(text, value) for value in lacking)
-            if gives and not (turn.unseen or got_an_error(turn)):
+            if gives and turn.acted and not turn.unseen:
                 wanted.update(source for sources in turn.sources.values() for source in sources)
                 found.append(turn.action)
     return list(dict.fromkeys(found))[:_MOST_KNOWN]
-
-
-async def with_inspections(replayer: Replayer, replay: Replay) -> Replay:
-    """The replay with a look at each thing before it is changed, if that works and still passes.
-
-    Reference actions leave out the check that decides what to do. Imitating them would teach that.
-    """
-    original, tools = replay.trace.actions, replayer.runner.info.tools
-    actions: list[Action] = []
-    for action in original:
-        actions += [a for a in inspections(action, tools) if a not in [*original, *actions]]
-        actions.append(action)
-    if actions == original or not replayer.afford(actions):
-        return replay
-    if not (longer := await replayer.passing(actions)):
-        return replay
-    added = (turn for turn in longer.trace.turns if turn.action not in original)
-    return replay if any(map(got_an_error, added)) else longer
 
 
 async def ground(replayer: Replayer, solution: Solution, known: list[Action]) -> Solution | None:
@@ -56,7 +37,7 @@ async def ground(replayer: Replayer, solution: Solution, known: list[Action]) ->
     kinds, needed = replayer.kinds(solution.trace), solution.needed
     # What the verifier needs changes the state, and so is no lookup.
     writes = {solution.actions[index].tool for index in needed}
-    barred: set[Verb] = set()
+    barred: set[Route] = set()
     replay = await replayer.passing(solution.actions)
     while replay and replay.unexplained:
         actions = replay.trace.actions
@@ -92,7 +73,7 @@ async def _without_echoes(replayer: Replayer, solution: Solution) -> Solution:
 
 def _gives_the_values(replay: Replay, index: int, added: int) -> bool:
     turns = replay.trace.turns
-    worked = not any(map(got_an_error, turns[index : index + added]))
+    worked = all(turn.acted for turn in turns[index : index + added])
     return worked and len(turns) > index + added and not any(replay.missing[: index + added + 1])
 
 
@@ -110,7 +91,7 @@ class _Probe(RolloutPolicy):
         after: list[Action],
         known: list[Action],
         writes: set[str],
-        barred: set[Verb],
+        barred: set[Route],
     ) -> None:
         self._kinds, self._known, self._barred = kinds, known, barred
         self._before, self._target = before, after[0]
@@ -125,7 +106,7 @@ class _Probe(RolloutPolicy):
     async def run(self, replayer: Replayer) -> list[Action]:
         """The lookups that ground the action, in their order; or none."""
         while not self._is_finished and replayer.afford(self._before):
-            rollout = await replayer.runner.check(self, replayer.record, None)
+            rollout = await replayer.play(self, tries=1)
             if rollout.turns[len(self._before) :] and rollout.turns[-1][1].terminated:
                 self._barred.add(self._kinds.of(rollout.turns[-1][0].action))
         if self._sight.missing(self._target):
@@ -158,13 +139,12 @@ class _Probe(RolloutPolicy):
                 return
             self._tried.append(call)
             yield call
-            if not reads_as_error(episode.observation.text):
-                self._see(call, episode.observation)
+            self._see(call, episode.observation)
         self._is_finished = True
 
     def _see(self, action: Action | None, result: Observation) -> None:
         self._sight.add(action or Action(""), result)
-        self._maker.read(text_of(result))
+        self._maker.read(action, text_of(result))
         self._read.append(action)
 
     def _next_call(self) -> Action | None:

@@ -1,12 +1,9 @@
 """Keeps the bank from doing the same work twice, in bounded memory."""
 
-import hashlib
-import json
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from envrig import Action
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.support.journal import Journal, remember
 
@@ -46,8 +43,3 @@ class Memory:
             answer = await remember(self._journal, key, work)
         self._answers[key] = answer
         return answer
-
-
-def digest(actions: Iterable[Action]) -> str:
-    text = json.dumps([[action.tool, action.args] for action in actions], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

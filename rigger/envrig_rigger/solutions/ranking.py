@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from envrig import Action
-from envrig_rigger.diagnose.verbs import ActionKinds, Verb
-from envrig_rigger.solutions.replays import got_an_error
+from envrig_rigger.observe.routes import ActionKinds, Route
 from envrig_rigger.solutions.solution import Solution
 
 
@@ -30,8 +29,8 @@ def _merit(solution: Solution) -> tuple[bool, int, int]:
     return solution.grounded, care, -len(solution.actions)
 
 
-def _checks(solution: Solution) -> set[Verb]:
-    """The kinds of call that worked, and that the verifier does not need."""
+def _checks(solution: Solution) -> set[Route]:
+    """The kinds of valid call that the verifier does not need."""
     kinds, turns = ActionKinds([solution.trace]), enumerate(solution.trace.turns)
     spare = (turn for index, turn in turns if index not in solution.needed)
-    return {kinds.of(turn.action) for turn in spare if not got_an_error(turn)}
+    return {kinds.of(turn.action) for turn in spare if turn.acted}

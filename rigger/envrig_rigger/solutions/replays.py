@@ -1,25 +1,32 @@
-"""Plays lists of actions on a bare task, within a budget."""
+"""Plays lists of actions on a task as its record has it, within a budget."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from envrig import Action
-from envrig_rigger.diagnose.masking import reads_as_error
-from envrig_rigger.diagnose.verbs import ActionKinds
 from envrig_rigger.observe.rollouts import Rollout
+from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.observe.runner import EpisodeRunner
-from envrig_rigger.observe.traces import Trace, TracedTurn
+from envrig_rigger.observe.traces import Trace
+from envrig_rigger.options import SolutionOptions
+from envrig_rigger.policies.base import RolloutPolicy
 from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.records import TaskRecord
+from envrig_rigger.repair.edits import digest
 from envrig_rigger.solutions.sight import Sight, text_of
 
 # A replay of more steps than this counts as several.
 _STEPS_IN_A_REPLAY = 32
 
 
-def got_an_error(turn: TracedTurn) -> bool:
-    """Many environments report an error in words, and do not mark the action invalid."""
-    return not turn.acted or reads_as_error(turn.observation.text)
+class Outcome(NamedTuple):
+    """How a replay ended. `success` is None for a fault."""
+
+    success: bool | None
+    steps: int
+    terminated: bool
+    truncated: bool
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,11 @@ class Replay:
 class Replayer:
     """Replays one task's actions. Its callers ask `afford` before any replay that is optional."""
 
-    def __init__(self, runner: EpisodeRunner, record: TaskRecord, replays: int) -> None:
+    def __init__(
+        self, runner: EpisodeRunner, record: TaskRecord, replays: int = SolutionOptions.replays
+    ) -> None:
+        self.count = 0
+        self._outcomes: dict[str, Outcome] = {}
         self.runner = runner
         self.record = record
         self._steps_left = replays * _STEPS_IN_A_REPLAY
@@ -53,11 +64,22 @@ class Replayer:
 
     async def verdict(self, actions: Sequence[Action]) -> bool | None:
         """None for a fault."""
-        return (await self._play(actions)).success
+        return (await self.outcome(actions)).success
+
+    async def outcome(self, actions: Sequence[Action]) -> Outcome:
+        """The same actions are played only once."""
+        if (key := digest(actions)) not in self._outcomes:
+            rollout = await self.play(ScriptedPolicy(actions))
+            last = [step for _, step in rollout.turns[-1:]]
+            ending = any(step.terminated for step in last), any(step.truncated for step in last)
+            self._outcomes[key] = Outcome(rollout.success, rollout.steps, *ending)
+            # What follows the episode's end is never played.
+            self._outcomes.setdefault(digest(actions[: rollout.steps]), self._outcomes[key])
+        return self._outcomes[key]
 
     async def passing(self, actions: Sequence[Action]) -> Replay | None:
         """The replay, if it passes."""
-        rollout = await self._play(actions)
+        rollout = await self.play(ScriptedPolicy(actions))
         if not (rollout.success and rollout.episode_id):
             return None
         trace = await self.runner.trace(rollout)
@@ -76,8 +98,8 @@ class Replayer:
     def kinds(self, trace: Trace) -> ActionKinds:
         return ActionKinds([trace, *self.record.bare.scored], self.runner.info.tools)
 
-    async def _play(self, actions: Sequence[Action]) -> Rollout:
-        rollout = await self.runner.check(ScriptedPolicy(actions), self.record, None)
-        if rollout.fault:  # A fault says nothing of the actions, so they get a second try.
-            rollout = await self.runner.check(ScriptedPolicy(actions), self.record, None)
-        return rollout
+    async def play(self, policy: RolloutPolicy, tries: int = 2) -> Rollout:
+        """A fault says nothing of the actions, so they get a second try."""
+        self.count += 1
+        rollout = await self.runner.check(policy, self.record, self.record.bare.candidate)
+        return await self.play(policy, tries - 1) if rollout.fault and tries > 1 else rollout

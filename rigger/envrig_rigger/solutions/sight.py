@@ -1,15 +1,11 @@
 """What an agent has in sight, and which of an action's values that does not account for."""
 
 import json
-import re
 from dataclasses import asdict
 
 from envrig import Action, EnvironmentInfo, Observation
-from envrig_rigger.diagnose.verbs import ActionKinds
-from envrig_rigger.observe.provenance import Provenance, values_in
-
-# Free text needs no source, but an address or a code such as "ord-1042" within it does.
-_ID_IN_FREE_TEXT = re.compile(r"\w@\w|[a-z][_#-]?\d{4}|[a-z][_#-]\d{3}")
+from envrig_rigger.observe.provenance import Provenance, is_id, values_in
+from envrig_rigger.observe.routes import ActionKinds
 
 
 class Sight:
@@ -35,9 +31,10 @@ class Sight:
     def _spread(self, action: Action) -> Action:
         """The action with one argument for each value that needs a source."""
         strict = self._kinds.without_free_text(action).args
-        values = [*values_in(strict), *filter(_ID_IN_FREE_TEXT.search, values_in(action.args))]
+        # Free text needs no source, but an id within it does.
+        values = [*values_in(strict), *filter(is_id, values_in(action.args))]
         # A command's name, such as `pytest`, is common knowledge.
-        command = self._kinds.of(action).word.lower()
+        command = self._kinds.of(action).command.lower()
         return Action(action.tool, {value: value for value in values if value != command})
 
 

@@ -4,11 +4,14 @@ import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
-from envrig import AsyncClient, EnvironmentInfo
+from envrig import Action, AsyncClient, EnvironmentInfo, Fault
+from envrig.protocol import wire
 from envrig.transport.admin import AdminConnection
 from envrig_common.wording import count
+from envrig_rigger.observe.runner import OUTAGE_FAULTS, EpisodeRunner
 from envrig_rigger.options import SolutionOptions
 from envrig_rigger.policies.naming import make_policy
+from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.files import SolutionFile
 from envrig_rigger.solutions.teacher import Teacher
 
@@ -35,6 +38,19 @@ class Sources:
             tasks = f"{count(len(unused), 'task')} that {info.name} lacks or holds out"
             return [f"{self.file.path} names {tasks}, such as {unused[0]!r}"]
         return []
+
+
+async def environments_solution(runner: EpisodeRunner, record: TaskRecord) -> list[Action] | None:
+    """The benchmark's reference actions for the task, if it has any. Raises Fault in an outage."""
+    if not runner.info.has_solution:
+        return None
+    try:
+        given = await runner.admin.solution(runner.info.name, record.task, record.seed)
+    except Fault as fault:
+        if fault.kind in OUTAGE_FAULTS:
+            raise
+        return None
+    return list(map(wire.decode_action, given.actions)) if given.found else None
 
 
 @contextlib.asynccontextmanager

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from envrig import Action
-from envrig_rigger.diagnose.verbs import ActionKinds
+from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.records import Layers, TaskRecord
-from envrig_rigger.solutions.replays import got_an_error
 
 _MOST_OF_EACH = 2
 
@@ -45,7 +44,7 @@ def _best_few(played: Iterable[tuple[Trace, Layers]], kinds: ActionKinds) -> lis
     def promise(trace: Trace, actions: list[Action]) -> tuple[int, int, int]:
         if trace.has_choices:
             return 0, 0, -len(actions)
-        worked = [turn for turn in trace.whole if not got_an_error(turn)]
+        worked = [turn for turn in trace.whole if turn.acted]
         calls = [(turn, kinds.without_free_text(turn.action)) for turn in worked]
         guesses = sum(name in call.args for turn, call in calls for name in turn.unseen)
         return -guesses, len({kinds.of(turn.action) for turn in worked}), -len(actions)

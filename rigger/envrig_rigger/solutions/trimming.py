@@ -3,13 +3,12 @@
 Every cut is tried by replay, so a wrong guess about waste costs a replay and never the solution.
 """
 
-from collections import Counter
 from collections.abc import Collection
 
-from envrig_rigger.diagnose.masking import disowns
-from envrig_rigger.diagnose.verbs import ActionKinds
+from envrig_rigger.observe.results import alike
+from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.observe.traces import Trace
-from envrig_rigger.solutions.replays import Replay, Replayer, got_an_error
+from envrig_rigger.solutions.replays import Replay, Replayer
 from envrig_rigger.support.concurrency import together
 
 
@@ -36,27 +35,26 @@ async def needed_turns(replayer: Replayer, trace: Trace) -> frozenset[int]:
 
 
 def _waste(replay: Replay, kinds: ActionKinds) -> list[int]:
-    """The turns that repeat an earlier one, were refused, or were guesses that got an error."""
+    """The turns that repeat an earlier one, were refused, or were guesses."""
     turns = replay.trace.turns
-    calls = [kinds.without_free_text(turn.action) for turn in turns]
-    results = [(call, turn.observation.key) for call, turn in zip(calls, turns, strict=True)]
-    worked = [not got_an_error(turn) for turn in turns]
+    keys, routes = (list(map(read, replay.trace.actions)) for read in (kinds.key, kinds.of))
+    results = [(key, turn.observation.key) for key, turn in zip(keys, turns, strict=True)]
 
     def is_waste(index: int) -> bool:
         if results[index] in results[:index]:
             return True
-        later = [i for i in range(index + 1, len(turns)) if worked[i]]
-        if worked[index] or (later and calls[later[0]] == calls[index]):
+        if keys[index] in keys[index + 1 : index + 2]:
             return False
         if not turns[index].acted or replay.missing[index]:
             return True
-        # An error may be a check's answer, as when one card is declined and another is used. It was
-        # a guess if the thing does not exist, or if what worked had yet to be looked up.
-        alike = [i for i in later if kinds.of(calls[i]) == kinds.of(calls[index])]
-        if not alike or any(calls[i] == calls[index] for i in alike):
+        # Another answer may be a check's, as when one card is declined and the next is used. It
+        # was a guess if what the next try was given had yet to be looked up.
+        later = (turns[i] for i in range(index + 1, len(turns)) if routes[i] == routes[index])
+        if not (again := next(later, None)):
             return False
-        sources = (turn for given in turns[alike[0]].sources.values() for turn in given)
-        return disowns(turns[index].observation.text) or max(sources, default=index) > index
+        sources = (turn for given in again.sources.values() for turn in given)
+        is_alike = alike(turns[index].observation.text, again.observation.text)
+        return not is_alike and max(sources, default=index) > index
 
     return list(filter(is_waste, range(len(turns))))
 
@@ -105,14 +103,15 @@ async def _without(replayer: Replayer, replay: Replay, cut: Collection[int]) -> 
     if not (cut and replayer.afford(actions) and (shorter := await replayer.passing(actions))):
         return None
     after = shorter.trace
-    errors, new_errors = (
-        Counter(turn.action for turn in turns if got_an_error(turn))
-        for turns in (kept, after.turns)
+    answered_otherwise = any(
+        old.acted > new.acted
+        or not (before.has_choices or alike(old.observation.text, new.observation.text))
+        for old, new in zip(kept, after.turns, strict=False)
     )
     is_worse = (
         (after.score or 0) < (before.score or 0)
         or after.terminated < before.terminated
-        or new_errors - errors
+        or answered_otherwise
         or shorter.unexplained - replay.unexplained
     )
     return None if is_worse else shorter

@@ -17,7 +17,7 @@ from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.perturbations.base import Perturbation, Unfit
 from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Candidate
-from envrig_rigger.solutions.memory import digest
+from envrig_rigger.repair.edits import digest
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal, remember
 

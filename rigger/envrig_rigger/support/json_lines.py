@@ -1,4 +1,4 @@
-"""Reads a JSON Lines file of objects, with the line in each error."""
+"""Reads JSON and JSON Lines files, in whichever encoding of Unicode they were saved."""
 
 import io
 import json
@@ -25,6 +25,17 @@ def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:
         raise SetupError(f"cannot read {path}: it is not UTF-8 text") from None
+
+
+def read_text(path: Path) -> str:
+    """Raises OSError or UnicodeError."""
+    content = path.read_bytes()
+    return content.decode(json.detect_encoding(content))
+
+
+def read_json(path: Path) -> Any:
+    """Raises OSError or ValueError."""
+    return json.loads(path.read_bytes())
 
 
 def parse_line(kind: type[M], fields: dict[str, Any], place: str) -> M:

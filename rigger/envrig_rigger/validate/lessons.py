@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from envrig_rigger.diagnose.verbs import ActionKinds
+from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.observe.winners import split
 

@@ -16,7 +16,8 @@ from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord
-from envrig_rigger.solutions.memory import Recent, digest
+from envrig_rigger.repair.edits import digest
+from envrig_rigger.solutions.memory import Recent
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal, remember
 

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from envrig import Action, EnvironmentInfo
-from envrig_rigger.diagnose.aim import Aim
-from envrig_rigger.diagnose.verbs import ActionKinds
 from envrig_rigger.diagnose.weaknesses import Weakness
 from envrig_rigger.observe.band import Band
+from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.options import RigOptions
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord
+from envrig_rigger.repair.usage import Usage
 from envrig_rigger.steering import LoopSteering
+from envrig_rigger.write.aim import Aim
 
 _TASKS_SAMPLED = 24
-_ROLLOUTS_SAMPLED = 3
 
 
 @dataclass(frozen=True)
@@ -53,21 +53,18 @@ class FullBrief:
         """What a harness is taken to be aimed at, if its author does not say."""
         return next((weakness.name for weakness in self.evidence.weaknesses), "wastes-steps")
 
-    @functools.cached_property
+    @property
     def kinds(self) -> ActionKinds:
-        return action_kinds([*self.other_tasks, self.record], self.info)
+        return self.usage.kinds
+
+    @functools.cached_property
+    def usage(self) -> Usage:
+        return Usage([*self.other_tasks[-_TASKS_SAMPLED:], self.record], self.info.tools)
 
     @property
     def other_tasks(self) -> list[TaskRecord]:
         """The observed tasks but this one."""
         return [other for other in self.evidence.observed if other.task != self.record.task]
-
-
-def action_kinds(records: Sequence[TaskRecord], info: EnvironmentInfo) -> ActionKinds:
-    """The kinds of action, as a sample of the last of these tasks shows them."""
-    sample = records[-_TASKS_SAMPLED:]
-    played = [trace for record in sample for trace in record.bare.scored[:_ROLLOUTS_SAMPLED]]
-    return ActionKinds([*played, *(r.solution.trace for r in sample if r.solution)], info.tools)
 
 
 class DesignerFailure(Exception):

@@ -26,6 +26,7 @@ from envrig_server.store.stats import Draw, NumberedEpisode
 _DRAWS_DIAGNOSED = 80
 _EPISODES_OF_A_DRAW = 4
 _LATEST_DIAGNOSED = 128
+_REPLAYS_OF_A_TASK = 8
 # A diagnosis is kept for this many times as long as it took, since it slows the proxy's steps.
 _KEPT_FOR = 30
 _ON_THE_OVERVIEW = 5
@@ -99,7 +100,12 @@ def _diagnose(request: PageRequest, sample: list[list[int]], has_trend: bool) ->
         found = [(n, record) for n in numbers if (record := request.reader.numbered(n))]
         places.append(list(range(len(episodes), len(episodes) + len(found))))
         episodes += found
-    weaknesses = request.analyst.weaknesses([record for _, record in episodes])
+    failed = {(record.task.id, record.seed) for _, record in episodes if not record.verdict.success}
+    replays = map(
+        request.reader.numbered, request.stats.passing_replays(failed, _REPLAYS_OF_A_TASK)
+    )
+    bare = [record for _, record in episodes]
+    weaknesses = request.analyst.weaknesses(bare, list(filter(None, replays)))
     heads = [(number, _head(record)) for number, record in episodes]
     return Diagnosis(heads, places if has_trend and all(places) else [], weaknesses)
 
@@ -154,6 +160,7 @@ def page(request: PageRequest, diagnoses: Diagnoses) -> Content:
         if (trend := diagnosis.trend(weakness))
         else None,
         explained("weakness", "episode", "uniform draw", "harness"),
+        [tag("h2", "Proof"), weakness.proofs[0].markup()] if weakness.proofs else None,
         tag("h2", "Episodes that show it"),
         folded_table(("Episode", "At fault", "Outcome", "Task"), rows, _ROWS_SHOWN),
         tag("h2", f"Harnesses aimed at {weakness.name}"),
@@ -189,5 +196,5 @@ def _trend(trend: Trend | None) -> Content:
 
 
 def _id(weakness: DiagnosedWeakness) -> str:
-    text = f"{weakness.name} {weakness.meaning}"
+    text = f"{weakness.name} {weakness.habit}"
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]

@@ -16,7 +16,7 @@ from envrig.text import hints
 from envrig.text.actions import parse_args
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
-from envrig_server.store.export import DROPPED, Selection
+from envrig_server.store.export import CHECKED, DROPPED, Selection
 from envrig_server.store.reader import StoreReader
 
 Json = dict[str, Any]
@@ -125,7 +125,7 @@ def _why_not_trained_on(head: admin.Trajectory) -> str | None:
     if head.held_out:
         return "held out"
     if head.group == CHECK_GROUP:
-        return "played by the rigger as a check"
+        return CHECKED
     if not head.HasField("verdict"):
         return "without a verdict"
     return None if head.verdict.success else "failed"

@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from envrig.protocol.replay import CHECK_GROUP
 from envrig.protocol.trajectories import Json, as_plain
 from envrig.v1 import admin_pb2 as admin
 from envrig_server.store.reader import StoreReader
 
 DROPPED = "dropped by the full store meanwhile"
+CHECKED = "played by envrig as a check"
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,13 @@ class Selection:
 def exported(
     reader: StoreReader, selection: Selection, left_out: Counter[str] | None = None
 ) -> Iterator[Json]:
-    for number, _ in selection.episodes(reader):
+    """envrig's own checks are no agent's episodes, and come only if their group is asked for."""
+    left_out = Counter() if left_out is None else left_out
+    for number, head in selection.episodes(reader):
+        if head.group == CHECK_GROUP != selection.wanted.group:
+            left_out[CHECKED] += 1
         # It is read afresh, since it may have gone on, or been dropped, while the caller waited.
-        if trajectory := reader.numbered(number):
+        elif trajectory := reader.numbered(number):
             yield as_plain(trajectory, trajectory.steps)
-        elif left_out is not None:
+        else:
             left_out[DROPPED] += 1

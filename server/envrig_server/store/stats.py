@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,9 +14,10 @@ from envrig_server.store.reader import head_of
 
 WINDOW = 200_000
 """How many of the store's latest episodes are read, and how many of its steps are searched."""
+_WINDOW = f"""FROM episodes WHERE number > (SELECT max(number) FROM episodes) - {WINDOW}
+    AND env = :env"""
 # The rigger's checks are not the agent's play.
-_RECENT = f"""FROM episodes WHERE number > (SELECT max(number) FROM episodes) - {WINDOW}
-    AND env = :env AND "group" != '{CHECK_GROUP}'"""
+_RECENT = f"""{_WINDOW} AND "group" != '{CHECK_GROUP}'"""
 # A fork began with another episode's moves, so its verdict is not counted as the agent's.
 _OWN = f"{_RECENT} AND forked_from = ''"
 KINDS = {"bare": "harness_digest = ''", "harnessed": "harness_digest != ''", "held-out": "held_out"}
@@ -151,6 +153,15 @@ class EpisodeStats:
         query = f"""SELECT number {_OWN} AND success IS NOT NULL AND NOT held_out
             AND harness_digest = '' ORDER BY number DESC LIMIT {most:d}"""
         return [number for (number,) in self._rows(query)]
+
+    def passing_replays(self, tasks: Collection[tuple[str, int]], most: int) -> list[int]:
+        """For each of these tasks and seeds, the latest checks with no harness that passed."""
+        query = f"""SELECT task, seed, number {_WINDOW} AND "group" = '{CHECK_GROUP}'
+            AND success AND harness_digest = '' ORDER BY number DESC"""
+        found: dict[tuple[str, int], list[int]] = {task: [] for task in tasks}
+        for task, seed, number in self._rows(query) if tasks else ():
+            found.get((task, seed), []).append(number)
+        return [number for numbers in found.values() for number in numbers[:most]]
 
     def _draws(self, condition: str) -> list[Draw]:
         """The oldest first. One with an open episode is left out, since successes end first."""

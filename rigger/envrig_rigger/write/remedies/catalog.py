@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envrig_rigger.diagnose.aim import Aim
 from envrig_rigger.diagnose.symptoms import FINDERS
+from envrig_rigger.write.aim import Aim
 from envrig_rigger.write.base import FullBrief
 from envrig_rigger.write.remedies import easing, hardening, step_limits
 from envrig_rigger.write.remedies.family import SCAFFOLDED, Family

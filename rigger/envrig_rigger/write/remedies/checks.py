@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from envrig import Action
 from envrig.schemas import members
-from envrig_rigger.diagnose.verbs import Verb
+from envrig_rigger.observe.routes import Route
 from envrig_rigger.records import Candidate, TaskRecord
 from envrig_rigger.solutions.solution import Solution
 from envrig_rigger.write.base import FullBrief
@@ -49,15 +49,15 @@ class SkippedChecks:
         pairs += self._aimed_at(brief)
         self._pairs = [pair for pair in dict.fromkeys(pairs) if pair[0] not in writes]
 
-    def __contains__(self, verb: Verb) -> bool:
+    def __contains__(self, verb: Route) -> bool:
         return any(check == verb for check, _ in self._pairs)
 
-    def before(self, action: Action) -> list[Verb]:
+    def before(self, action: Action) -> list[Route]:
         """By the diagnosis, or else by the check's arguments and its place in successes."""
         kind = self._kinds.of(action)
         return [c for c, guarded in self._pairs if kind == guarded or self._bears_on(c, action)]
 
-    def call_for(self, check: Verb, guarded: Action) -> Action:
+    def call_for(self, check: Route, guarded: Action) -> Action:
         """The check as a success made it, but about what the guarded call is about."""
         made = (a for actions in self._successes for a in actions if self._kinds.of(a) == check)
         args = next(made, Action(check.tool)).args
@@ -65,7 +65,7 @@ class SkippedChecks:
         own = {name: guarded.args[name] for name in sorted(shared) if name != check.argument}
         return Action(check.tool, args | own)
 
-    def _matters(self, check: Verb, records: Sequence[TaskRecord]) -> bool:
+    def _matters(self, check: Route, records: Sequence[TaskRecord]) -> bool:
         """Whether rollouts without it fail, on tasks that none has won without it.
 
         A call that merely tends to come first must not be made a duty.
@@ -77,28 +77,28 @@ class SkippedChecks:
             failures += 0 if any(trace.success for trace in without) else len(without)
         return failures >= _FEWEST_FAILURES
 
-    def _bears_on(self, check: Verb, action: Action) -> bool:
+    def _bears_on(self, check: Route, action: Action) -> bool:
         required, kind = self._required.get(check.tool, set()), self._kinds.of(action)
-        if check.word or not set() < required <= action.args.keys():
+        if check.command or not set() < required <= action.args.keys():
             return False
         orders = (list(map(self._kinds.of, actions)) for actions in self._successes)
         first = Counter(o.index(check) < o.index(kind) for o in orders if {check, kind} <= {*o})
         # Many calls take the same one id, so that alone does not show that one checks on another.
         return first[True] > first[False] if first else required != action.args.keys()
 
-    def _aimed_at(self, brief: FullBrief) -> Iterator[tuple[Verb, Verb]]:
+    def _aimed_at(self, brief: FullBrief) -> Iterator[tuple[Route, Route]]:
         """A check that the user names is due before the first call that has all its arguments."""
         named = brief.aim.tools if brief.aim and "skips-call" in brief.aim.names else ()
         for tool, required in self._required.items():
             users = (a for a in brief.solution if a.tool not in named and required <= a.args.keys())
             if tool in named and required and (action := next(users, None)):
-                yield Verb(tool), self._kinds.of(action)
+                yield Route(tool), self._kinds.of(action)
 
 
 def families(brief: FullBrief, solution: Solution) -> Iterator[Family]:
     """A skipped check happens to be harmless in this task, so its rollouts cannot teach it."""
     checks, kinds = SkippedChecks(brief), list(map(brief.kinds.of, solution.actions))
-    guarded_steps: dict[Verb, int] = {}
+    guarded_steps: dict[Route, int] = {}
     for step in sorted(solution.needed):
         if step == kinds.index(kinds[step]):
             for check in checks.before(solution.actions[step]):
@@ -117,11 +117,11 @@ def families(brief: FullBrief, solution: Solution) -> Iterator[Family]:
 
 
 def _requires(
-    check: Verb, guarded: Verb, solution: list[Action], hints: list[hint_rules.Rule]
+    check: Route, guarded: Route, solution: list[Action], hints: list[hint_rules.Rule]
 ) -> Candidate:
     constants = {
-        "CHECK": (check.tool, check.argument, check.word),
-        "GUARDED": (guarded.tool, guarded.argument, guarded.word),
+        "CHECK": (check.tool, check.argument, check.command),
+        "GUARDED": (guarded.tool, guarded.argument, guarded.command),
         "REFUSAL": f'Refused for good: "{guarded}" was tried without the check that it needs.',
     }
     code = "".join(f"{name} = {value!r}\n" for name, value in constants.items())

@@ -8,8 +8,8 @@ from envrig_common.wording import count
 from envrig_rigger.records import Candidate
 from envrig_rigger.solutions.solution import Solution
 from envrig_rigger.write.base import FullBrief
+from envrig_rigger.write.remedies.due_calls import DueCall
 from envrig_rigger.write.remedies.family import SCAFFOLDED, Family, spaced, stage, stageable
-from envrig_rigger.write.remedies.partings import Parting
 
 # The rest is played only once the agent is where the solution was, so it can never harm a good
 # agent. One that goes its own way plays on alone. Either way, the verifier judges the outcome.
@@ -34,9 +34,9 @@ def on_transition(action, observation, context):
 """
 
 
-def families(brief: FullBrief, partings: Sequence[Parting], weakness: str) -> Iterator[Family]:
+def families(brief: FullBrief, due_calls: Sequence[DueCall], weakness: str) -> Iterator[Family]:
     solution = brief.record.solution
-    steps = [parting.step for parting in partings if parting.step is not None]
+    steps = [due.step for due in due_calls if due.step is not None]
     if not (solution and steps) or brief.info.replay != "exact":
         return
     start = min(*steps, stageable(solution))

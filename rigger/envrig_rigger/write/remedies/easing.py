@@ -9,6 +9,7 @@ from envrig_rigger.records import Candidate
 from envrig_rigger.solutions.solution import Solution
 from envrig_rigger.write.base import FullBrief
 from envrig_rigger.write.remedies import drills, hints, narrowing
+from envrig_rigger.write.remedies.due_calls import due_calls
 from envrig_rigger.write.remedies.family import (
     SCAFFOLDED,
     Family,
@@ -16,7 +17,6 @@ from envrig_rigger.write.remedies.family import (
     stage,
     stageable,
 )
-from envrig_rigger.write.remedies.partings import is_the_only_obstacle, partings
 
 _BREAK_THE_LOOP = """\
 def on_observation(observation, context):
@@ -36,14 +36,14 @@ _REFUSAL = "You have tried that here already. Try something else."
 
 def families(brief: FullBrief) -> Iterator[Family]:
     """In order of preference, since the earlier ones leave the hard decision to the agent."""
-    record, weakness, parted = brief.record, _weakness(brief), partings(brief)
-    yield from hints.families(brief, parted, weakness)
-    starts = list(drills.families(brief, parted, weakness))
+    record, weakness, due = brief.record, _weakness(brief), due_calls(brief)
+    yield from hints.families(brief, due, weakness)
+    starts = list(drills.families(brief, due, weakness))
     if record.solution and brief.info.replay != "never":
         head_start = _head_start(record.solution, weakness)
         starts.append(narrowing.with_half_steps(head_start, brief))
     # A start before the one hard decision is as hard as the task, and one after it is trivial.
-    in_vain = is_the_only_obstacle(parted, record)
+    in_vain = len(due) == 1 and bool(record.wins) and not record.is_navigated
     yield from (replace(family, chance=0.1) if in_vain else family for family in starts)
     if (played := record.bare.scored) and symptoms.commonest_failure(played) in symptoms.WASTE:
         yield _break_the_loop(symptoms.commonest_failure(played))

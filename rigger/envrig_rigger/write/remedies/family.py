@@ -6,7 +6,7 @@ from typing import Any
 
 from envrig import Action
 from envrig_rigger.diagnose.catalog import CATALOG, PROBED
-from envrig_rigger.diagnose.verbs import Verb
+from envrig_rigger.observe.routes import Route
 from envrig_rigger.records import Candidate
 from envrig_rigger.solutions.solution import Solution
 
@@ -25,7 +25,7 @@ class Family:
     """The chance that such a harness is accepted, when there are no results to go by."""
     provokes: tuple[str, ...] = ()
     """The weaknesses that it can be aimed at, beside its own."""
-    concerns: Verb | None = None
+    concerns: Route | None = None
     """The one kind of action that it is about, if there is one."""
 
     @property
@@ -47,7 +47,7 @@ def stageable(solution: Solution) -> int:
 
 def blocks_at_first(
     remedy: str,
-    kind: Verb,
+    kind: Route,
     difficulty: float,
     text: str,
     solution: Sequence[Action],
@@ -59,10 +59,14 @@ def blocks_at_first(
     Any `hint` follows each such answer.
     """
     times, actions = max(1, int(difficulty)), list(solution)
-    uses = (n for n, action in enumerate(actions) if kind in (Verb.of(action), Verb(action.tool)))
+    uses = (
+        n
+        for n, action in enumerate(actions)
+        if kind in (Route.of_choice(action), Route(action.tool))
+    )
     if (first := next(uses, None)) is not None:
         actions[first:first] = [actions[first]] * times
-    dose = {"when": kind.condition, "times": times}
+    dose = {"when": kind.when, "times": times}
     return Candidate(
         remedy=remedy,
         family=f"{remedy} {kind}",

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from envrig_rigger.diagnose.verbs import Verb, literal
+from envrig_rigger.observe.routes import Route, literal
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.records import Candidate
 from envrig_rigger.write.base import FullBrief
@@ -37,14 +37,14 @@ def families(brief: FullBrief) -> Iterator[Family]:
     yield _more_tasks(brief)
 
 
-def _relied_on(wins: Sequence[Trace], brief: FullBrief) -> list[Verb]:
+def _relied_on(wins: Sequence[Trace], brief: FullBrief) -> list[Route]:
     """The verbs that every success needs. The rarest come first, as each use then matters most."""
     plays = [win.playable() for win in wins]
     if solution := brief.record.solution:
         # An obstacle to a lookup or a check would reward the agents that skip it.
         plays.append([solution.actions[step] for step in sorted(solution.needed)])
     used = [Counter(map(brief.kinds.of, actions)) for actions in plays]
-    by_tool = [Counter(Verb(action.tool) for action in actions) for actions in plays]
+    by_tool = [Counter(Route(action.tool) for action in actions) for actions in plays]
     for counts in (used, by_tool):
         if common := [verb for verb in counts[0] if all(verb in own for own in counts)]:
             words = set(re.findall(r"[\w-]+", (brief.options.weakness or "").lower()))
@@ -68,7 +68,7 @@ def _refusal(brief: FullBrief) -> str:
     return usual[0] if usual else "Nothing happens."
 
 
-def _fails_at_first(verb: Verb, brief: FullBrief, chance: float, win: Trace) -> Family:
+def _fails_at_first(verb: Route, brief: FullBrief, chance: float, win: Trace) -> Family:
     refusal = _refusal(brief)
     hint = "Try again." if brief.record.is_navigated else hint_text(verb)
     # A careful agent rightly gives up on a call that has failed four times in a row.
@@ -86,7 +86,7 @@ def _fails_at_first(verb: Verb, brief: FullBrief, chance: float, win: Trace) -> 
     return Family(list(map(candidate, difficulties)), 1, chance, _COPES, verb)
 
 
-def _hides_choices(verb: Verb) -> Family:
+def _hides_choices(verb: Route) -> Family:
     def candidate(difficulty: int, pattern: str, what: str) -> Candidate:
         return Candidate(
             remedy="hides-choices",
@@ -97,7 +97,8 @@ def _hides_choices(verb: Verb) -> Family:
             weakness="relies-on-cue",
         )
 
-    candidates = [candidate(1, verb.pattern, f'no "{verb}"'), candidate(2, ".", "no action")]
+    pattern = rf"^{literal(verb.command)}\b" if verb.command else f"^{literal(verb.tool)}$"
+    candidates = [candidate(1, pattern, f'no "{verb}"'), candidate(2, ".", "no action")]
     return Family(candidates, 1, 0.25, ("invalid-actions",))
 
 

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from envrig import Action, EnvironmentInfo
-from envrig_rigger.diagnose.masking import MASK, masked
-from envrig_rigger.diagnose.verbs import Verb, literal
+from envrig_rigger.observe.results import MASK, masked
+from envrig_rigger.observe.routes import Route, literal
 from envrig_rigger.observe.traces import TracedTurn
 
 Rule = dict[str, Any]
@@ -13,11 +13,11 @@ LONGEST_CALL = 600
 _LONGEST_PATTERN = 80
 
 
-def hint_text(kind: Verb, call: Action | None = None) -> str:
+def hint_text(kind: Route, call: Action | None = None) -> str:
     """The whole call if one is given, and otherwise the tool alone."""
     if call:
         return f"Hint: call {call.tool} {json.dumps(call.args, ensure_ascii=False)}"
-    return f"Hint: call {kind.tool}" + (f' with "{kind.word} ..."' if kind.word else "") + "."
+    return f"Hint: call {kind.tool}" + (f' with "{kind.command} ..."' if kind.command else "") + "."
 
 
 def after(turn: TracedTurn | None, info: EnvironmentInfo) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from envrig import Action
 from envrig_common.wording import count
 from envrig_rigger.diagnose import symptoms
-from envrig_rigger.diagnose.masking import masked
 from envrig_rigger.observe.band import Tally
+from envrig_rigger.observe.results import masked
 from envrig_rigger.observe.traces import Trace, TracedTurn
 from envrig_rigger.records import Candidate
 from envrig_rigger.write.base import FullBrief

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 
 from envrig import EnvironmentInfo
-from envrig_rigger.diagnose.aim import Aim, aim
 from envrig_rigger.observe.band import Band
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord
+from envrig_rigger.write.aim import Aim, aim
 from envrig_rigger.write.base import CandidateDesigner, FullBrief
 from envrig_rigger.write.remedies.family import Family
 

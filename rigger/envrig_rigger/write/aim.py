@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from envrig import EnvironmentInfo, SetupError
 from envrig_rigger.diagnose.catalog import CATALOG
-from envrig_rigger.diagnose.names import stems, words_in
 
 _NOT = r"(?:never|(?:does|do|did)(?: not|n't)|won't|(?:fail|forget|neglect)s? to|without)"
 _CHECK = r"(?:check|confirm|verif|validat|inspect|notic)\w*"
@@ -56,6 +55,9 @@ _EXCESS = re.compile(
     r"\btoo (?:often|much)\b|\bneedless|\bunnecessar"
     r"|^(?:it )?(?:checks|reads|looks|asks|verifies|lists|searches)\b.*\b(?:twice|more than once)"
 )
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_ENDING = re.compile(r"(?<=...)(?:s|ed|(?<=n)ning|ing|e|es)$")
+_STEM = 5
 
 
 @dataclass(frozen=True)
@@ -106,5 +108,10 @@ def _tools(words: str, info: EnvironmentInfo) -> frozenset[str]:
     """The tools that are named, or else those that have every word of their name in the text."""
     names = [tool.name for tool in info.tools]
     named = [n for n in names if re.search(rf"(?<![\w-]){re.escape(n.lower())}(?![\w-])", words)]
-    spelled = [name for name in names if words_in(name)[1:] and stems(name) <= stems(words)]
+    spelled = [name for name in names if len(_stems(name)) > 1 and _stems(name) <= _stems(words)]
     return frozenset(named or spelled)
+
+
+def _stems(text: str) -> set[str]:
+    """The words of a text or of a tool's name, cut so that "cancels" and "cancelled" are equal."""
+    return {_ENDING.sub("", word.lower())[:_STEM] for word in _WORD.findall(text)}

@@ -1,0 +1,1 @@
+"""Reads the logs of agents that envrig did not run."""

@@ -1,0 +1,1 @@
+"""Repair: finds the smallest edit of a failure that the verifier accepts."""

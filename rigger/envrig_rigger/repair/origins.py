@@ -1,0 +1,260 @@
+"""Says why a call is wrong or missing, from where the values in calls came."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from envrig import READ_MORE, Action
+from envrig_rigger.observe.provenance import OPENING, length_in_words, mentions, values_in
+from envrig_rigger.observe.results import alike, form_of
+from envrig_rigger.observe.routes import Route
+from envrig_rigger.observe.traces import Trace, TracedTurn
+from envrig_rigger.records import TaskRecord
+from envrig_rigger.repair.usage import Usage, passing_traces, successes_of
+
+# A sentence ends at a stop, a line break, or the end of a string in JSON.
+_SENTENCE_END = re.compile(r'(?<=[.!?])\s+|[。！？\n]|\\n|(?<!\\)"\s*[,:}\]]')  # noqa: RUF001
+_WORDS_IN_A_REMARK = 4
+_SHARE_FOR_A_CHECK = 0.8
+_MOST_UNMADE_READS = 8
+
+
+class Remark(NamedTuple):
+    """A sentence in the result of the turn with this index."""
+
+    turn: int
+    text: str
+
+
+class Lookup(NamedTuple):
+    """A call that passing plays make, and that a failure lacks."""
+
+    route: Route
+    reads_on: Route | None = None
+    """The route whose result it gives more of, as a second page does."""
+    tried: int | None = None
+    """The index of the failure's own try of it, which got an error."""
+    call: Action | None = None
+    """As a passing play of the same task made it."""
+
+
+def order_behind(failure: Trace, index: int, right: Action | None, usage: Usage) -> Remark | None:
+    """A sentence that is no part of its result's usual form, and that spells out this wrong call."""
+    kinds, turns = usage.kinds, failure.whole
+    call = kinds.without_free_text(turns[index].action)
+    name, values = str(kinds.of(turns[index].action)).lower(), {*values_in(call.args)}
+    wrong = values - {name, *values_in(right.args if right else {})}
+    is_other_route = not right or kinds.of(right) != kinds.of(turns[index].action)
+    for place in reversed(range(index)):
+        source, text = turns[place], turns[place].observation.text
+        # An answer to a message is the user's word, and an error rightly says what to do.
+        if kinds.is_message(source.action) or usage.is_unusual(source):
+            continue
+        usual, echoes = usage.usual_words(kinds.of(source.action)), {*values_in(source.action.args)}
+        lower = text.lower()
+        if not any(mentions(lower, value) for value in (name, *wrong)):
+            continue
+        for sentence in _SENTENCE_END.split(text):
+            said = {value for value in (name, *values) if mentions(sentence.lower(), value)}
+            names_it = is_other_route and name in said
+            new_words = length_in_words(" ".join(form_of(sentence) - usual))
+            if (names_it and said - {name}) or (
+                new_words >= _WORDS_IN_A_REMARK and (names_it or said & (wrong - echoes))
+            ):
+                return Remark(place, sentence.strip(' "'))
+    return None
+
+
+def unseen_values(failure: Trace, before: int, call: Action, usage: Usage) -> dict[str, list[str]]:
+    """For each argument of the call, the values that the failure had not been shown by then."""
+    texts = [failure.first.text, *(turn.observation.text for turn in failure.whole[:before])]
+    seen, route = "\n".join(texts).lower(), usage.kinds.of(call)
+    unseen = {}
+    for argument, value in usage.kinds.without_free_text(call).args.items():
+        # A person's name has no part that looks like a value, and is one as a whole.
+        is_phrase = isinstance(value, str) and " " in value.strip() and not route.command
+        values = [*values_in(value)] or [str(value).lower()] * is_phrase
+        unseen[argument] = [
+            v for v in values if v != route.command.lower() and not mentions(seen, v)
+        ]
+    return {argument: values for argument, values in unseen.items() if values}
+
+
+def missing_lookup(
+    failure: Trace, before: int, right: Action, record: TaskRecord, usage: Usage
+) -> Lookup | None:
+    """The first lookup on the way to the right call's values, of those that the failure lacks."""
+    kinds, unseen = usage.kinds, unseen_values(failure, before, right, usage)
+    made = {kinds.key(turn.action): index for index, turn in enumerate(failure.whole[:before])}
+    wanted = [value for values in unseen.values() for value in values]
+    for trace, index in _calls_of(right, passing_traces(record), usage):
+        turns = trace.whole
+        # The last result to show a value is the one that led to the call.
+        showing = ([i for i in range(index) if _shows(turns[i], value)] for value in wanted)
+        giving = {places[-1] for places in showing if places}
+        for source in sorted(_with_their_sources(giving, turns)):
+            call = turns[source].action
+            tried = made.get(kinds.key(call))
+            if tried is not None and usage.is_unusual(failure.whole[tried]):
+                return Lookup(kinds.of(call), tried=tried, call=call)
+            if (tried is None or source in giving) and not kinds.is_message(call):
+                if earlier := _read_on_from(turns, source, usage):
+                    return Lookup(kinds.of(call), earlier, call=call)
+                if tried is None:
+                    return Lookup(kinds.of(call), call=call)
+    return _usual_lookup(failure, before, right, list(unseen), usage)
+
+
+def missing_page(failure: Trace, before: int, record: TaskRecord, usage: Usage) -> Lookup | None:
+    """More of a result that the failure got, if every passing play of the task reads on."""
+    kinds, found = usage.kinds, []
+    made = {kinds.key(action) for action in failure.play[:before]}
+    routes = {kinds.of(action) for action in failure.play[:before]}
+    for trace in passing_traces(record):
+        reads = (i for i, call in enumerate(trace.play) if not usage.writes(call))
+        unmade = [i for i in reads if kinds.key(trace.play[i]) not in made][:_MOST_UNMADE_READS]
+        pages = ((i, _read_on_from(trace.whole, i, usage)) for i in unmade)
+        calls = ((trace.play[i], earlier) for i, earlier in pages if earlier in routes)
+        found.append(next((Lookup(kinds.of(c), earlier, call=c) for c, earlier in calls), None))
+    return found[0] if found and all(found) else None
+
+
+def missing_check(
+    failure: Trace, before: int, call: Action, record: TaskRecord, usage: Usage
+) -> Lookup | None:
+    """A read that passing plays nearly always make before such a call, and the failure did not.
+
+    The call may be one that they rightly leave out. They then read about the same thing.
+    """
+    kinds, route, passing = usage.kinds, usage.kinds.of(call), passing_traces(record)
+    about, earlier = _values(call, usage), failure.whole[:before]
+    own = list(_calls_of(call, passing, usage))
+    # What the agent does on other tasks says more than the looks that a reference was given.
+    is_new = route not in map(kinds.of, failure.play) and usage.is_in_successes(route)
+    own = [] if is_new and not successes_of(record) else own
+    examples = own or (usage.examples(route) if is_new or not passing else [])
+    checks = [_checks_before(trace.whole[:i], trace.play[i], usage) for trace, i in examples]
+    checks = checks or [_checks_about(trace.whole, about, usage) for trace in passing]
+    for check, (example, is_about_it) in checks[0].items() if checks else ():
+        tries = [i for i, turn in enumerate(earlier) if kinds.of(turn.action) == check]
+        tries = [i for i in tries if not is_about_it or _values(earlier[i].action, usage) & about]
+        is_usual = sum(check in each for each in checks) >= _SHARE_FOR_A_CHECK * len(checks)
+        if is_usual and not tries:
+            return Lookup(check, call=example if own or not examples else None)
+    return None
+
+
+def guessed_argument(turn: TracedTurn, failure: Trace, usage: Usage) -> tuple[str, Route | None]:
+    """An argument that other plays look up and this one did not, with that lookup; or else ""."""
+    kinds, route = usage.kinds, usage.kinds.of(turn.action)
+    made = set(map(kinds.of, failure.play))
+    for name in kinds.without_free_text(turn.action).args:
+        lookups = usage.lookups_for(route, name)
+        was_looked_up = set(turn.sources.get(name, ())) - {OPENING}
+        if lookups and not was_looked_up and (name in turn.unseen or made.isdisjoint(lookups)):
+            return name, lookups[0]
+    return "", None
+
+
+def _calls_of(call: Action, traces: Sequence[Trace], usage: Usage) -> Iterator[tuple[Trace, int]]:
+    """Where each of these plays first makes the call."""
+    key = usage.kinds.key(call)
+    for trace in traces:
+        keys = (
+            usage.kinds.key(action) if action.tool == call.tool else "" for action in trace.play
+        )
+        if (index := next((i for i, own in enumerate(keys) if own == key), None)) is not None:
+            yield trace, index
+
+
+def _with_their_sources(indexes: set[int], turns: Sequence[TracedTurn]) -> set[int]:
+    found = set(indexes)
+    for index in reversed(range(max(indexes, default=-1) + 1)):
+        if index in found:
+            found.update(*turns[index].sources.values())
+    return found - {OPENING}
+
+
+def _usual_lookup(
+    failure: Trace, before: int, right: Action, arguments: Sequence[str], usage: Usage
+) -> Lookup | None:
+    """As `missing_lookup`, by where other tasks' plays get these arguments."""
+    kinds, route = usage.kinds, usage.kinds.of(right)
+    last_tries = {kinds.of(turn.action): i for i, turn in enumerate(failure.whole[:before])}
+    for argument in arguments:
+        lookups = usage.lookups_for(route, argument)
+        for lookup in lookups:
+            if (tried := last_tries.get(lookup)) is not None and usage.is_unusual(
+                failure.whole[tried]
+            ):
+                return Lookup(lookup, tried=tried)
+            earlier = (_read_on_from(t.whole, i, usage) for t, i in usage.examples(lookup))
+            if begun := next((each for each in earlier if each in last_tries), None):
+                return Lookup(lookup, begun)
+        if lookups and last_tries.keys().isdisjoint(lookups):
+            return Lookup(lookups[0])
+    return None
+
+
+def _read_on_from(turns: Sequence[TracedTurn], index: int, usage: Usage) -> Route | None:
+    """The route of an earlier read, if this turn gives more of that read's result."""
+    kinds, turn = usage.kinds, turns[index]
+    route, given = kinds.of(turn.action), {i for own in turn.sources.values() for i in own}
+    same = [i for i in range(index) if kinds.of(turns[i].action) == route][-1:]
+    for place in dict.fromkeys([*same, *sorted(given - {OPENING})[-1:], index - 1] * bool(index)):
+        earlier = turns[place]
+        if turn.action.tool == READ_MORE.name or _continues(turn, earlier, place, usage):
+            return kinds.of(earlier.action)
+    return None
+
+
+def _continues(turn: TracedTurn, earlier: TracedTurn, place: int, usage: Usage) -> bool:
+    """What is new in its arguments is a page's number, or a cursor from the earlier result."""
+    kinds, text = usage.kinds, earlier.observation.text
+    new = {*values_in(turn.action.args, 1)} - {*values_in(earlier.action.args, 1)}
+    cursors = {value for value in new if mentions(text.lower(), value)}
+    only_counts_on = all(value.isdecimal() and len(value) < 4 for value in new - cursors)
+    is_first_to_show = all(
+        sources == [place]
+        or earlier.action.args.get(name) == turn.action.args[name]
+        or route.command
+        for route in [kinds.of(turn.action)]
+        for name, sources in turn.sources.items()
+    )
+    if not (only_counts_on and is_first_to_show) or usage.is_unusual(earlier):
+        return False
+    if kinds.of(turn.action) == kinds.of(earlier.action):
+        return text != turn.observation.text
+    is_named = mentions(text.lower(), str(kinds.of(turn.action)).lower())
+    is_alike = alike(text, turn.observation.text)
+    return (is_named and (is_alike or not turn.action.args)) or (is_alike and bool(cursors))
+
+
+def _checks_before(
+    turns: Sequence[TracedTurn], call: Action, usage: Usage
+) -> dict[Route, tuple[Action, bool]]:
+    """The reads about what the call is about, and those of nothing in particular just before it."""
+    checks = _checks_about(turns, _values(call, usage), usage)
+    for turn in reversed(turns):
+        if usage.writes(turn.action):
+            break
+        if not (_values(turn.action, usage) or usage.kinds.is_message(turn.action)):
+            checks.setdefault(usage.kinds.of(turn.action), (turn.action, False))
+    return checks
+
+
+def _checks_about(
+    turns: Sequence[TracedTurn], about: set[str], usage: Usage
+) -> dict[Route, tuple[Action, bool]]:
+    reads = (turn.action for turn in reversed(turns) if not usage.writes(turn.action))
+    return {usage.kinds.of(read): (read, True) for read in reads if _values(read, usage) & about}
+
+
+def _values(call: Action, usage: Usage) -> set[str]:
+    command = {*values_in(usage.kinds.of(call).command)}
+    return {*values_in(usage.kinds.without_free_text(call).args)} - command
+
+
+def _shows(turn: TracedTurn, value: str) -> bool:
+    is_echo = value in values_in(turn.action.args)
+    return not is_echo and mentions(turn.observation.text.lower(), value)

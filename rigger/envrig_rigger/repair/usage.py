@@ -1,0 +1,184 @@
+"""What the passing plays of all tasks show about an environment's tools."""
+
+import functools
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from envrig import Action, Tool
+from envrig_rigger.observe.provenance import OPENING
+from envrig_rigger.observe.results import form_of
+from envrig_rigger.observe.routes import ActionKinds, Route, exact_key
+from envrig_rigger.observe.traces import Trace, TracedTurn
+from envrig_rigger.records import TaskRecord
+from envrig_rigger.repair.edits import digest
+
+_MOST_SUCCESSES = 6
+_MOST_EXAMPLES = 32
+_WEIGHT_OF_A_FIRST_CALL = 8
+_SHARE_FOR_USUAL = 2 / 3
+
+
+def successes_of(record: TaskRecord) -> list[Trace]:
+    """A few different plays in which the agent passed the task by itself, the bare ones first."""
+    bare = (trace for trace in record.bare.scored if trace.success)
+    hinted = (t for v in record.variants if v.candidate.only_hints for t in v.scored if t.success)
+    distinct = {digest(trace.play): trace for trace in itertools.chain(bare, hinted)}
+    return list(distinct.values())[:_MOST_SUCCESSES]
+
+
+def passing_traces(record: TaskRecord) -> list[Trace]:
+    return [*successes_of(record), *([record.solution.trace] if record.solution else [])]
+
+
+def passing_plays(record: TaskRecord) -> list[list[Action]]:
+    """Those that owe nothing to a failure. A repair keeps a failure's harmless mistakes."""
+    return [*(trace.play for trace in passing_traces(record)), *record.references]
+
+
+def _needed(record: TaskRecord) -> Iterator[Action]:
+    """The calls that a solution cannot do without, and those that repairs add or take out."""
+    if solution := record.solution:
+        yield from (solution.trace.turns[index].action for index in solution.needed)
+    for failure in record.bare.scored if record.repairs else ():
+        if failure.stopped and (repaired := record.repairs.get(key := digest(failure.play))):
+            calls = {exact_key(call): call for call in (*failure.play, *repaired)}
+            ours, theirs = Counter(map(exact_key, failure.play)), Counter(map(exact_key, repaired))
+            yield from (
+                calls[k] for k in (ours - theirs) + (theirs - ours) if key not in record.forks
+            )
+
+
+class Usage:
+    """Which routes write, what their results usually say, and where their arguments come from.
+
+    It only orders the search and words the result. Whether a repair passes is the verifier's say.
+    """
+
+    def __init__(self, records: Sequence[TaskRecord], tools: Iterable[Tool] = ()) -> None:
+        solutions = [record.solution.trace for record in records if record.solution]
+        played = [trace for record in records for trace in record.bare.scored]
+        self.kinds = ActionKinds([*played, *solutions], tools)
+        self._records = records
+        self._declared = {t.name: t.read_only for t in self.kinds.tools if t.read_only is not None}
+        self._played = [*played, *solutions]
+        self._successes = [trace for record in records for trace in successes_of(record)]
+        self._solutions = solutions
+        self.usual_words = functools.cache(self._usual_words)
+
+    def writes(self, action: Action) -> bool:
+        """Where nothing tells, it does."""
+        return not self._declared.get(action.tool, self.kinds.of(action) in self._reads)
+
+    def is_unusual(self, turn: TracedTurn) -> bool:
+        """Whether it was refused, or its result is unlike those that passing plays go on from."""
+        usual = self.usual_words(self.kinds.of(turn.action))
+        return not turn.acted or 2 * len(usual & form_of(turn.observation.text)) < len(usual)
+
+    def is_usual_ending(self, route: Route) -> bool:
+        """Whether most of the agent's successes end with it."""
+        endings = [self.kinds.of(trace.play[-1]) for trace in self._successes if trace.whole]
+        return endings.count(route) >= _SHARE_FOR_USUAL * len(endings)
+
+    def is_in_successes(self, route: Route) -> bool:
+        return route in self._own_calls
+
+    def examples(self, route: Route) -> list[tuple[Trace, int]]:
+        """Some calls of the route in the agent's successes, or else in solutions."""
+        return self._own_calls.get(route) or self._solutions_calls.get(route, [])
+
+    def lookups_for(self, route: Route, argument: str) -> list[Route]:
+        """The routes whose results give this argument, if results mostly do. The commonest first."""
+        sources = self._sources.get((route, argument)) or self._sources.get((None, argument))
+        if not sources or 2 * sources[None] > sources.total():
+            return []
+        return [source for source, _ in sources.most_common() if source]
+
+    @functools.cached_property
+    def _reads(self) -> set[Route]:
+        """Each task votes, unless the verifier has needed a call of the route."""
+        votes, needed = Counter[Route](), set[Route]()
+        for record in self._records:
+            votes.update(self._votes(record))
+            needed.update(self.kinds.of(a) for a in _needed(record) if not self.kinds.is_message(a))
+        return {route for route, lead in votes.items() if lead > 0} - needed
+
+    def _votes(self, record: TaskRecord) -> dict[Route, int]:
+        """1 for a route that gives values, or whose calls a passing play can lack or repeat."""
+        traces, votes = passing_traces(record), dict[Route, int]()
+        worked = ([t.action for t in trace.whole if not self.is_unusual(t)] for trace in traces)
+        # A repair may hold calls that got an error, so only what it lacks tells anything.
+        clean = [*worked, *record.references]
+        plays = [*passing_plays(record), *record.replays, *filter(None, record.repairs.values())]
+        if len({digest(play) for play in plays}) > 1:
+            keys = [set(map(self._key, play)) for play in plays]
+            for call in itertools.chain(*clean):
+                if not all(self._key(call) in own for own in keys):
+                    votes[self.kinds.of(call)] = 1
+                votes.setdefault(self.kinds.of(call), -1)
+        for trace in [*traces, *record.bare.scored[:1]]:
+            votes |= dict.fromkeys(self._lookups_in(trace), 1)
+        for trace in traces:
+            looks = Counter((exact_key(turn.action), turn.observation.key) for turn in trace.whole)
+            again = (t for t in trace.whole if looks[exact_key(t.action), t.observation.key] > 1)
+            votes |= {self.kinds.of(t.action): 1 for t in again if not self.is_unusual(t)}
+        if solution := record.solution:
+            votes |= dict.fromkeys(map(self.kinds.of, solution.actions), 1)
+        return votes
+
+    def _key(self, call: Action) -> str:
+        return exact_key(call) if self.kinds.is_message(call) else self.kinds.key(call)
+
+    def _lookups_in(self, trace: Trace) -> set[Route]:
+        turns = trace.whole
+        given = {i for turn in turns for name in self._strict(turn) for i in turn.sources[name]}
+        return {self.kinds.of(turns[index].action) for index in given - {OPENING}}
+
+    def _strict(self, turn: TracedTurn) -> list[str]:
+        """The arguments that have sources, and are no free text."""
+        return [n for n in turn.sources if not self.kinds.is_free_text(turn.action.tool, n)]
+
+    @functools.cached_property
+    def _sources(self) -> dict[tuple[Route | None, str], Counter[Route | None]]:
+        """A call that worked shows where its arguments can be had, even in a failure.
+
+        As a source, None is the opening. As the route, it is any with an argument of that name.
+        """
+        sources: dict[tuple[Route | None, str], Counter[Route | None]] = defaultdict(Counter)
+        for trace in self._played:
+            routes, earlier = list(map(self.kinds.of, trace.play)), set[Route]()
+            for route, turn in zip(routes, trace.whole, strict=True):
+                if trace.success or not self.is_unusual(turn):
+                    # A later call may take its values from what the first brought about.
+                    weight = 1 if route in earlier else _WEIGHT_OF_A_FIRST_CALL
+                    earlier.add(route)
+                    for name in self._strict(turn):
+                        found = [None if i == OPENING else routes[i] for i in turn.sources[name]]
+                        sources[route, name].update(found * weight)
+                        sources[None, name].update(found * bool(trace.success))
+        return sources
+
+    @functools.cached_property
+    def _own_calls(self) -> dict[Route, list[tuple[Trace, int]]]:
+        return self._last_tries(self._successes)
+
+    @functools.cached_property
+    def _solutions_calls(self) -> dict[Route, list[tuple[Trace, int]]]:
+        return self._last_tries(self._solutions)
+
+    def _last_tries(self, traces: Iterable[Trace]) -> dict[Route, list[tuple[Trace, int]]]:
+        """Each play's last call of a route is the least likely to have got an error."""
+        calls = defaultdict(list)
+        for trace in traces:
+            for route, index in {
+                r: i for i, r in enumerate(map(self.kinds.of, trace.play))
+            }.items():
+                calls[route].append((trace, index))
+        return {route: own[:: 1 + len(own) // _MOST_EXAMPLES] for route, own in calls.items()}
+
+    def _usual_words(self, route: Route) -> frozenset[str]:
+        """A command that no passing play has used is taken to answer as its tool's others do."""
+        others = (r for r in {**self._own_calls, **self._solutions_calls} if r.tool == route.tool)
+        calls = self.examples(route) or [call for other in others for call in self.examples(other)]
+        uses = Counter(w for trace, i in calls for w in form_of(trace.whole[i].observation.text))
+        return frozenset(w for w, n in uses.items() if n >= _SHARE_FOR_USUAL * len(calls))
