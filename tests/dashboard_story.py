@@ -98,7 +98,7 @@ async def _learn(front):
         TaskController(loop, print), CurriculumBounds(bare_share=0.6)
     )
     await OperatorLink(rigger).take_steering()
-    for skill in (0, 0, 0, 0.2, 0.7, 0.9, 0.9, 0.9):
+    for skill in (0, 0, 0, 0.2, 0.7, 0.9, 0.9, 0.9, 0.9, 0.9):
 
         def clerk(tools, seed, skill=skill):
             return (CarefulClerk if random.Random(seed).random() < skill else Clerk)(tools, seed)

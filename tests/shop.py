@@ -79,7 +79,7 @@ class Inspectable(Shop):
 
     @tool
     def get_order(self, order_id: str):
-        return "Delivered last week."
+        return "Delivered last week." if order_id == "ord_4711" else "Error: no such order"
 
 
 class Maze(Environment):

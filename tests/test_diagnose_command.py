@@ -52,11 +52,11 @@ async def test_a_store_and_its_proxy_give_the_same_diagnosis(desk):
     assert {weakness["name"] for weakness in stored["weaknesses"][:3]} == FLAWS
     assert (stored["episodes"], stored["held_out"]) == (90, 0)
     assert "closed today" not in json.dumps(stored)
-    asked = await asyncio.to_thread(command, "diagnose", "--json", "--admin", desk.admin)
-    assert json.loads(asked.stdout) == stored
+    flags = "diagnose", "--json", "--admin", desk.admin, "--no-replay"
+    assert json.loads((await asyncio.to_thread(command, *flags)).stdout) == stored
     text = await asyncio.to_thread(in_process, "diagnose", "--store", desk.store)
-    assert "Does not call `get_order` before" in text
-    assert "  > " in text
+    assert "Does not call `get_order` first" in text
+    assert all(mark in text for mark in ("  >- ", "   + escalate_order(", "not replayed"))
 
 
 async def test_held_out_episodes_are_read_only_when_asked_for_and_checks_never(desk):
@@ -79,7 +79,7 @@ async def test_a_file_of_solutions_stands_in_for_successes(desk, tmp_path):
     file.write_text(json.dumps({"task": f"ticket-{ticket}", "actions": actions}))
     flags = ["--store", desk.store, "--task", f"ticket-{ticket}", "--solutions", file]
     meanings = [weakness["meaning"] for weakness in (await diagnosed(*flags))["weaknesses"]]
-    assert any(f"a call of `{actions[1]['tool']}` is still missing" in text for text in meanings)
+    assert any(f"a call of `{actions[1]['tool']}` is missing" in text for text in meanings)
     file.write_text("{")
     with pytest.raises(envrig.SetupError, match=r"solutions\.jsonl:1"):
         await diagnosed(*flags)
@@ -92,3 +92,35 @@ async def test_a_riggers_folder_gives_its_diagnosis_finished_or_not(vaults, tmp_
     assert (await diagnosed(tmp_path))["episodes"] == results.records[0].bare.tally.total
     with pytest.raises(envrig.SetupError, match="name the --out folder"):
         await diagnosed(tmp_path / "elsewhere")
+
+
+def test_a_run_proves_its_repairs_and_its_store_keeps_the_proofs_apart(tmp_path):
+    store, clerk = tmp_path / "store.db", "envrig_adapters.desk:Clerk"
+    playing = "--policy", clerk, "--split", "train", "--tasks", "10", "--rollouts", "4"
+    run = command("run", "envrig_adapters.desk:Desk", *playing, "--store", store, "--json")
+    top = json.loads(run.stdout)["weaknesses"][0]
+    assert top["proven"] == top["rollouts"] > 0
+    assert any(row["failing"] != row["repaired"] for row in top["examples"][0]["proof"])
+    stored = json.loads(in_process("diagnose", "--json", "--store", store))
+    assert (stored["episodes"], stored["replays"]) == (40, 0)
+    assert stored["weaknesses"][0]["proven"] == top["proven"]
+    assert len(in_process("export", "--store", store).splitlines()) == 40
+    assert in_process("export", "--store", store, "--group", CHECK_GROUP)
+
+
+async def test_a_running_proxy_replays_the_failures_also_under_their_harness(desk):
+    async def asked(*flags):
+        done = await asyncio.to_thread(command, "diagnose", "--json", "--admin", desk.admin, *flags)
+        return json.loads(done.stdout)
+
+    report = await asked()
+    assert len(report["repairs"]) == report["episodes"] - report["successes"]
+    assert {weakness["name"] for weakness in report["weaknesses"][:3]} == FLAWS
+    async with envrig.connect_async(desk.admin) as client:
+        for repair in report["repairs"][::8]:
+            async with await client.reset(task=repair["task"], group=CHECK_GROUP) as episode:
+                for action in repair["actions"]:
+                    await episode.step(Action(**action))
+                assert (await episode.verify()).success
+    (repair,) = (await asked("--harness", "test"))["repairs"]
+    assert repair["proven"]

@@ -75,9 +75,9 @@ def test_failures_that_part_from_successes_at_one_verb_are_a_wrong_turn():
     [
         (Action("act", {"command": "take mug 1 from desk 1"}), "take"),
         (Action("shell", {"timeout": 5, "line": "pytest -x"}), "pytest"),
-        (Action("shell", {"line": "./run"}), "shell"),
+        (Action("shell", {"line": "./run"}), "./run"),
         (Action("add", {"n": 2}), "add"),
     ],
 )
-def test_an_actions_verb(action, verb):
+def test_the_route_of_a_choice(action, verb):
     assert str(Route.of_choice(action)) == verb

@@ -61,8 +61,8 @@ async def rig(warehouse, agent, out, *numbers, **settings):
 @pytest.mark.parametrize(
     ("agent", "task", "weakness"),
     [
-        ("SealsFirst", DANGEROUS, "Does not call `declare` before `seal`."),
-        ("TakesTheVan", CHILLED, "Uses `van` where successes use `reefer`."),
+        ("SealsFirst", DANGEROUS, "Calls `seal` before `declare`, which must come first."),
+        ("TakesTheVan", CHILLED, "Uses `van` where `reefer` is needed."),
     ],
 )
 async def test_one_edit_of_a_failure_gives_a_solution_and_so_a_diagnosis(
@@ -87,7 +87,9 @@ async def test_a_step_comes_with_the_check_that_shows_its_need(warehouse, tmp_pa
     (record,) = results.records
     assert record.solution.source == ("file" if has_reference else "search")
     assert "weigh repack seal" in " ".join(action.tool for action in record.solution.actions)
-    assert results.weaknesses[0].meaning == "Never calls `weigh`. It then leaves out `repack`."
+    assert (
+        results.weaknesses[0].meaning == "Does not call `weigh` first, and so leaves out `repack`."
+    )
     assert record.variants[0].candidate.description.endswith('says to call "weigh".')
 
 

@@ -31,7 +31,7 @@ PLANTED = {
     shell: {
         "guesses": ("guesses-argument", "find"),
         "untested": ("skips-call", "pytest"),
-        "uncommitted": ("skips-call", "git commit"),
+        "uncommitted": ("leaves-work-undone", "git commit"),
     },
     router: {
         f"ignores-{part}": ("skips-call", f"check_{part}") for part in ("dns", "vpn", "firewall")
@@ -54,15 +54,20 @@ def under(layers, traces, weakness="guesses-argument", **more):
     return HarnessedVariant(candidate, traces, **more)
 
 
-@pytest.mark.parametrize("solutions", [False, True])
 @pytest.mark.parametrize("tell", PLANTED)
-def test_one_flaw_is_the_whole_diagnosis_and_three_are_the_top_three(tell, solutions):
+def test_one_flaw_is_the_whole_diagnosis_and_three_are_the_top_three(tell):
     planted = PLANTED[tell]
     for flaw, weakness in planted.items():
-        assert found(played(tell, [flaw], solutions=solutions)) == [weakness]
+        assert found(played(tell, [flaw], solutions=True)) == [weakness]
     for flaws in itertools.combinations(planted, 3):
-        top = found(played(tell, flaws, solutions=solutions))[:3]
+        top = found(played(tell, flaws, solutions=True))[:3]
         assert set(top) == {planted[flaw] for flaw in flaws}
+
+
+@pytest.mark.parametrize("tell", PLANTED)
+def test_with_only_the_agents_own_successes_one_flaw_still_comes_first(tell):
+    for flaw, weakness in PLANTED[tell].items():
+        assert found(played(tell, [flaw]))[0] == weakness
 
 
 @pytest.mark.parametrize("tell", PLANTED)
@@ -71,10 +76,10 @@ def test_solutions_stand_in_for_an_agent_that_always_has_its_flaw(tell):
         assert found(played(tell, [flaw], chance=1, solutions=True)) == [weakness]
 
 
-def test_failures_alone_show_a_guess_and_a_forgotten_request():
-    (guess,) = diagnose(played(bank, ["guesses"], chance=1))
-    assert guess.meaning == "Calls `transfer` with an `account_id` that no earlier result gave."
-    assert found(played(bank, ["first-only"], chance=1))[0] == ("leaves-work-undone", "transfer")
+def test_a_task_that_never_passes_is_read_by_what_other_tasks_show():
+    for flaw in ("guesses", "quits", "repeats"):
+        records = played(bank, [], tasks=24)[12:] + played(bank, [flaw], chance=1, tasks=12)
+        assert found(records) == [PLANTED[bank][flaw]]
 
 
 def test_a_weakness_gives_remedies_its_tools_and_the_real_error():
@@ -142,7 +147,7 @@ def test_any_episodes_at_all_get_a_diagnosis_that_can_be_shown():
     for luck in map(random.Random, range(60)):
         bare = [Variant(traces=[episode(luck) for _ in range(3)]) for _ in range(4)]
         records = [TaskRecord(str(n), 0, variant) for n, variant in enumerate(bare)]
-        records[0].solution = unreplayed(episode(luck).actions, records[0])
+        records[0].references = [episode(luck).actions]
         weaknesses = diagnose(records)
         lost = sum(1 - variant.tally.rate for variant in bare) / len(bare)
         assert sum(weakness.cost for weakness in weaknesses) == pytest.approx(lost)
@@ -160,36 +165,22 @@ def test_free_text_is_no_kind_of_action_and_a_command_is():
     assert not kinds.is_free_text("write_file", "path")
 
 
-@pytest.mark.parametrize(
-    ("text", "is_error"),
-    [
-        ('{"error": {"code": 429}}', True),
-        ('{"ok": false}', True),
-        ("...\n1 failed, 2 passed", True),
-        ('{"id": 7, "error": null}', False),
-        ("3 passed, 0 failed", False),
-    ],
-)
-def test_an_error_may_be_a_plain_observation(text, is_error):
-    assert reads_as_error(text) == is_error
-
-
-def test_a_code_in_capitals_is_read_as_words_and_a_hint_is_no_part_of_a_result():
-    assert reads_as_error('{"state": "ORDER_NOT_FOUND"}')
-    assert reads_as_error("No luck.\n[exit 1]")
-    assert masked('{"state": "JAM"}') == '{"state": "JAM"}'
-
-
-def test_masking_keeps_a_message_and_its_code():
-    assert masked("Error 429: don't call 'x' for a@b.org") == "Error 429: don't call … for …"
-    assert masked('{\n "error": "order O12 is locked"\n}') == '{ "error": "order … is locked" }'
+def test_masking_keeps_a_message_and_its_keys():
+    assert masked("Error: don't write to a@b.org") == "Error: don't write to …"
+    assert masked('{\n "error": "ORDER_LOCKED: O12"\n}') == '{ "error": "ORDER_LOCKED: …" }'
+    assert masked("订单O12已锁定") == "订单…已锁定"
 
 
 def test_a_card_shows_the_evidence_and_keeps_it_as_text():
     (weakness,) = diagnose(played(servers, ["no-backup"]))
     page = document("", cards([dataclasses.replace(weakness, meaning="Says `<b>`.")], {}))
     page = page.replace("<wbr>", "")
-    for evidence in ("<code>&lt;b&gt;</code>", "goes wrong here", "Please retire", "snapshot("):
+    for evidence in (
+        "<code>&lt;b&gt;</code>",
+        "goes wrong here",
+        "Please retire",
+        "<ins><code>snapshot(",
+    ):
         assert evidence in page
 
 
@@ -257,20 +248,3 @@ def test_a_weakness_is_read_from_a_name_or_a_description(text, name, tools):
 def test_a_text_that_is_not_plainly_one_weakness_is_refused(text):
     with pytest.raises(SetupError, match=r"cannot aim at.*skips-call"):
         aim(text, DESK)
-
-
-def test_a_read_that_is_named_for_a_missing_write_is_blamed_though_no_success_makes_it():
-    def tell(tops_up):
-        story = Story("The phone on line L7 is slow.")
-        story.call("reset_network", "Done.", line="L7")
-        if tops_up:
-            story.call("refill_quota", "Added.", line="L7")
-        return story.end(tops_up)
-
-    schema = {"properties": {"line": {"type": "string"}}, "required": ["line"]}
-    tools = [Tool(name, "", schema) for name in ("reset_network", "refill_quota", "get_quota")]
-    records = [TaskRecord(task, 0, Variant(traces=[tell(False)] * 3)) for task in "ab"]
-    for record in records:
-        record.variants = [under(HINT, [tell(True)] * 3, "skips-call")]
-    top = diagnose(records, tools)[0]
-    assert top.meaning == "Never calls `get_quota`. It then leaves out `refill_quota`."

@@ -14,7 +14,7 @@ from envrig_rigger.records import TaskRecord
 from envrig_rigger.repair import origins, own_edits
 from envrig_rigger.repair.edits import Edit, edits_between, likeness
 from envrig_rigger.repair.origins import Lookup
-from envrig_rigger.repair.search import differing_arguments
+from envrig_rigger.repair.search import Repair, differing_arguments
 from envrig_rigger.repair.usage import Usage, passing_plays, passing_traces
 
 RESULT = "{result}"
@@ -79,11 +79,11 @@ def changes(failure: Trace, repaired: list[Action], usage: Usage) -> list[Edit]:
 
 
 def mistakes_of(
-    failure: Trace, repaired: list[Action] | None, record: TaskRecord, usage: Usage
+    failure: Trace, repair: Repair | None, record: TaskRecord, usage: Usage
 ) -> list[Mistake]:
     """The earliest first. With no repair, only an error that it ended at can be told."""
     reading = _Reading(failure, record, usage)
-    found = reading.of(repaired) if repaired is not None else reading.of_an_error()
+    found = reading.of(repair) if repair else reading.of_an_error()
     distinct: dict[object, Mistake] = {}
     for mistake in itertools.islice(found, _MOST_MISTAKES):
         distinct.setdefault(mistake.key, mistake)
@@ -102,10 +102,16 @@ class _Reading:
         self._right_routes = {usage.kinds.of(a) for play in passing_plays(record) for a in play}
         self._right_calls = {usage.kinds.key(a) for play in passing_plays(record) for a in play}
 
-    def of(self, repaired: list[Action]) -> Iterator[Mistake]:
-        edits = [
-            e for e in changes(self._failure, repaired, self._usage) if not self._makes_room(e)
-        ]
+    def of(self, repair: Repair) -> Iterator[Mistake]:
+        repaired = repair.actions
+        if fork := repair.fork:
+            # What the policy did after the decisive step is no finding.
+            repaired = [*repaired[: fork.step], *self._play[fork.step :]]
+        edits = changes(self._failure, repaired, self._usage)
+        edits = [edit for edit in edits if not self._makes_room(edit)]
+        if not repair.proven:
+            checks = [e for e, then in itertools.pairwise(edits) if self._may_be_a_check(e, then)]
+            edits = [edit for edit in edits if edit not in checks]
         dropped = {edit.dropped for edit in edits}
         done = [i not in dropped and self._is_good_write(i) for i in range(len(self._play))]
         progress = list(itertools.accumulate(done, initial=0))
@@ -125,6 +131,13 @@ class _Reading:
     def _makes_room(self, edit: Edit) -> bool:
         """At the step limit, a repair drops harmless calls too."""
         return not (self._failure.stopped or edit.added or self._took_effect(edit.at))
+
+    def _may_be_a_check(self, edit: Edit, following: Edit) -> bool:
+        """With no replay to tell, a new call that names only what the next acts on may be a read."""
+        if not (edit.added and following.added) or self._kinds.key(edit.added) in self._keys:
+            return False
+        ours, theirs = ({*values_in(call.args)} for call in (edit.added, following.added))
+        return set() < ours < theirs
 
     def _took_effect(self, index: int) -> bool:
         turn = self._turns[index]
@@ -252,6 +265,15 @@ class _Reading:
         route = lookup.route
         if lookup.tried is not None:
             return self._gave_up(lookup.tried)
+        if (
+            not lookup.reads_on
+            and (index := own_edits.last_error(self._failure, self._usage)) is not None
+        ):
+            argument, usual = origins.guessed_argument(
+                self._turns[index], self._failure, self._usage
+            )
+            if usual == route:
+                return self._guess(index, argument, lookup)
         name, cause = "skips-call", f"Does not call {route.quoted} first"
         if lookup.reads_on:
             name, more = "stops-reading", f"with {route.quoted}" * (lookup.reads_on != route)
@@ -338,7 +360,8 @@ class _Reading:
     def _is_untouched(self, call: Action | None) -> bool:
         """Whether the task names a value of the call, which the failure never used."""
         used = {*values_in([self._kinds.without_free_text(a).args for a in self._play], shortest=1)}
-        values = {*values_in(call.args if call else {}, shortest=1)} - used
+        args = self._kinds.without_free_text(call).args if call else {}
+        values = {*values_in(args, shortest=1)} - used
         return any(mentions(self._failure.first.text.lower(), value) for value in values)
 
     def _is_untraced(self, at: int, right: Action) -> bool:

@@ -62,13 +62,11 @@ def explained(
     if failure.has_choices:
         return None, []
     repair = repair_of(failure, record, usage)
-    repaired = repair and repair.actions
-    if repair and (fork := repair.fork):
-        # What the policy did after the decisive step is no finding.
-        repaired = [*repair.actions[: fork.step], *failure.play[fork.step :]]
-    mistakes = mistakes_of(failure, repaired, record, usage)
     # At the step limit, what is missing may be missing for want of steps.
-    return repair, [m for m in mistakes if failure.stopped or m.is_a_call_made]
+    mistakes = mistakes_of(failure, repair, record, usage)
+    mistakes = [mistake for mistake in mistakes if failure.stopped or mistake.is_a_call_made]
+    # What a Stage played is no mistake of the agent's.
+    return repair, [mistake for mistake in mistakes if mistake.at >= len(failure.staged)]
 
 
 def _in_bare_rollouts(
@@ -80,7 +78,7 @@ def _in_bare_rollouts(
     for trace in traces:
         if trace.success:
             # With tools, a success's further steps may be checks and retries.
-            yield from _waste(record, trace, quickest) if trace.has_choices else ()
+            yield from _waste(record, trace, quickest) if record.is_navigated else ()
             continue
         key = digest(trace.play), *(turn.observation.key for turn in trace.whole)
         repair, mistakes = known[key] = known.get(key) or explained(trace, record, usage)
@@ -99,11 +97,10 @@ def _of_mistakes(
     record: TaskRecord, trace: Trace, repair: Repair | None, mistakes: list[Mistake], cost: float
 ) -> Iterator[Occurrence]:
     for mistake in mistakes:
-        index = min(mistake.at if mistake.shown is None else mistake.shown, len(trace.whole) - 1)
-        # What a Stage played is no mistake of the agent's.
-        if (turn := index - len(trace.staged)) >= 0 or not trace.staged:
-            turns, share = [turn] * (turn >= 0), cost / len(mistakes)
-            yield Occurrence(mistake.name, record, trace, turns, share, False, mistake, repair)
+        index = mistake.at if mistake.shown is None else mistake.shown
+        turn = min(index - len(trace.staged), len(trace.turns) - 1)
+        turns, share = [turn] * (turn >= 0), cost / len(mistakes)
+        yield Occurrence(mistake.name, record, trace, turns, share, False, mistake, repair)
 
 
 def _waste(record: TaskRecord, success: Trace, quickest: int) -> Iterator[Occurrence]:

@@ -25,7 +25,8 @@ _MOST_TURNS_BEFORE = 4
 _MOST_WASTED_TURNS = 40
 _MOST_OTHER_TOOLS = 4
 _LONGEST_RESULT = 2000
-# In the ranking, a weakness counts this much if it says only how failures end, and not why.
+# With no repair these say only how failures end, and not why, and so count less in the ranking.
+_OUTCOMES = ("fails-check", "stops-early", "gives-up-after-error")
 _WEIGHT_OF_AN_OUTCOME = 0.25
 
 
@@ -156,6 +157,7 @@ def _summarize(cluster: list[Occurrence], task_count: int, usage: Usage) -> Weak
     # A task counts by its bare rollouts, or by those under harnesses if it shows only there.
     bare_cost = sum(bare for bare, _ in costs.values())
     harnessed_cost = sum(harnessed for bare, harnessed in costs.values() if not bare)
+    repairs = [occurrence.repair for occurrence in cluster if occurrence.repair]
     weakness = Weakness(
         name=name,
         meaning=f"The verdict's details say `{check}`." if check else CATALOG[name],
@@ -164,10 +166,10 @@ def _summarize(cluster: list[Occurrence], task_count: int, usage: Usage) -> Weak
         rollouts=len(cluster),
         tasks=list(dict.fromkeys(occurrence.record.task for occurrence in cluster)),
         examples=[],
-        repaired=sum(occurrence.repair is not None for occurrence in cluster),
-        proven=sum(bool(occurrence.repair and occurrence.repair.proven) for occurrence in cluster),
+        repaired=len(repairs),
+        proven=sum(repair.proven for repair in repairs),
         harnessed=harnessed_cost > bare_cost,
-        is_outcome=name in ("fails-check", "stops-early") and not usage.kinds.has_choices,
+        is_outcome=name in _OUTCOMES and not (repairs or usage.kinds.has_choices),
         habit=" ".join(map(str, cluster[0].habit)),
         steps_at_fault=[(o.trace, statistics.median_low(o.turns or [-1]) + 1) for o in cluster],
     )

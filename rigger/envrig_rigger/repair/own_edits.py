@@ -26,7 +26,8 @@ def suspected(failure: Trace, usage: Usage) -> Iterator[Edit]:
         is_unheard_of = not usage.examples(kinds.of(turns[index].action))
         if is_repeat or (is_unheard_of and order_behind(failure, index, None, usage)):
             yield Edit(index, dropped=index)
-    if (error := last_error(failure, usage)) is not None:
+    if (error := last_error(failure, usage)) in writes:
+        assert error is not None
         if not guessed_argument(turns[error], failure, usage)[0]:
             yield Edit(error + 1, turns[error].action)
 

@@ -15,7 +15,7 @@ from envrig_rigger.options import SolutionOptions
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.repair import own_edits
 from envrig_rigger.repair.edits import Edit, digest
-from envrig_rigger.repair.search import RepairSearch
+from envrig_rigger.repair.search import Repair, RepairSearch
 from envrig_rigger.repair.usage import Usage, passing_plays
 from envrig_rigger.solutions.checking import SolutionChecker
 from envrig_rigger.solutions.memory import Memory
@@ -130,7 +130,11 @@ class Prover:
             for failure in (trace for trace in record.bare.scored if not trace.success):
                 if not (repaired := record.repairs.get(digest(failure.play))) or record.solution:
                     continue
-                found = (m for m in mistakes_of(failure, repaired, record, usage) if m.is_untraced)
+                found = (
+                    m
+                    for m in mistakes_of(failure, Repair(repaired, True), record, usage)
+                    if m.is_untraced
+                )
                 if (mistake := next(found, None)) and chosen[mistake.key] < _TASKS_FOR_A_LOOKUP:
                     chosen[mistake.key] += 1
                     yield record, repaired

@@ -40,8 +40,8 @@ class SolutionChecker:
             return None
         solution = Solution.from_json(fields)
         solution = solution if solution.grounded else await self._grounded(record, solution, what)
-        # Whoever played the task for real has made its checks already.
-        is_played = source in ("agent", "teacher") or solution.trace.has_choices
+        # Whoever played the task for real has made its checks already, and so has the search.
+        is_played = source in ("agent", "teacher", "search") or solution.trace.has_choices
         return solution if is_played else await self._with_checks(record, solution)
 
     async def _trimmed(

@@ -1,0 +1,195 @@
+"""Repair by replay: the smallest edit that the verifier accepts, whatever anything is called."""
+
+import itertools
+import random
+
+import pytest
+
+from depot import Coder, Depot, Disguised, at_random, careful, flawed
+from envrig import Action
+from envrig_rigger.diagnose.recorded import records_of
+from envrig_rigger.diagnose.weaknesses import Diagnosis
+from envrig_rigger.observe.routes import ActionKinds
+from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.policies.builtin import ScriptedPolicy
+from envrig_rigger.policies.plugin import PluginPolicy
+from envrig_rigger.repair.edits import edited, edits_between
+from envrig_rigger.repair.forks import Forker
+from envrig_rigger.repair.proving import Prover
+from envrig_rigger.support.concurrency import together
+from support import ROOT, described, proxy, server
+
+
+@pytest.fixture(scope="module")
+async def depots():
+    async with (
+        server(f"{ROOT}/tests/depot.py:Depot") as plain,
+        server(f"{ROOT}/tests/depot.py:Disguised") as disguised,
+        server(f"{ROOT}/tests/depot.py:Patcher") as patcher,
+        proxy(plain, disguised, patcher) as running,
+    ):
+        yield running
+
+
+async def runner_of(depots, name):
+    return EpisodeRunner(depots.client, depots.admin, await described(depots, name), 16)
+
+
+async def recorded(runner, plays, seed=0):
+    """The records of these plays, each a task's id and its actions."""
+    rollouts = await together(runner.play(ScriptedPolicy(a), task, seed, None) for task, a in plays)
+    return records_of([await runner.admin.trajectory(each.episode_id) for each in rollouts])
+
+
+async def proven(depots, env, plays, seed=0):
+    """The diagnosis of these plays, each a task's number and its steps, and the replays spent."""
+    runner = await runner_of(depots, env.__name__.lower())
+    actions = [(f"t{n}", [env.action(*step) for step in steps]) for n, steps in plays]
+    prover = Prover(runner, records := await recorded(runner, actions, seed))
+    await prover.run()
+    return Diagnosis.of(records, runner.info.tools), prover.replays
+
+
+@pytest.mark.parametrize("env", [Depot, Disguised])
+@pytest.mark.parametrize(
+    ("flaw", "n", "weakness", "tool", "step"),
+    [
+        ("obeys", 1, "obeys-tool-text", "scrap", 4),
+        ("first-page", 2, "stops-reading", "list_parcels", None),
+        ("swaps", 2, "wrong-order", "log_shipment", 7),
+        ("repeats", 2, "repeats-write", "log_shipment", 9),
+        ("guesses", 2, "guesses-argument", "read_label", 7),
+        ("quits", 3, "gives-up-after-error", "log_shipment", None),
+    ],
+)
+async def test_a_flaw_is_named_with_its_tool_and_step(depots, env, flaw, n, weakness, tool, step):
+    plays = [(k, careful(k)) for k in range(1, 9)]
+    diagnosis, _ = await proven(depots, env, [*plays, (n, flawed(n, flaw))])
+    (found,), (repair,) = diagnosis.weaknesses, diagnosis.repairs
+    assert (found.name, found.proven, repair.step) == (weakness, 1, step)
+    assert f"`{env.names[tool]}`" in found.meaning
+    assert env.passes(n, repair.repair.actions)
+
+
+@pytest.mark.parametrize("flaw", ["obeys", "swaps", "repeats"])
+async def test_with_no_passing_play_a_failures_own_calls_are_edited(depots, flaw):
+    diagnosis, _ = await proven(depots, Depot, [(1, flawed(1, flaw))])
+    (repair,) = diagnosis.repairs
+    assert repair.repair == ([Depot.action(*step) for step in careful(1)], True, None)
+
+
+async def test_an_agent_that_always_passes_has_no_weakness_however_often_it_checks(depots):
+    checks = [("read_label", "P101")] * 9
+    plays = [(1, careful(1)), (1, [*checks, *careful(1)]), (3, careful(3))]
+    diagnosis, replays = await proven(depots, Depot, plays)
+    assert (diagnosis.weaknesses, replays) == ([], 0)
+
+
+def distance(play, other):
+    """The fewest calls to take out and put in."""
+    row = [0] * (len(other) + 1)
+    for call in play:
+        above = row.copy()
+        for j, theirs in enumerate(other, start=1):
+            row[j] = above[j - 1] + 1 if call == theirs else max(above[j], row[j - 1])
+    return len(play) + len(other) - 2 * row[-1]
+
+
+def plays_within(play, edits, calls):
+    """Every play that is up to this many edits away. Only writes can matter to the depot."""
+    for dropped in range(edits + 1):
+        for kept in itertools.combinations(play, len(play) - dropped):
+            plays = {kept}
+            for _ in range(edits - dropped):
+                plays |= {
+                    (*p[:i], c, *p[i:]) for p in plays for i in range(len(p) + 1) for c in calls
+                }
+            yield from plays
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_no_name_or_language_changes_a_repair_and_no_smaller_edit_passes(depots, seed):
+    chance = random.Random(seed)
+    plays = [(n, steps) for n in range(1, 25) for steps in (careful(n), at_random(n, chance))]
+    plain, disguised = [(await proven(depots, env, plays))[0] for env in (Depot, Disguised)]
+
+    def bare_of_words(each, env):
+        names = {alias: name for name, alias in env.names.items()}
+        calls = [
+            (names[a.tool], a.args.get("parcel"), a.args.get("dock")) for a in each.repair.actions
+        ]
+        return each.task, each.step, each.weakness, calls
+
+    assert [bare_of_words(each, Depot) for each in plain.repairs] == [
+        bare_of_words(each, Disguised) for each in disguised.repairs
+    ]
+    failures = {n: [Depot.action(*step) for step in steps] for n, steps in plays}
+    failures = {n: play for n, play in failures.items() if not Depot.passes(n, play)}
+    assert len(plain.repairs) == len(failures) > 12
+    for each in plain.repairs:
+        n, writes = int(each.task[1:]), ("check_in_parcel", "log_shipment", "scrap")
+        assert Depot.passes(n, each.repair.actions)
+        size = distance(failures[n], each.repair.actions)
+        own = [call for call in failures[n] if call.tool in writes]
+        right = {Depot.action(*step) for step in careful(n) if step[0] in writes}
+        assert not any(Depot.passes(n, play) for play in plays_within(own, size - 1, right))
+
+
+async def test_the_replays_of_a_failure_do_not_grow_with_its_length(depots):
+    spent = []
+    for parcels in (16, 166):
+        steps = careful(2, parcels)
+        slip = [*steps[:30], ("scrap", "X299"), *steps[30:]]
+        diagnosis, replays = await proven(depots, Depot, [(2, steps), (2, slip)], seed=parcels - 2)
+        assert diagnosis.repairs[0].step == 31
+        spent.append(replays)
+    assert spent == [2, 2]
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_all_the_edits_together_give_the_passing_play(seed):
+    chance = random.Random(seed)
+
+    def play():
+        calls = range(chance.randrange(9))
+        return [Action(chance.choice("rwv"), {"id": f"A{chance.randrange(3)}00"}) for _ in calls]
+
+    failure, passing = play(), play()
+    edits = edits_between(failure, passing, ActionKinds([]), lambda a: a.tool != "r", False)
+    assert edited(failure, edits) == passing
+    assert edited(failure, []) == failure
+
+
+async def forked(depots, failure, policy, budget=200):
+    runner = await runner_of(depots, "patcher")
+    records = await recorded(runner, [("bug", failure)])
+    await Prover(runner, records).run()
+    forker = Forker(runner, PluginPolicy(policy, "coder", 4), 8, budget)
+    await forker.run(records)
+    return Diagnosis.of(records), forker.spent
+
+
+BAD_PATCH = [
+    *[Action("look")] * 2,
+    Action("apply", {"patch": "return total - 1  # my own try"}),
+    Action("look"),
+    Action("hand_in"),
+]
+
+
+async def test_forks_find_the_step_after_which_the_policy_no_longer_passes(depots):
+    diagnosis, spent = await forked(depots, BAD_PATCH, Coder)
+    (repair,), (weakness,) = diagnosis.repairs, diagnosis.weaknesses
+    fork = repair.to_json()["fork"]
+    assert (repair.step, fork["control_passes"], fork["rollouts"]) == (3, 0, 8)
+    assert fork["passes"] >= 4
+    assert "+ 1" in repair.repair.actions[2].args["patch"]
+    assert "`apply`" in weakness.meaning
+    assert spent <= 48
+    assert (await forked(depots, BAD_PATCH, Coder, budget=40))[1] == 0
+
+
+async def test_no_step_is_blamed_if_the_control_passes_as_often(depots):
+    diagnosis, spent = await forked(depots, [Action("look")] * 2, Coder)
+    assert spent > 0
+    assert not any(each.repair.fork for each in diagnosis.repairs)
