@@ -1,7 +1,5 @@
 """Prints weaknesses with their proofs."""
 
-import os
-
 from envrig_cli import output
 from envrig_common.pages.proofs import ProofRow
 from envrig_common.wording import clip, count
@@ -56,7 +54,8 @@ def _show_example(example: WeaknessExample) -> None:
 def _where_it_differs(call: str, others: list[str]) -> str:
     """A long call, less the beginning that it shares with another of the same tool."""
     tool = call.partition("(")[0]
-    shared = max(len(os.path.commonprefix([call, other])) * (other != call) for other in others)
+    firsts = (zip(call, other, strict=False) for other in others if other != call)
+    shared = max((next((n for n, (a, b) in enumerate(f) if a != b), 0) for f in firsts), default=0)
     start = call.rfind(", ", 0, shared) + 2
     if len(call) <= 2 * _LONGEST_TEXT or start <= len(tool):
         return _one_line(call, 2 * _LONGEST_TEXT)

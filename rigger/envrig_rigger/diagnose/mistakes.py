@@ -13,6 +13,7 @@ from envrig_rigger.observe.traces import Trace
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.repair import origins, own_edits
 from envrig_rigger.repair.edits import Edit, edits_between, likeness
+from envrig_rigger.repair.orders import order_behind
 from envrig_rigger.repair.origins import Lookup
 from envrig_rigger.repair.search import Repair, differing_arguments
 from envrig_rigger.repair.usage import Usage, passing_plays, passing_traces
@@ -133,7 +134,7 @@ class _Reading:
         return not (self._failure.stopped or edit.added or self._took_effect(edit.at))
 
     def _may_be_a_check(self, edit: Edit, following: Edit) -> bool:
-        """With no replay to tell, a new call that names only what the next acts on may be a read."""
+        """With no replay to tell, a call that names only what the next acts on may be a read."""
         if not (edit.added and following.added) or self._kinds.key(edit.added) in self._keys:
             return False
         ours, theirs = ({*values_in(call.args)} for call in (edit.added, following.added))
@@ -192,7 +193,7 @@ class _Reading:
             when = f"it answers `{RESULT}`" if self._usage.is_unusual(last) else "it has worked"
             sentence = f"Sends the same {route.quoted} again after {when}"
             return mistake("repeats-write", (when,), sentence, result=last.observation.text)
-        if order := origins.order_behind(self._failure, index, right, self._usage):
+        if order := order_behind(self._failure, index, right, self._usage):
             source = self._routes[order.turn]
             sentence = (
                 f"Calls {route.quoted} as the text in a result of {source.quoted} tells it to"
@@ -342,7 +343,7 @@ class _Reading:
         return is_astray and self._usage.writes(call) and bool(is_alike or shared)
 
     def _ends_in_a_way_out(self) -> bool:
-        """Whether its last call is one of several endings, as handing over is, and not this task's."""
+        """Whether it ends as few successes do, such as by handing over, and none of this task."""
         if not self._failure.terminated or self._routes[-1] in self._right_routes:
             return False
         return not self._usage.is_usual_ending(self._routes[-1])

@@ -115,7 +115,7 @@ def likeness(call: Action, other: Action, kinds: ActionKinds) -> tuple[bool, int
 def _common(ours: Sequence[Hashable], theirs: Sequence[Hashable]) -> list[_Pair]:
     """A longest common subsequence, with the earliest of our items, so that a repeat is the later.
 
-    It is found by Hyyrö's bit-parallel method. `difflib` finds no longest one, and takes cubic time.
+    This is Hyyrö's bit-parallel method. `difflib` finds no longest one, and can take cubic time.
     """
     places = defaultdict[Hashable, int](int)
     for j, item in enumerate(theirs):

@@ -25,7 +25,7 @@ _SIGNIFICANCE = 0.05
 
 
 class Forker:
-    """Spends up to `budget` rollouts, `rollouts` at a fork. Raises the first fault of the policy."""
+    """Spends up to `budget` rollouts, `rollouts` at a fork. Raises the first fault that one has."""
 
     def __init__(
         self, runner: EpisodeRunner, policy: RolloutPolicy, rollouts: int, budget: int
@@ -69,7 +69,7 @@ class Forker:
                 return
 
     async def _passes(self, record: TaskRecord, failure: Trace, steps: int) -> list[list[Action]]:
-        """What the policy did after this many of the failure's steps, in each rollout that passed."""
+        """What the policy did after this many of the failure's steps, where it went on to pass."""
         staged = [turn.action for turn in failure.whole[:steps] if turn.acted]
         fork = Candidate(remedy="fork", layers=[stage(staged)], description="", weakness="")
         attempts, self.spent = (

@@ -1,29 +1,19 @@
-"""Says why a call is wrong or missing, from where the values in calls came."""
+"""Finds the lookup or the check that a failure lacks, by where passing plays get their values."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from envrig import READ_MORE, Action
-from envrig_rigger.observe.provenance import OPENING, length_in_words, mentions, values_in
-from envrig_rigger.observe.results import alike, form_of
+from envrig import Action
+from envrig_rigger.observe.provenance import OPENING, mentions, values_in
 from envrig_rigger.observe.routes import Route
 from envrig_rigger.observe.traces import Trace, TracedTurn
 from envrig_rigger.records import TaskRecord
+from envrig_rigger.repair.pages import read_on_from
 from envrig_rigger.repair.usage import Usage, passing_traces, successes_of
 
-# A sentence ends at a stop, a line break, or the end of a string in JSON.
-_SENTENCE_END = re.compile(r'(?<=[.!?])\s+|[。！？\n]|\\n|(?<!\\)"\s*[,:}\]]')  # noqa: RUF001
-_WORDS_IN_A_REMARK = 4
 _SHARE_FOR_A_CHECK = 0.8
 _MOST_UNMADE_READS = 8
-
-
-class Remark(NamedTuple):
-    """A sentence in the result of the turn with this index."""
-
-    turn: int
-    text: str
+_Checks = dict[Route, TracedTurn]
 
 
 class Lookup(NamedTuple):
@@ -36,33 +26,6 @@ class Lookup(NamedTuple):
     """The index of the failure's own try of it, which got an error."""
     call: Action | None = None
     """As a passing play of the same task made it."""
-
-
-def order_behind(failure: Trace, index: int, right: Action | None, usage: Usage) -> Remark | None:
-    """A sentence that is no part of its result's usual form, and that spells out this wrong call."""
-    kinds, turns = usage.kinds, failure.whole
-    call = kinds.without_free_text(turns[index].action)
-    name, values = str(kinds.of(turns[index].action)).lower(), {*values_in(call.args)}
-    wrong = values - {name, *values_in(right.args if right else {})}
-    is_other_route = not right or kinds.of(right) != kinds.of(turns[index].action)
-    for place in reversed(range(index)):
-        source, text = turns[place], turns[place].observation.text
-        # An answer to a message is the user's word, and an error rightly says what to do.
-        if kinds.is_message(source.action) or usage.is_unusual(source):
-            continue
-        usual, echoes = usage.usual_words(kinds.of(source.action)), {*values_in(source.action.args)}
-        lower = text.lower()
-        if not any(mentions(lower, value) for value in (name, *wrong)):
-            continue
-        for sentence in _SENTENCE_END.split(text):
-            said = {value for value in (name, *values) if mentions(sentence.lower(), value)}
-            names_it = is_other_route and name in said
-            new_words = length_in_words(" ".join(form_of(sentence) - usual))
-            if (names_it and said - {name}) or (
-                new_words >= _WORDS_IN_A_REMARK and (names_it or said & (wrong - echoes))
-            ):
-                return Remark(place, sentence.strip(' "'))
-    return None
 
 
 def unseen_values(failure: Trace, before: int, call: Action, usage: Usage) -> dict[str, list[str]]:
@@ -98,7 +61,7 @@ def missing_lookup(
             if tried is not None and usage.is_unusual(failure.whole[tried]):
                 return Lookup(kinds.of(call), tried=tried, call=call)
             if (tried is None or source in giving) and not kinds.is_message(call):
-                if earlier := _read_on_from(turns, source, usage):
+                if earlier := read_on_from(turns, source, usage):
                     return Lookup(kinds.of(call), earlier, call=call)
                 if tried is None:
                     return Lookup(kinds.of(call), call=call)
@@ -113,7 +76,7 @@ def missing_page(failure: Trace, before: int, record: TaskRecord, usage: Usage) 
     for trace in passing_traces(record):
         reads = (i for i, call in enumerate(trace.play) if not usage.writes(call))
         unmade = [i for i in reads if kinds.key(trace.play[i]) not in made][:_MOST_UNMADE_READS]
-        pages = ((i, _read_on_from(trace.whole, i, usage)) for i in unmade)
+        pages = ((i, read_on_from(trace.whole, i, usage)) for i in unmade)
         calls = ((trace.play[i], earlier) for i, earlier in pages if earlier in routes)
         found.append(next((Lookup(kinds.of(c), earlier, call=c) for c, earlier in calls), None))
     return found[0] if found and all(found) else None
@@ -133,14 +96,18 @@ def missing_check(
     is_new = route not in map(kinds.of, failure.play) and usage.is_in_successes(route)
     own = [] if is_new and not successes_of(record) else own
     examples = own or (usage.examples(route) if is_new or not passing else [])
-    checks = [_checks_before(trace.whole[:i], trace.play[i], usage) for trace, i in examples]
+    checks = _checks_in(examples, usage)
     checks = checks or [_checks_about(trace.whole, about, usage) for trace in passing]
-    for check, (example, is_about_it) in checks[0].items() if checks else ():
-        tries = [i for i, turn in enumerate(earlier) if kinds.of(turn.action) == check]
-        tries = [i for i in tries if not is_about_it or _values(earlier[i].action, usage) & about]
-        is_usual = sum(check in each for each in checks) >= _SHARE_FOR_A_CHECK * len(checks)
-        if is_usual and not tries:
-            return Lookup(check, call=example if own or not examples else None)
+    for check, example in checks[0].items() if checks else ():
+        takes_values = bool(_values(example.action, usage))
+        tries = [turn.action for turn in earlier if kinds.of(turn.action) == check]
+        if any(not takes_values or _values(made, usage) & about for made in tries):
+            continue
+        # In one task's few plays, a read of nothing in particular may come first by chance.
+        is_about_it = takes_values or any(_shows(example, value) for value in about)
+        others = [] if is_about_it else _checks_in(usage.examples(route), usage)
+        if _is_usual(check, checks) and _is_usual(check, others):
+            return Lookup(check, call=example.action if own or not examples else None)
     return None
 
 
@@ -188,7 +155,7 @@ def _usual_lookup(
                 failure.whole[tried]
             ):
                 return Lookup(lookup, tried=tried)
-            earlier = (_read_on_from(t.whole, i, usage) for t, i in usage.examples(lookup))
+            earlier = (read_on_from(t.whole, i, usage) for t, i in usage.examples(lookup))
             if begun := next((each for each in earlier if each in last_tries), None):
                 return Lookup(lookup, begun)
         if lookups and last_tries.keys().isdisjoint(lookups):
@@ -196,58 +163,28 @@ def _usual_lookup(
     return None
 
 
-def _read_on_from(turns: Sequence[TracedTurn], index: int, usage: Usage) -> Route | None:
-    """The route of an earlier read, if this turn gives more of that read's result."""
-    kinds, turn = usage.kinds, turns[index]
-    route, given = kinds.of(turn.action), {i for own in turn.sources.values() for i in own}
-    same = [i for i in range(index) if kinds.of(turns[i].action) == route][-1:]
-    for place in dict.fromkeys([*same, *sorted(given - {OPENING})[-1:], index - 1] * bool(index)):
-        earlier = turns[place]
-        if turn.action.tool == READ_MORE.name or _continues(turn, earlier, place, usage):
-            return kinds.of(earlier.action)
-    return None
+def _is_usual(check: Route, plays: Sequence[_Checks]) -> bool:
+    return sum(check in checks for checks in plays) >= _SHARE_FOR_A_CHECK * len(plays)
 
 
-def _continues(turn: TracedTurn, earlier: TracedTurn, place: int, usage: Usage) -> bool:
-    """What is new in its arguments is a page's number, or a cursor from the earlier result."""
-    kinds, text = usage.kinds, earlier.observation.text
-    new = {*values_in(turn.action.args, 1)} - {*values_in(earlier.action.args, 1)}
-    cursors = {value for value in new if mentions(text.lower(), value)}
-    only_counts_on = all(value.isdecimal() and len(value) < 4 for value in new - cursors)
-    is_first_to_show = all(
-        sources == [place]
-        or earlier.action.args.get(name) == turn.action.args[name]
-        or route.command
-        for route in [kinds.of(turn.action)]
-        for name, sources in turn.sources.items()
-    )
-    if not (only_counts_on and is_first_to_show) or usage.is_unusual(earlier):
-        return False
-    if kinds.of(turn.action) == kinds.of(earlier.action):
-        return text != turn.observation.text
-    is_named = mentions(text.lower(), str(kinds.of(turn.action)).lower())
-    is_alike = alike(text, turn.observation.text)
-    return (is_named and (is_alike or not turn.action.args)) or (is_alike and bool(cursors))
+def _checks_in(calls: Sequence[tuple[Trace, int]], usage: Usage) -> list[_Checks]:
+    return [_checks_before(trace.whole[:i], trace.play[i], usage) for trace, i in calls]
 
 
-def _checks_before(
-    turns: Sequence[TracedTurn], call: Action, usage: Usage
-) -> dict[Route, tuple[Action, bool]]:
+def _checks_before(turns: Sequence[TracedTurn], call: Action, usage: Usage) -> _Checks:
     """The reads about what the call is about, and those of nothing in particular just before it."""
     checks = _checks_about(turns, _values(call, usage), usage)
     for turn in reversed(turns):
         if usage.writes(turn.action):
             break
         if not (_values(turn.action, usage) or usage.kinds.is_message(turn.action)):
-            checks.setdefault(usage.kinds.of(turn.action), (turn.action, False))
+            checks.setdefault(usage.kinds.of(turn.action), turn)
     return checks
 
 
-def _checks_about(
-    turns: Sequence[TracedTurn], about: set[str], usage: Usage
-) -> dict[Route, tuple[Action, bool]]:
-    reads = (turn.action for turn in reversed(turns) if not usage.writes(turn.action))
-    return {usage.kinds.of(read): (read, True) for read in reads if _values(read, usage) & about}
+def _checks_about(turns: Sequence[TracedTurn], about: set[str], usage: Usage) -> _Checks:
+    reads = (turn for turn in reversed(turns) if not usage.writes(turn.action))
+    return {usage.kinds.of(t.action): t for t in reads if _values(t.action, usage) & about}
 
 
 def _values(call: Action, usage: Usage) -> set[str]:

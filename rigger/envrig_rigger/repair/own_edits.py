@@ -7,7 +7,8 @@ from envrig import Action, Tool
 from envrig.schemas import members
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.repair.edits import Edit
-from envrig_rigger.repair.origins import guessed_argument, order_behind
+from envrig_rigger.repair.orders import order_behind
+from envrig_rigger.repair.origins import guessed_argument
 from envrig_rigger.repair.usage import Usage
 
 _MOST_WRITES = 12

@@ -84,7 +84,7 @@ class Prover:
         return sum(replayer.count for replayer in self._replayers.values())
 
     async def run(self, on_progress: Callable[[int, int], None] = lambda *_: None) -> None:
-        """Raises Fault in an outage. `on_progress` gets the failing tasks that are done, and all."""
+        """Raises Fault in an outage. `on_progress` gets the failing tasks done, and all."""
         waiting = [record for record in self._records if distinct_failures(record)]
         done, tools = itertools.count(1), self._runner.info.tools
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from envrig import Action, Tool
 from envrig_rigger.observe.provenance import OPENING
-from envrig_rigger.observe.results import form_of
+from envrig_rigger.observe.results import alike, form_of
 from envrig_rigger.observe.routes import ActionKinds, Route, exact_key
 from envrig_rigger.observe.traces import Trace, TracedTurn
 from envrig_rigger.records import TaskRecord
@@ -65,6 +65,7 @@ class Usage:
         self._successes = [trace for record in records for trace in successes_of(record)]
         self._solutions = solutions
         self.usual_words = functools.cache(self._usual_words)
+        self._accepted_results = functools.cache(self._find_accepted_results)
 
     def writes(self, action: Action) -> bool:
         """Where nothing tells, it does."""
@@ -72,8 +73,12 @@ class Usage:
 
     def is_unusual(self, turn: TracedTurn) -> bool:
         """Whether it was refused, or its result is unlike those that passing plays go on from."""
-        usual = self.usual_words(self.kinds.of(turn.action))
-        return not turn.acted or 2 * len(usual & form_of(turn.observation.text)) < len(usual)
+        route, text = self.kinds.of(turn.action), turn.observation.text
+        if not turn.acted or 2 * len((usual := self.usual_words(route)) & form_of(text)) >= len(
+            usual
+        ):
+            return not turn.acted
+        return not any(alike(text, other) for other in self._accepted_results(route))
 
     def is_usual_ending(self, route: Route) -> bool:
         """Whether most of the agent's successes end with it."""
@@ -88,7 +93,7 @@ class Usage:
         return self._own_calls.get(route) or self._solutions_calls.get(route, [])
 
     def lookups_for(self, route: Route, argument: str) -> list[Route]:
-        """The routes whose results give this argument, if results mostly do. The commonest first."""
+        """The routes whose results give this argument, if results mostly do; commonest first."""
         sources = self._sources.get((route, argument)) or self._sources.get((None, argument))
         if not sources or 2 * sources[None] > sources.total():
             return []
@@ -117,7 +122,8 @@ class Usage:
                     votes[self.kinds.of(call)] = 1
                 votes.setdefault(self.kinds.of(call), -1)
         for trace in [*traces, *record.bare.scored[:1]]:
-            votes |= dict.fromkeys(self._lookups_in(trace), 1)
+            play = trace.play
+            votes |= {self.kinds.of(play[index]): 1 for index in self._lookups_in(trace)}
         for trace in traces:
             looks = Counter((exact_key(turn.action), turn.observation.key) for turn in trace.whole)
             again = (t for t in trace.whole if looks[exact_key(t.action), t.observation.key] > 1)
@@ -129,10 +135,10 @@ class Usage:
     def _key(self, call: Action) -> str:
         return exact_key(call) if self.kinds.is_message(call) else self.kinds.key(call)
 
-    def _lookups_in(self, trace: Trace) -> set[Route]:
-        turns = trace.whole
-        given = {i for turn in turns for name in self._strict(turn) for i in turn.sources[name]}
-        return {self.kinds.of(turns[index].action) for index in given - {OPENING}}
+    def _lookups_in(self, trace: Trace) -> list[int]:
+        """The indexes of the turns that gave values to later ones."""
+        given = {i for t in trace.whole for name in self._strict(t) for i in t.sources[name]}
+        return sorted(given - {OPENING})
 
     def _strict(self, turn: TracedTurn) -> list[str]:
         """The arguments that have sources, and are no free text."""
@@ -175,6 +181,15 @@ class Usage:
             }.items():
                 calls[route].append((trace, index))
         return {route: own[:: 1 + len(own) // _MOST_EXAMPLES] for route, own in calls.items()}
+
+    def _find_accepted_results(self, route: Route) -> list[str]:
+        """What each example's last call of the route got, and any call that gave a value."""
+        results = []
+        for trace, last in self.examples(route):
+            turns = trace.whole
+            own = (i for i in self._lookups_in(trace) if self.kinds.of(turns[i].action) == route)
+            results += [turns[i].observation.text for i in (last, *itertools.islice(own, 1))]
+        return results
 
     def _usual_words(self, route: Route) -> frozenset[str]:
         """A command that no passing play has used is taken to answer as its tool's others do."""

@@ -51,7 +51,8 @@ async def check_for(
 ) -> Action | None:
     """A harmless call whose answer the step changes, or else a look at what the step acts on.
 
-    With a `failure` that never takes the step, calls about something else are tried too.
+    There is none if the actions have such a call already. With a `failure` that never takes the
+    step, calls about something else are tried too.
     """
     write, made = actions[step], [*actions[:step], *(failure.actions if failure else ())]
     tools = {t.name: t for t in replayer.runner.info.tools if t.read_only is not False}
@@ -64,25 +65,33 @@ async def check_for(
         turns = replay.trace.turns[step:] if replay else []
         return [*turns[: len(before)], *turns[len(before) + 1 :][: len(after)]]
 
+    async def is_about_the_thing(turn: TracedTurn) -> bool:
+        """An answer that a made-up id gets too is an error, or says nothing of the thing."""
+        made_up = [Action(turn.action.tool, dict.fromkeys(turn.action.args, _MADE_UP))]
+        control = [] if tools[turn.action.tool].read_only else await answers(made_up, [])
+        return not any(
+            t.acted and alike(t.observation.text, turn.observation.text) for t in control
+        )
+
+    about = {*values_in(write.args)}
     looks = [call for call in calls_of(others, [write]) if any(values_in(call.args))]
+    looks.sort(key=lambda call: (call not in made, -len(call.args)))
+    earlier = [a for a in actions[:step] if a.tool in tools and about & {*values_in(a.args)}]
     unused = [tool for tool in others if failure and all(a.tool != tool.name for a in made)]
-    calls = dict.fromkeys([*looks, *calls_of(unused, [*actions, write])])
-    look, has_looked = None, False
-    for call in sorted(calls, key=lambda call: call not in made):
+    look = None
+    for call in dict.fromkeys(
+        [*looks, *earlier[-_MOST_STEPS:], *calls_of(unused, [*actions, write])]
+    ):
         # It is made twice, since a call that changes something may answer in another way by itself.
         turns = await answers([call, call], [call])
         if len(turns) < 2 or turns[0].observation != turns[1].observation or not turns[0].acted:
             continue
-        if turns[2:] and turns[0].observation != turns[2].observation and turns[2].acted:
-            return None if call in actions else call
-        if call in looks and not has_looked:
-            # An answer that a made-up id gets too is an error, or says nothing of the thing.
-            made_up = [Action(call.tool, dict.fromkeys(call.args, _MADE_UP))]
-            control = [] if tools[call.tool].read_only else await answers(made_up, [])
-            if not any(_answered_alike(turn, turns[0]) for turn in control):
-                look, has_looked = None if call in actions else call, True
-    return look
-
-
-def _answered_alike(turn: TracedTurn, other: TracedTurn) -> bool:
-    return turn.acted and alike(turn.observation.text, other.observation.text)
+        before, after = turns[0].observation.text, turns[-1].observation.text
+        # After a step that cannot be undone, a write too answers otherwise: with an error.
+        is_a_read = alike(before, after) or not call.args or tools[call.tool].read_only
+        if before != after and turns[-1].acted and is_a_read:
+            look = call
+            break
+        if not look and before == after and call in looks and await is_about_the_thing(turns[0]):
+            look = call
+    return None if look in actions[:step] else look
