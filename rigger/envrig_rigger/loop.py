@@ -5,12 +5,16 @@ that they have observed and diagnosed, the `CandidateJudge` of a candidate, and 
 `DifficultySearch`.
 """
 
+from collections.abc import Sequence
+
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import RigOptions
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
 from envrig_rigger.repair.proving import repair_task
+from envrig_rigger.repair.usage import Usage
 from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.steering import BANNED, LoopSteering
+from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal
 from envrig_rigger.validate.screening import Screener
 from envrig_rigger.write.base import CandidateDesigner, Evidence, FullBrief
@@ -56,10 +60,14 @@ class TaskLoop:
         designer.prepare(runner.info)
         self.screener = Screener(runner, journal)
 
-    async def solve_and_repair(self, record: TaskRecord) -> None:
-        """Gives the record what its diagnosis needs, where a few replays can."""
-        await self.solutions.solve(record, dear=False)
-        await repair_task(record, self.runner, self.solutions.memory)
+    async def repair(self, records: Sequence[TaskRecord], observed: Sequence[TaskRecord]) -> None:
+        """Gives the records what their diagnosis needs, where a few replays can."""
+        records = [record for record in records if record.bare.scored and not record.has_choices]
+        await together(self.solutions.solve(record, dear=False) for record in records)
+        if unsolved := [record for record in records if not record.solution]:
+            usage = Usage([*observed, *records], self.runner.info.tools)
+            await together(self.solutions.borrow(record, usage) for record in unsolved)
+        await together(repair_task(r, self.runner, self.solutions.memory) for r in records)
 
     async def run(
         self,

@@ -245,7 +245,11 @@ class _Reading:
         name, habit = "leaves-work-undone", None if is_asked_for else route
         sentence = f"Leaves a part of the task undone: a call of {route.quoted} is missing"
         later = filter(self._is_good_write, range(at, len(self._play) - self._failure.terminated))
-        if (write := next(later, None)) is not None and not is_asked_for:
+        if (
+            (write := next(later, None)) is not None
+            and not is_asked_for
+            and self._routes[write] != route
+        ):
             name = "skips-call"
             sentence = f"Does not call {route.quoted} before {self._routes[write].quoted}"
         elif write is None and self._ends_in_a_way_out():

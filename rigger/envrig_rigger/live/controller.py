@@ -114,8 +114,7 @@ class TaskController:
         if entry and not entry.harness_digest and entry.record.seed == group.seed:
             fresh.outcomes, fresh.wins, fresh.groups = entry.outcomes, entry.wins, entry.groups
         self._add_outcomes(fresh, group)
-        if not record.has_choices:
-            await self.loop.solve_and_repair(record)
+        await self.loop.repair([record], list(self._observed))
         self.observe(record)
         if entry and entry.harness_digest:
             if record.bare.finding == ("too-hard" if entry.scaffold else "too-easy"):

@@ -74,8 +74,7 @@ class OfflineRigger:
         prior = beliefs.learn(record.bare.tally_by_score for record in self.observed)
         test = BandTest(self.loop.options.band, prior, self._worth(), FIRST_ROLLOUTS)
         await _for_each(wave, lambda record: measure(self.budget, record, record.bare, test))
-        with_tools = [r for r in wave if r.bare.scored and not r.has_choices]
-        await together(map(self.loop.solve_and_repair, with_tools))
+        await self.loop.repair(wave, self.observed[: -len(wave)])
 
     async def rig(self, record: TaskRecord, judge: RolloutJudge) -> None:
         """Runs the loop on one task, and drops the task if nothing is accepted."""

@@ -1,5 +1,6 @@
 """Finds the lookup or the check that a failure lacks, by where passing plays get their values."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -29,8 +30,9 @@ class Lookup(NamedTuple):
 
 
 def unseen_values(failure: Trace, before: int, call: Action, usage: Usage) -> dict[str, list[str]]:
-    """For each argument of the call, the values that the failure had not been shown by then."""
+    """For each argument of the call, the values that the failure neither saw by then nor used."""
     texts = [failure.first.text, *(turn.observation.text for turn in failure.whole[:before])]
+    texts += values_in([action.args for action in failure.play])
     seen, route = "\n".join(texts).lower(), usage.kinds.of(call)
     unseen = {}
     for argument, value in usage.kinds.without_free_text(call).args.items():
@@ -49,22 +51,20 @@ def missing_lookup(
     """The first lookup on the way to the right call's values, of those that the failure lacks."""
     kinds, unseen = usage.kinds, unseen_values(failure, before, right, usage)
     made = {kinds.key(turn.action): index for index, turn in enumerate(failure.whole[:before])}
-    wanted = [value for values in unseen.values() for value in values]
     for trace, index in _calls_of(right, passing_traces(record), usage):
         turns = trace.whole
-        # The last result to show a value is the one that led to the call.
-        showing = ([i for i in range(index) if _shows(turns[i], value)] for value in wanted)
-        giving = {places[-1] for places in showing if places}
-        for source in sorted(_with_their_sources(giving, turns)):
+        giving = {
+            source for name in unseen for source in _giving(turns, index, name, unseen[name], usage)
+        }
+        for source in sorted(_with_their_sources(giving, turns, usage)):
             call = turns[source].action
             tried = made.get(kinds.key(call))
             if tried is not None and usage.is_unusual(failure.whole[tried]):
                 return Lookup(kinds.of(call), tried=tried, call=call)
-            if (tried is None or source in giving) and not kinds.is_message(call):
-                if earlier := read_on_from(turns, source, usage):
+            if tried is None or source in giving:
+                earlier = read_on_from(turns, source, usage)
+                if earlier or tried is None:
                     return Lookup(kinds.of(call), earlier, call=call)
-                if tried is None:
-                    return Lookup(kinds.of(call), call=call)
     return _usual_lookup(failure, before, right, list(unseen), usage)
 
 
@@ -98,13 +98,14 @@ def missing_check(
     examples = own or (usage.examples(route) if is_new or not passing else [])
     checks = _checks_in(examples, usage)
     checks = checks or [_checks_about(trace.whole, about, usage) for trace in passing]
+    modelled = examples[0][0].play[examples[0][1]] if examples else call
     for check, example in checks[0].items() if checks else ():
-        takes_values = bool(_values(example.action, usage))
+        shares_values = bool(_values(example.action, usage) & _values(modelled, usage))
         tries = [turn.action for turn in earlier if kinds.of(turn.action) == check]
-        if any(not takes_values or _values(made, usage) & about for made in tries):
+        if any(not shares_values or _values(made, usage) & about for made in tries):
             continue
-        # In one task's few plays, a read of nothing in particular may come first by chance.
-        is_about_it = takes_values or any(_shows(example, value) for value in about)
+        # In one task's few plays, a read of something else may come first by chance.
+        is_about_it = shares_values or any(_shows(example, value) for value in about)
         others = [] if is_about_it else _checks_in(usage.examples(route), usage)
         if _is_usual(check, checks) and _is_usual(check, others):
             return Lookup(check, call=example.action if own or not examples else None)
@@ -134,12 +135,28 @@ def _calls_of(call: Action, traces: Sequence[Trace], usage: Usage) -> Iterator[t
             yield trace, index
 
 
-def _with_their_sources(indexes: set[int], turns: Sequence[TracedTurn]) -> set[int]:
+def _giving(
+    turns: Sequence[TracedTurn], index: int, argument: str, values: list[str], usage: Usage
+) -> Iterator[int]:
+    """For each value, the last lookup to show it before the turn at this index."""
+    kinds = usage.kinds
+    usual = usage.lookups_for(kinds.of(turns[index].action), argument)[:1]
+    for value in values:
+        lookups = (i for i in reversed(range(index)) if not kinds.is_message(turns[i].action))
+        # A mere number turns up in many results by chance.
+        is_number = not any(map(str.isalpha, value))
+        fitting = (i for i in lookups if not is_number or kinds.of(turns[i].action) in usual)
+        yield from itertools.islice((i for i in fitting if _shows(turns[i], value)), 1)
+
+
+def _with_their_sources(indexes: set[int], turns: Sequence[TracedTurn], usage: Usage) -> set[int]:
+    """What the user said is no lookup, and so ends a chain of them."""
     found = set(indexes)
     for index in reversed(range(max(indexes, default=-1) + 1)):
         if index in found:
-            found.update(*turns[index].sources.values())
-    return found - {OPENING}
+            sources = {i for own in turns[index].sources.values() for i in own} - {OPENING}
+            found.update(i for i in sources if not usage.kinds.is_message(turns[i].action))
+    return found
 
 
 def _usual_lookup(
@@ -151,15 +168,14 @@ def _usual_lookup(
     for argument in arguments:
         lookups = usage.lookups_for(route, argument)
         for lookup in lookups:
-            if (tried := last_tries.get(lookup)) is not None and usage.is_unusual(
-                failure.whole[tried]
-            ):
-                return Lookup(lookup, tried=tried)
             earlier = (read_on_from(t.whole, i, usage) for t, i in usage.examples(lookup))
             if begun := next((each for each in earlier if each in last_tries), None):
                 return Lookup(lookup, begun)
         if lookups and last_tries.keys().isdisjoint(lookups):
             return Lookup(lookups[0])
+        tried = last_tries.get(lookups[0]) if lookups else None
+        if tried is not None and usage.is_unusual(failure.whole[tried]):
+            return Lookup(lookups[0], tried=tried)
     return None
 
 
@@ -172,12 +188,12 @@ def _checks_in(calls: Sequence[tuple[Trace, int]], usage: Usage) -> list[_Checks
 
 
 def _checks_before(turns: Sequence[TracedTurn], call: Action, usage: Usage) -> _Checks:
-    """The reads about what the call is about, and those of nothing in particular just before it."""
+    """The reads about what the call is about, and all those since the last write."""
     checks = _checks_about(turns, _values(call, usage), usage)
     for turn in reversed(turns):
         if usage.writes(turn.action):
             break
-        if not (_values(turn.action, usage) or usage.kinds.is_message(turn.action)):
+        if not usage.kinds.is_message(turn.action):
             checks.setdefault(usage.kinds.of(turn.action), turn)
     return checks
 

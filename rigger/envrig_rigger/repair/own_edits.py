@@ -1,10 +1,12 @@
-"""The edits of a failure that need no passing play: its own calls dropped, repeated or moved."""
+"""The edits of a failure that need no passing play: its own calls, changed one by one."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from envrig import Action, Tool
 from envrig.schemas import members
+from envrig_rigger.observe.provenance import is_value, tokens_in
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.repair.edits import Edit
 from envrig_rigger.repair.orders import order_behind
@@ -12,6 +14,7 @@ from envrig_rigger.repair.origins import guessed_argument
 from envrig_rigger.repair.usage import Usage
 
 _MOST_WRITES = 12
+_MOST_VALUES = 3
 
 
 def suspected(failure: Trace, usage: Usage) -> Iterator[Edit]:
@@ -55,6 +58,9 @@ def blind(failure: Trace, usage: Usage) -> Iterator[list[Edit]]:
         yield [Edit(index, dropped=index)]
     for later, earlier in itertools.combinations(writes, 2):
         yield [Edit(earlier, play[later], later)]
+    for index in writes:
+        for other in _with_another_value(failure, index, usage):
+            yield [Edit(index, dropped=index), Edit(index + 1, other)]
     used = {action.tool for action in play}
     unused = [tool for tool in usage.kinds.tools if tool.name not in used]
     unused = [tool for tool in unused if usage.writes(Action(tool.name))]
@@ -74,6 +80,25 @@ def calls_of(tools: Sequence[Tool], examples: Sequence[Action]) -> Iterator[Acti
         required = members.required(tool.parameters)
         if known.keys() >= set(required):
             yield Action(tool.name, {name: known[name] for name in required})
+
+
+def _with_another_value(failure: Trace, index: int, usage: Usage) -> Iterator[Action]:
+    """The call with one of its values swapped for a like one that the failure had been shown."""
+    call = failure.whole[index].action
+    texts = [failure.first.text, *(turn.observation.text for turn in failure.whole[:index])]
+    shown = dict.fromkeys(
+        t[0] for text in reversed(texts) for t in tokens_in(text) if is_value(t[0])
+    )
+    for name, argument in usage.kinds.without_free_text(call).args.items():
+        for token in tokens_in(argument) if isinstance(argument, str) else ():
+            like = (v for v in shown if v != token[0] and _shape(v) == _shape(token[0]))
+            for value in itertools.islice(like, _MOST_VALUES):
+                text = argument[: token.start()] + value + argument[token.end() :]
+                yield Action(call.tool, call.args | {name: text})
+
+
+def _shape(value: str) -> str:
+    return re.sub(r"\d", "0", value)
 
 
 def _writes(failure: Trace, usage: Usage) -> list[int]:

@@ -14,6 +14,7 @@ from envrig_rigger.observe.traces import Trace
 from envrig_rigger.options import SolutionOptions
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.repair import own_edits
+from envrig_rigger.repair.analogies import by_analogy
 from envrig_rigger.repair.edits import Edit, digest
 from envrig_rigger.repair.search import Repair, RepairSearch
 from envrig_rigger.repair.usage import Usage, passing_plays
@@ -25,8 +26,9 @@ from envrig_rigger.support.concurrency import together
 
 _FAILURES_OF_A_RIGGED_TASK = 3
 _FIRST_WAVE = 4
-# After this many searches in vain, a task with no passing play gets only the suspected edits.
-_MOST_BLIND_MISSES = 12
+# Once this many more searches have failed than succeeded, a task gets only the suspected edits.
+_PATIENCE = 8
+_REPLAYS_OF_A_SEARCH = 96
 _TASKS_FOR_A_LOOKUP = 2
 
 
@@ -73,8 +75,9 @@ class Prover:
         self._records = records
         self._with_solutions = with_solutions
         self._most_replays = most_replays
-        self._replayers = {id(record): Replayer(runner, record) for record in records}
-        self._blind_misses = 0
+        self._replayers = {id(r): Replayer(runner, r, _REPLAYS_OF_A_SEARCH) for r in records}
+        self._patience = _PATIENCE
+        self._analogies = 0
 
     def replayer(self, record: TaskRecord) -> Replayer:
         return self._replayers[id(record)]
@@ -93,7 +96,7 @@ class Prover:
             on_progress(next(done), len(waiting))
 
         for wave in self._waves(waiting):
-            usage, is_patient = Usage(self._records, tools), self._blind_misses < _MOST_BLIND_MISSES
+            usage, is_patient = Usage(self._records, tools), self._patience > 0
             await together(repair(record, usage, is_patient) for record in wave)
         await together(map(self._find_lookups, self._without_a_cause(Usage(self._records, tools))))
 
@@ -107,11 +110,15 @@ class Prover:
             start += size
 
     async def _repair(self, record: TaskRecord, usage: Usage, is_patient: bool) -> None:
-        replayer = self.replayer(record)
+        replayer, failures = self.replayer(record), distinct_failures(record)
         if not passing_plays(record) and self._with_solutions(record.task):
             given = await environments_solution(self._runner, record)
             record.references += [] if given is None else [given]
-        for failure in distinct_failures(record):
+        if not passing_plays(record) and (is_patient or self._analogies):
+            record.analogy = await by_analogy(replayer, usage)
+            self._analogies += record.analogy is not None
+        # The failure that got furthest is the likeliest to be one edit from passing.
+        for failure in sorted(failures, key=lambda f: -sum(map(usage.writes, f.play))):
             repaired = None
             if (verdict := await replayer.verdict(failure.play)) is False:
                 search = RepairSearch(failure, replayer, usage)
@@ -119,9 +126,10 @@ class Prover:
                     repaired = await search.towards(plays)
                 if repaired is None:
                     repaired = await search.among(_own_edits(failure, usage, replayer, is_patient))
-                    self._blind_misses += is_patient and repaired is None
             self.unrepeated += verdict is not False
             record.repairs[digest(failure.play)] = repaired
+        has_searched = is_patient and not passing_plays(record)
+        self._patience += has_searched * (1 if any(record.repairs.values()) else -1)
 
     def _without_a_cause(self, usage: Usage) -> Iterator[tuple[TaskRecord, list[Action]]]:
         """A few repairs for each needed call that no play of the agent's shows the way to."""

@@ -28,7 +28,8 @@ def successes_of(record: TaskRecord) -> list[Trace]:
 
 
 def passing_traces(record: TaskRecord) -> list[Trace]:
-    return [*successes_of(record), *([record.solution.trace] if record.solution else [])]
+    others = record.analogy, record.solution and record.solution.trace
+    return [*successes_of(record), *(trace for trace in others if isinstance(trace, Trace))]
 
 
 def passing_plays(record: TaskRecord) -> list[list[Action]]:
@@ -74,9 +75,8 @@ class Usage:
     def is_unusual(self, turn: TracedTurn) -> bool:
         """Whether it was refused, or its result is unlike those that passing plays go on from."""
         route, text = self.kinds.of(turn.action), turn.observation.text
-        if not turn.acted or 2 * len((usual := self.usual_words(route)) & form_of(text)) >= len(
-            usual
-        ):
+        usual = frozenset() if self.kinds.is_message(turn.action) else self.usual_words(route)
+        if not turn.acted or 2 * len(usual & form_of(text)) >= len(usual):
             return not turn.acted
         return not any(alike(text, other) for other in self._accepted_results(route))
 
@@ -84,6 +84,15 @@ class Usage:
         """Whether most of the agent's successes end with it."""
         endings = [self.kinds.of(trace.play[-1]) for trace in self._successes if trace.whole]
         return endings.count(route) >= _SHARE_FOR_USUAL * len(endings)
+
+    @functools.cached_property
+    def models(self) -> list[Trace]:
+        """Some passing plays for each sequence of writes."""
+        by_writes = defaultdict[object, list[Trace]](list)
+        for trace in [*self._successes, *self._solutions]:
+            by_writes[tuple(map(self.kinds.of, filter(self.writes, trace.play)))].append(trace)
+        commonest = sorted(by_writes.values(), key=len, reverse=True)[:_MOST_EXAMPLES]
+        return [trace for own in commonest for trace in own[:: 1 + len(own) // _MOST_SUCCESSES]]
 
     def is_in_successes(self, route: Route) -> bool:
         return route in self._own_calls
@@ -148,18 +157,22 @@ class Usage:
     def _sources(self) -> dict[tuple[Route | None, str], Counter[Route | None]]:
         """A call that worked shows where its arguments can be had, even in a failure.
 
-        As a source, None is the opening. As the route, it is any with an argument of that name.
+        As a source, None is the user or the agent itself. As the route, it is any.
         """
         sources: dict[tuple[Route | None, str], Counter[Route | None]] = defaultdict(Counter)
+        agents_own = set(map(id, self._successes))
         for trace in self._played:
             routes, earlier = list(map(self.kinds.of, trace.play)), set[Route]()
+            told = {OPENING, *(i for i, a in enumerate(trace.play) if self.kinds.is_message(a))}
             for route, turn in zip(routes, trace.whole, strict=True):
                 if trace.success or not self.is_unusual(turn):
                     # A later call may take its values from what the first brought about.
                     weight = 1 if route in earlier else _WEIGHT_OF_A_FIRST_CALL
                     earlier.add(route)
+                    for name in turn.unseen if id(trace) in agents_own else ():
+                        sources[route, name][None] += weight
                     for name in self._strict(turn):
-                        found = [None if i == OPENING else routes[i] for i in turn.sources[name]]
+                        found = [None if i in told else routes[i] for i in turn.sources[name]]
                         sources[route, name].update(found * weight)
                         sources[None, name].update(found * bool(trace.success))
         return sources

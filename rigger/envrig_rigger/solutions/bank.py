@@ -13,6 +13,8 @@ from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.policies.builtin import ExpertPolicy
 from envrig_rigger.records import Candidate, TaskRecord
+from envrig_rigger.repair.analogies import by_analogy
+from envrig_rigger.repair.usage import Usage
 from envrig_rigger.solutions.checking import SolutionChecker
 from envrig_rigger.solutions.editing import edit_failures
 from envrig_rigger.solutions.memory import Memory, Recent
@@ -33,7 +35,7 @@ _TASKS_KEPT = 1024
 class SolutionBank:
     """The solutions of one environment's tasks, each found when it is first needed.
 
-    What it finds for a task depends on that task's record alone, and so never on timing.
+    What it finds for a task depends only on what its caller passes, and so never on timing.
     With `allow_held_out`, a held-out task has the agent's own successes, and still no others.
     With `wants_grounded`, the teacher is also asked for a task whose solution is ungrounded.
     A `report` goes on from that of an earlier bank.
@@ -99,6 +101,20 @@ class SolutionBank:
             self._keep(record, None)
             await self._offer(record, bare_actions(trace, []), "agent")
         return record.solution
+
+    async def borrow(self, record: TaskRecord, usage: Usage) -> None:
+        """For a task with no solution, follows the passing plays of the tasks that `usage` has."""
+
+        async def work() -> list[dict[str, Any]]:
+            replayer = Replayer(self._runner, record, self._sources.options.replays)
+            found = await by_analogy(replayer, usage)
+            return list(map(asdict, found.actions if found else []))
+
+        may_search = self._sources.options.search_steps and await self._may_use(record, "search")
+        if not may_search or record.solution or record.task in self.report.weak_verifiers:
+            return
+        if actions := _actions(await self.memory.once("analogy", record, work)):
+            await self._offer(record, actions, "search")
 
     async def find(self, record: TaskRecord) -> list[Action]:
         """The expert's own actions, as a Stage's `expert` plays them; none unless they pass."""
