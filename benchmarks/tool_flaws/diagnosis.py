@@ -76,7 +76,7 @@ async def examine(
 
 async def run_suite(env: str, flags: argparse.Namespace) -> Counter[str]:
     suite, counts = load_suite(env), Counter[str]()
-    async with running_env(suite.env, list(suite.options)) as running:
+    async with running_env(suite.env, [*suite.options, *flags.option]) as running:
         runner = running.runner
         listed = [task.id for task in await runner.client.tasks(runner.info.name, "train")]
         tasks = sorted(listed, key=lambda task: (len(task), task))[: flags.tasks]
@@ -93,6 +93,7 @@ async def main() -> None:
     parser.add_argument("--env", nargs="+", choices=MODULES, default=list(MODULES))
     parser.add_argument("--tasks", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--option", action="append", default=[], help="such as solutions=false")
     parser.add_argument("--verbose", action="store_true", help="print the weaknesses")
     flags, total = parser.parse_args(), Counter[str]()
     print(f"| Environment | {' | '.join(_COLUMNS)} |\n{'|---' * (len(_COLUMNS) + 1)}|")

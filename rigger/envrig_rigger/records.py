@@ -170,8 +170,8 @@ class TaskRecord:
     """The best that the bank has found so far."""
     references: list[list[Action]] = field(default_factory=list)
     """Plays that are said to pass, such as a log's reference actions. Their results are unknown."""
-    analogy: Trace | None = None
-    """A play that passes, after the model of another task's."""
+    found: Trace | None = None
+    """A passing play that the search for repairs has found, where there was none."""
     replays: list[list[Action]] = field(default_factory=list)
     """Plays that a store shows to have passed in a replay."""
     repairs: dict[str, list[Action] | None] = field(default_factory=dict)

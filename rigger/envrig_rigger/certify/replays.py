@@ -14,14 +14,11 @@ from envrig_rigger.observe.rollouts import STEPS_WITHOUT_LIMIT
 from envrig_rigger.observe.runner import EpisodeRunner, is_outage
 from envrig_rigger.observe.traces import action_of
 from envrig_rigger.records import Candidate, Layers
+from envrig_rigger.solutions.replays import Allowance
 
 ReactiveScript: TypeAlias = Generator[Action, Step, None]
 """Yields actions, and gets what came of each: `step = yield action`."""
 Script: TypeAlias = ReactiveScript | list[Action] | tuple[Action, ...]
-
-
-class OutOfReplays(Exception):
-    """A replayer has reached its limit."""
 
 
 class TaskReplayer:
@@ -30,17 +27,19 @@ class TaskReplayer:
     def __init__(
         self, runner: EpisodeRunner, task: str, seed: int, limit: float = math.inf
     ) -> None:
-        self.count = 0
-        self._limit = limit
+        self._allowance = Allowance(limit)
         self._runner = runner
         self._task = task
         self._seed = seed
 
+    @property
+    def count(self) -> int:
+        return self._allowance.spent
+
     async def play(self, script: Script, layers: Layers | None = None, verify: bool = True) -> Play:
         """Raises an outage or a `harness` fault. Any other fault gives a play with no verdict."""
-        if self.count >= self._limit:
-            raise OutOfReplays
-        runner, self.count = self._runner, self.count + 1
+        self._allowance.spend()
+        runner = self._runner
 
         async def play(harness: str | None) -> str:
             opening = runner.client.reset(

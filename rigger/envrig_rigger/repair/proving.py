@@ -1,5 +1,6 @@
 """Replays failures, and keeps each one's repair in its task's record."""
 
+import contextlib
 import itertools
 import math
 from collections import Counter
@@ -11,22 +12,23 @@ from envrig import Action
 from envrig_rigger.diagnose.mistakes import mistakes_of
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.observe.traces import Trace
-from envrig_rigger.options import SolutionOptions
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.repair import own_edits
 from envrig_rigger.repair.analogies import by_analogy
 from envrig_rigger.repair.edits import Edit, digest
+from envrig_rigger.repair.probing import by_a_lookup
 from envrig_rigger.repair.search import Repair, RepairSearch
-from envrig_rigger.repair.usage import Usage, passing_plays
+from envrig_rigger.repair.usage import Usage, passing_plays, passing_traces
 from envrig_rigger.solutions.checking import SolutionChecker
 from envrig_rigger.solutions.memory import Memory
-from envrig_rigger.solutions.replays import Replayer
+from envrig_rigger.solutions.replays import Allowance, OutOfReplays, Replayer
 from envrig_rigger.solutions.sources import environments_solution
 from envrig_rigger.support.concurrency import together
 
 _FAILURES_OF_A_RIGGED_TASK = 3
 _FIRST_WAVE = 4
-# Once this many more searches have failed than succeeded, a task gets only the suspected edits.
+# A wave searches this many tasks that have no passing play: one more for each search that has
+# succeeded, and one less for each that has failed.
 _PATIENCE = 8
 _REPLAYS_OF_A_SEARCH = 96
 _TASKS_FOR_A_LOOKUP = 2
@@ -59,7 +61,8 @@ async def repair_task(record: TaskRecord, runner: EpisodeRunner, memory: Memory)
 class Prover:
     """Repairs the failures of many tasks. Each wave of tasks profits from those before it.
 
-    `with_solutions` tells the tasks whose solution the environment may be asked for.
+    `with_solutions` tells the tasks whose solution the environment may be asked for. Failures that
+    `most_replays` does not reach are left as they were.
     """
 
     def __init__(
@@ -74,17 +77,20 @@ class Prover:
         self._runner = runner
         self._records = records
         self._with_solutions = with_solutions
-        self._most_replays = most_replays
-        self._replayers = {id(r): Replayer(runner, r, _REPLAYS_OF_A_SEARCH) for r in records}
+        self._allowance = allowance = Allowance(most_replays)
+        self._replayers = {
+            id(record): Replayer(runner, record, _REPLAYS_OF_A_SEARCH, allowance)
+            for record in records
+        }
         self._patience = _PATIENCE
-        self._analogies = 0
+        self._has_found_any = False
 
     def replayer(self, record: TaskRecord) -> Replayer:
         return self._replayers[id(record)]
 
     @property
     def replays(self) -> int:
-        return sum(replayer.count for replayer in self._replayers.values())
+        return self._allowance.spent
 
     async def run(self, on_progress: Callable[[int, int], None] = lambda *_: None) -> None:
         """Raises Fault in an outage. `on_progress` gets the failing tasks done, and all."""
@@ -92,68 +98,75 @@ class Prover:
         done, tools = itertools.count(1), self._runner.info.tools
 
         async def repair(record: TaskRecord, usage: Usage, is_patient: bool) -> None:
-            await self._repair(record, usage, is_patient)
+            with contextlib.suppress(OutOfReplays):
+                await self._repair(record, usage, is_patient)
             on_progress(next(done), len(waiting))
 
         for wave in self._waves(waiting):
-            usage, is_patient = Usage(self._records, tools), self._patience > 0
-            await together(repair(record, usage, is_patient) for record in wave)
-        await together(map(self._find_lookups, self._without_a_cause(Usage(self._records, tools))))
+            await together(map(self._ask_for_a_solution, wave))
+            unpassed = [id(record) for record in wave if not passing_plays(record)]
+            usage, searched = Usage(self._records, tools), set(unpassed[: max(0, self._patience)])
+            await together(repair(record, usage, id(record) in searched) for record in wave)
+        untraced = self._without_a_cause(Usage(self._records, tools))
+        await together(itertools.starmap(self._find_lookups, untraced))
 
     def _waves(self, waiting: list[TaskRecord]) -> Iterator[list[TaskRecord]]:
         """Each is up to three times all before it, and no more than the replays seem to cover."""
         start = 0
-        while start < len(waiting) and (left := self._most_replays - self.replays) > 0:
+        while start < len(waiting) and (left := self._allowance.most - self.replays) > 0:
             affordable = left * start / max(1, self.replays)
             size = max(1, int(min(3 * start, affordable))) if start else _FIRST_WAVE
             yield waiting[start : start + size]
             start += size
 
-    async def _repair(self, record: TaskRecord, usage: Usage, is_patient: bool) -> None:
-        replayer, failures = self.replayer(record), distinct_failures(record)
+    async def _ask_for_a_solution(self, record: TaskRecord) -> None:
         if not passing_plays(record) and self._with_solutions(record.task):
             given = await environments_solution(self._runner, record)
             record.references += [] if given is None else [given]
-        if not passing_plays(record) and (is_patient or self._analogies):
-            record.analogy = await by_analogy(replayer, usage)
-            self._analogies += record.analogy is not None
+
+    async def _repair(self, record: TaskRecord, usage: Usage, is_patient: bool) -> None:
+        """With `is_patient`, a task that has no passing play gets a search for one."""
+        replayer = self.replayer(record)
         # The failure that got furthest is the likeliest to be one edit from passing.
-        for failure in sorted(failures, key=lambda f: -sum(map(usage.writes, f.play))):
+        failures = sorted(distinct_failures(record), key=lambda f: -sum(map(usage.writes, f.play)))
+        if not passing_plays(record) and (is_patient or self._has_found_any):
+            record.found = await by_analogy(replayer, usage)
+            if is_patient and not record.found:
+                record.found = await by_a_lookup(failures[0], replayer, usage)
+        for failure in failures:
             repaired = None
             if (verdict := await replayer.verdict(failure.play)) is False:
                 search = RepairSearch(failure, replayer, usage)
-                if plays := passing_plays(record) or list(filter(None, record.repairs.values())):
-                    repaired = await search.towards(plays)
-                if repaired is None:
+                plays = passing_plays(record) or list(filter(None, record.repairs.values()))
+                if (repaired := await search.towards(plays)) is None:
                     repaired = await search.among(_own_edits(failure, usage, replayer, is_patient))
             self.unrepeated += verdict is not False
             record.repairs[digest(failure.play)] = repaired
-        has_searched = is_patient and not passing_plays(record)
-        self._patience += has_searched * (1 if any(record.repairs.values()) else -1)
+        self._has_found_any |= record.found is not None
+        self._patience += is_patient * (1 if any(record.repairs.values()) else -1)
 
     def _without_a_cause(self, usage: Usage) -> Iterator[tuple[TaskRecord, list[Action]]]:
         """A few repairs for each needed call that no play of the agent's shows the way to."""
         chosen = Counter[object]()
-        for record in self._records:
-            for failure in (trace for trace in record.bare.scored if not trace.success):
-                if not (repaired := record.repairs.get(digest(failure.play))) or record.solution:
-                    continue
-                found = (
-                    m
-                    for m in mistakes_of(failure, Repair(repaired, True), record, usage)
-                    if m.is_untraced
-                )
-                if (mistake := next(found, None)) and chosen[mistake.key] < _TASKS_FOR_A_LOOKUP:
-                    chosen[mistake.key] += 1
-                    yield record, repaired
-                    break
+        for record in (record for record in self._records if not passing_traces(record)):
+            failures = {digest(t.play): t for t in record.bare.scored if not t.success}
+            repairs = ((failures.get(key), play) for key, play in record.repairs.items())
+            untraced = (
+                (mistake.key, play)
+                for failure, play in repairs
+                if failure and play
+                for mistake in mistakes_of(failure, Repair(play, True), record, usage)
+                if mistake.is_untraced and chosen[mistake.key] < _TASKS_FOR_A_LOOKUP
+            )
+            for key, play in itertools.islice(untraced, 1):
+                chosen[key] += 1
+                yield record, play
 
-    async def _find_lookups(self, wanted: tuple[TaskRecord, list[Action]]) -> None:
+    async def _find_lookups(self, record: TaskRecord, repaired: list[Action]) -> None:
         """The repaired play as a solution gains the lookups and checks that lead to its calls."""
-        record, repaired = wanted
-        checker = SolutionChecker(self._runner, Memory(None), SolutionOptions.replays)
-        record.solution = await checker.check(record, repaired, "environment")
-        self.replayer(record).count += checker.replays
+        checker = SolutionChecker(self._runner, Memory(None), allowance=self._allowance)
+        with contextlib.suppress(OutOfReplays):
+            record.solution = await checker.check(record, repaired, "environment")
 
 
 def _own_edits(
@@ -162,10 +175,9 @@ def _own_edits(
     suspected = list(own_edits.suspected(failure, usage))
     yield from ([edit] for edit in suspected)
     yield suspected
+    last = max((edit.at for edit in suspected), default=0)
     for edits in own_edits.blind(failure, usage) if is_patient else ():
         if not replayer.afford(failure.play):
             return
         # An agent that gave up has left out what was to follow, too.
-        yield (
-            suspected + edits if edits[0].at >= max((e.at for e in suspected), default=0) else edits
-        )
+        yield suspected + edits if edits[0].at >= last else edits

@@ -1,6 +1,5 @@
 """Finds a failure's repair: by replay, or with no environment the likely one."""
 
-import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +14,8 @@ from envrig_rigger.repair.usage import Usage, passing_plays
 from envrig_rigger.solutions.replays import Replayer
 
 _MOST_REFERENCES = 3
-_MOST_REPLAYS = 64
+# Past this many replays, a repair stays as small as it has got.
+_MOST_REPLAYS = 128
 # Up to this many edits are tried one by one, and more than that by halves.
 _FEW = 4
 
@@ -75,10 +75,6 @@ def _differences(failure: Trace, plays: Iterable[list[Action]], usage: Usage) ->
     return sorted(found, key=lambda each: (len(each.of_writes), len(each.edits)))
 
 
-class _OutOfReplays(Exception):
-    """One failure has had its share."""
-
-
 class RepairSearch:
     """Asks the verifier which of a failure's edits it needs."""
 
@@ -96,12 +92,13 @@ class RepairSearch:
 
     async def among(self, guesses: Iterable[list[Edit]]) -> list[Action] | None:
         """The first of these that passes, made as small as it can be."""
-        with contextlib.suppress(_OutOfReplays):
-            for guess in guesses:
-                if await self._accepts(guess):
-                    await self._shrink()
-                    await self._narrow_arguments()
-                    break
+        for guess in guesses:
+            if await self._accepts(guess):
+                await self._shrink()
+                await self._narrow_arguments()
+                break
+            if len(self._tried) >= _MOST_REPLAYS:
+                break
         if not self._best:
             return None
         play = edited(self._play, self._best)
@@ -110,9 +107,9 @@ class RepairSearch:
     async def _accepts(self, edits: list[Edit]) -> bool:
         """If the edits pass, they are the best so far."""
         play = edited(self._play, edits)
+        if len(self._tried) >= _MOST_REPLAYS and digest(play) not in self._tried:
+            return False
         self._tried.add(digest(play))
-        if len(self._tried) > _MOST_REPLAYS:
-            raise _OutOfReplays
         if passes := bool(edits) and bool((await self._replayer.outcome(play)).success):
             self._best = edits
         return passes

@@ -28,7 +28,7 @@ def successes_of(record: TaskRecord) -> list[Trace]:
 
 
 def passing_traces(record: TaskRecord) -> list[Trace]:
-    others = record.analogy, record.solution and record.solution.trace
+    others = record.found, record.solution and record.solution.trace
     return [*successes_of(record), *(trace for trace in others if isinstance(trace, Trace))]
 
 
@@ -58,6 +58,7 @@ class Usage:
 
     def __init__(self, records: Sequence[TaskRecord], tools: Iterable[Tool] = ()) -> None:
         solutions = [record.solution.trace for record in records if record.solution]
+        solutions += [record.found for record in records if record.found]
         played = [trace for record in records for trace in record.bare.scored]
         self.kinds = ActionKinds([*played, *solutions], tools)
         self._records = records

@@ -1,17 +1,17 @@
 """Turns actions from any source into a solution: replayed, trimmed, and grounded if it can be."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from envrig import Action
 from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.options import SolutionOptions
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.repair.edits import digest
 from envrig_rigger.solutions.checks import unmade_steps, with_checks
 from envrig_rigger.solutions.lookups import ground, known_lookups
 from envrig_rigger.solutions.memory import Memory
-from envrig_rigger.solutions.replays import Replayer
+from envrig_rigger.solutions.replays import Allowance, Replayer
 from envrig_rigger.solutions.solution import Solution, Source
 from envrig_rigger.solutions.trimming import needed_turns, trim
 
@@ -19,12 +19,17 @@ from envrig_rigger.solutions.trimming import needed_turns, trim
 class SolutionChecker:
     """Checks each list of actions once. Each stage of that gets `replays`."""
 
-    def __init__(self, runner: EpisodeRunner, memory: Memory, replays: int) -> None:
+    def __init__(
+        self,
+        runner: EpisodeRunner,
+        memory: Memory,
+        replays: int = SolutionOptions.replays,
+        allowance: Allowance | None = None,
+    ) -> None:
         self._runner = runner
         self._memory = memory
         self._replays = replays
-        self.replays = 0
-        """How many it has spent."""
+        self._allowance = allowance
 
     async def check(
         self, record: TaskRecord, actions: Sequence[Action], source: Source
@@ -47,17 +52,16 @@ class SolutionChecker:
     async def _trimmed(
         self, record: TaskRecord, actions: Sequence[Action], source: Source
     ) -> Solution | None:
-        with self._replayer(record) as replayer:
-            if not (replay := await replayer.passing(actions)):
-                return None
-            # An expert makes detours to find things, and an agent needs them too.
-            if not (replay.trace.has_choices and source == "expert"):
-                replay = await trim(replayer, replay)
+        replayer = self._replayer(record)
+        if not (replay := await replayer.passing(actions)):
+            return None
+        has_choices = replay.trace.has_choices
+        # An expert makes detours to find things, and an agent needs them too.
+        if not (has_choices and source == "expert"):
+            replay = await trim(replayer, replay)
         trace, grounded = replay.trace, not replay.unexplained
-        needed = frozenset(range(len(trace.turns)))
-        if not trace.has_choices:
-            with self._replayer(record) as replayer:
-                needed = await needed_turns(replayer, trace)
+        every_turn = frozenset(range(len(trace.turns)))
+        needed = every_turn if has_choices else await needed_turns(self._replayer(record), trace)
         return Solution(trace=trace, source=source, needed=needed, grounded=grounded)
 
     async def _grounded(self, record: TaskRecord, solution: Solution, what: str) -> Solution:
@@ -67,8 +71,7 @@ class SolutionChecker:
         known = known_lookups(solution, traces)
 
         async def work() -> dict[str, Any] | None:
-            with self._replayer(record) as replayer:
-                grounded = await ground(replayer, solution, known)
+            grounded = await ground(self._replayer(record), solution, known)
             return grounded.to_json() if grounded else None
 
         fields = await self._memory.once(f"grounded {what} {digest(known)}", record, work)
@@ -78,8 +81,7 @@ class SolutionChecker:
         failure = next((trace for trace in record.bare.scored if not trace.success), None)
 
         async def work() -> dict[str, Any] | None:
-            with self._replayer(record) as replayer:
-                checked = await with_checks(replayer, solution, failure)
+            checked = await with_checks(self._replayer(record), solution, failure)
             return checked.to_json() if checked else None
 
         steps = unmade_steps(solution, failure)
@@ -87,8 +89,5 @@ class SolutionChecker:
         fields = await self._memory.once(what, record, work)
         return Solution.from_json(fields) if fields else solution
 
-    @contextlib.contextmanager
-    def _replayer(self, record: TaskRecord) -> Iterator[Replayer]:
-        replayer = Replayer(self._runner, record, self._replays)
-        yield replayer
-        self.replays += replayer.count
+    def _replayer(self, record: TaskRecord) -> Replayer:
+        return Replayer(self._runner, record, self._replays, self._allowance)

@@ -1,5 +1,6 @@
 """Plays lists of actions on a task as its record has it, within a budget."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -43,17 +44,39 @@ class Replay:
         return {value for values in self.missing for value in values}
 
 
+class OutOfReplays(Exception):
+    """An allowance is spent."""
+
+
+@dataclass
+class Allowance:
+    """Counts replays, of one replayer or of several, and stops them at `most`."""
+
+    most: float = math.inf
+    spent: int = 0
+
+    def spend(self) -> None:
+        """Raises OutOfReplays."""
+        if self.spent >= self.most:
+            raise OutOfReplays
+        self.spent += 1
+
+
 class Replayer:
     """Replays one task's actions. Its callers ask `afford` before any replay that is optional."""
 
     def __init__(
-        self, runner: EpisodeRunner, record: TaskRecord, replays: int = SolutionOptions.replays
+        self,
+        runner: EpisodeRunner,
+        record: TaskRecord,
+        replays: int = SolutionOptions.replays,
+        allowance: Allowance | None = None,
     ) -> None:
-        self.count = 0
-        self._outcomes: dict[str, Outcome] = {}
         self.runner = runner
         self.record = record
         self._steps_left = replays * _STEPS_IN_A_REPLAY
+        self._allowance = allowance or Allowance()
+        self._outcomes: dict[str, Outcome] = {}
 
     def afford(self, actions: Sequence[Action]) -> bool:
         """Whether the budget covers a replay of these actions. If so, it is charged for it."""
@@ -100,6 +123,6 @@ class Replayer:
 
     async def play(self, policy: RolloutPolicy, tries: int = 2) -> Rollout:
         """A fault says nothing of the actions, so they get a second try."""
-        self.count += 1
+        self._allowance.spend()
         rollout = await self.runner.check(policy, self.record, self.record.bare.candidate)
         return await self.play(policy, tries - 1) if rollout.fault and tries > 1 else rollout

@@ -12,12 +12,13 @@ from envrig_common import fingerprints
 from envrig_common.plugins import origin
 from envrig_rigger.certify.certificate import Certifier, Claim, Objection
 from envrig_rigger.certify.fairness import usual_pairs
-from envrig_rigger.certify.replays import OutOfReplays, TaskReplayer
+from envrig_rigger.certify.replays import TaskReplayer
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.perturbations.base import Perturbation, Unfit
 from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Candidate
 from envrig_rigger.repair.edits import digest
+from envrig_rigger.solutions.replays import OutOfReplays
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal, remember
 
