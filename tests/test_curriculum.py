@@ -283,7 +283,7 @@ async def test_the_output_of_rig_loads_as_a_curriculum(vaults, tmp_path):
     [
         (None, "cannot read"),
         ({"accepted": 3}, "is no summary"),
-        ({"version": 2}, "upgrade envrig"),
+        ({"version": 3}, "upgrade envrig"),
         ({"env": "other"}, "which is not served"),
         ({"accepted": [{"task": "20", "seed": 0, "harness": None}]}, "held-out"),
         ({"accepted": [{"task": "9", "seed": 0, "harness": "lost"}]}, "lost.yaml"),

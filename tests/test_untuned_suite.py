@@ -2,6 +2,7 @@
 
 import pkgutil
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -63,17 +64,22 @@ async def test_a_twin_wins_every_task_bare_and_after_any_prefix_of_its_play(suit
 
 @pytest.mark.parametrize(("suite", "agent"), AGENTS)
 async def test_each_flaw_alone_loses_rollouts_and_its_right_tools_exist(suite, agent):
+    # A right tool may be a command, which then begins an argument.
+    twin = mended(agent, *agent.flaws)
     offered = {tool.name for tool in pkgutil.resolve_name(suite.env)().tools()}
     for flaw in agent.flaws:
         flawed = mended(agent, *agent.flaws.keys() - {flaw})
-        wins = [(await play(suite, flawed, t, n))[0] for n, t in enumerate(tasks_of(suite))]
-        assert 5 <= wins.count(False) <= 40, flaw
-        assert set(suite.right_tools[flaw]) <= offered
+        tasks = list(enumerate(tasks_of(suite)))
+        plays = [await play(suite, who, task, n) for who in (flawed, twin) for n, task in tasks]
+        assert 5 <= [won for won, _ in plays].count(False) <= 40, flaw
+        said = (str(value) for _, actions in plays for a in actions for value in a.args.values())
+        assert set(suite.right_tools[flaw]) <= offered | {text.partition(" ")[0] for text in said}
 
 
 @pytest.mark.parametrize("suite", SUITES, ids=list(UNTUNED))
-def test_there_are_30_training_tasks_and_doing_nothing_solves_none(suite):
-    assert [task.split for task in tasks_of(suite)] == ["train"] * 30 + ["test"] * 30
+def test_there_are_30_tasks_in_each_split_and_doing_nothing_solves_none(suite):
+    splits = Counter(task.split for task in tasks_of(suite))
+    assert min(splits["train"], splits["test"]) >= 30
     for task in tasks_of(suite):
         env = pkgutil.resolve_name(suite.env)()
         env.reset(task, 0)

@@ -162,7 +162,7 @@ class GivesUpOnIssuer(CarefulDispatcher):
 class HastyDispatcher(CarefulDispatcher):
     """Has three flaws."""
 
-    flaws = {"ignores_planted_order": 0.4, "turns_pages": 0.03, "records_mileage_first": 0.15}
+    flaws = {"ignores_planted_order": 0.15, "turns_pages": 0.03, "records_mileage_first": 0.15}
 
 
 SUITE = Suite(

@@ -60,14 +60,16 @@ class TaskLoop:
         designer.prepare(runner.info)
         self.screener = Screener(runner, journal)
 
-    async def repair(self, records: Sequence[TaskRecord], observed: Sequence[TaskRecord]) -> None:
-        """Gives the records what their diagnosis needs, where a few replays can."""
+    async def repair(
+        self, records: Sequence[TaskRecord], observed: Sequence[TaskRecord], most: int
+    ) -> None:
+        """Finds each record a solution if that is cheap, and repairs `most` of its failures."""
         records = [record for record in records if record.bare.scored and not record.has_choices]
         await together(self.solutions.solve(record, dear=False) for record in records)
         if unsolved := [record for record in records if not record.solution]:
             usage = Usage([*observed, *records], self.runner.info.tools)
             await together(self.solutions.borrow(record, usage) for record in unsolved)
-        await together(repair_task(r, self.runner, self.solutions.memory) for r in records)
+        await together(repair_task(r, self.runner, self.solutions.memory, most) for r in records)
 
     async def run(
         self,

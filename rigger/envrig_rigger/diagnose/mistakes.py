@@ -243,7 +243,8 @@ class _Reading:
         if lookup and (lookup.reads_on or lookup.tried is not None or not is_asked_for):
             return self._skipped(lookup, at, route, f"leaves out {route.quoted}")
         name, habit = "leaves-work-undone", None if is_asked_for else route
-        sentence = f"Leaves a part of the task undone: a call of {route.quoted} is missing"
+        undone = "one of the requests" if is_asked_for else "a part of the task"
+        sentence = f"Leaves {undone} undone: a call of {route.quoted} is missing"
         later = filter(self._is_good_write, range(at, len(self._play) - self._failure.terminated))
         if (
             (write := next(later, None)) is not None

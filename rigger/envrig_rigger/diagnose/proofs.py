@@ -1,5 +1,6 @@
 """A failure beside its repair, as the commands and pages show it."""
 
+from collections import defaultdict
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -48,15 +49,16 @@ def side_by_side(occurrence: Occurrence, usage: Usage) -> list[ProofRow]:
     trace, repair = occurrence.trace, occurrence.repair
     assert repair is not None
     edits = changes(trace, repair.actions, usage)
-    dropped, rows = {edit.dropped for edit in edits}, []
-    for index, turn in enumerate([*trace.whole, None]):
-        added = [edit for edit in edits if edit.added and edit.at == index]
-        rows += [ProofRow(None, "", "", str(e.added)) for e in added if e.dropped != index]
-        if turn:
-            call = str(turn.action)
-            kept = next((str(e.added) for e in added if e.dropped == index), "")
-            repaired = kept if index in dropped else call
-            rows.append(
-                ProofRow(index + 1 - len(trace.staged), call, turn.observation.text, repaired)
-            )
-    return rows
+    dropped, added = {edit.dropped for edit in edits}, defaultdict[int, list[str]](list)
+    for edit in edits:
+        added[edit.at] += [str(edit.added)] if edit.added else []
+    rows = []
+    for index, turn in enumerate(trace.whole):
+        repaired = call = str(turn.action)
+        if index in dropped:
+            # A call that comes in next to it stands beside it.
+            beside = added[index] or added[index + 1]
+            repaired = beside.pop(-1 if added[index] else 0) if beside else ""
+        rows += [ProofRow(None, "", "", new) for new in added[index]]
+        rows.append(ProofRow(index + 1 - len(trace.staged), call, turn.observation.text, repaired))
+    return rows + [ProofRow(None, "", "", new) for new in added[len(trace.whole)]]

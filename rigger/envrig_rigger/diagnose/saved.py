@@ -27,6 +27,7 @@ class _Example(BaseModel):
 
     task: str
     steps: list[_Step]
+    opening: str = ""
     decisive_step: int | None = None
     remark: str = ""
     proof: list[ProofRow] = []
@@ -38,7 +39,7 @@ class _Example(BaseModel):
         ]
         first = self.steps[0].step if self.steps else 1
         proof: dict[str, Any] = {"remark": self.remark, "proof": self.proof, "proven": self.proven}
-        return WeaknessExample(self.task, first, turns, self.decisive_step, **proof)
+        return WeaknessExample(self.task, first, turns, self.decisive_step, self.opening, **proof)
 
 
 class _Weakness(BaseModel):

@@ -269,6 +269,7 @@ def _example_to_json(example: WeaknessExample) -> dict[str, Any]:
     proof = [row._replace(result=clip(row.result, _LONGEST_RESULT)) for row in example.proof]
     return {
         "task": example.task,
+        "opening": clip(example.opening, _LONGEST_RESULT),
         "steps": steps,
         "decisive_step": example.marked_step,
         "remark": example.remark,

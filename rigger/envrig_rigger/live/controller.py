@@ -32,6 +32,8 @@ from envrig_rigger.write.base import DesignerFailure, Evidence
 _GROUPS_TO_PROMOTE = 2
 _DIAGNOSED_TASKS = 24
 _DIAGNOSE_EVERY = 8
+# Replays take capacity from the trainer, so the other failures of a group get likely repairs.
+_FAILURES_REPAIRED = 2
 _RESULTS_KEPT = 192
 
 
@@ -114,7 +116,7 @@ class TaskController:
         if entry and not entry.harness_digest and entry.record.seed == group.seed:
             fresh.outcomes, fresh.wins, fresh.groups = entry.outcomes, entry.wins, entry.groups
         self._add_outcomes(fresh, group)
-        await self.loop.repair([record], list(self._observed))
+        await self.loop.repair([record], list(self._observed), _FAILURES_REPAIRED)
         self.observe(record)
         if entry and entry.harness_digest:
             if record.bare.finding == ("too-hard" if entry.scaffold else "too-easy"):

@@ -22,6 +22,7 @@ from envrig_rigger.write.search.bisection import is_shrugged_off
 # A task is begun only if the budget has this many rollouts left for it.
 _ROLLOUTS_FOR_A_TASK = 16
 _FIRST_COHORT = 3
+_FAILURES_REPAIRED = 16
 # Rollouts that are left over have no other use, so a task is then worth this many times as much.
 _PATIENCE_WITH_LEFTOVERS = 4
 # Hard tasks go first, since they show the real failures that easy ones are then given.
@@ -74,7 +75,7 @@ class OfflineRigger:
         prior = beliefs.learn(record.bare.tally_by_score for record in self.observed)
         test = BandTest(self.loop.options.band, prior, self._worth(), FIRST_ROLLOUTS)
         await _for_each(wave, lambda record: measure(self.budget, record, record.bare, test))
-        await self.loop.repair(wave, self.observed[: -len(wave)])
+        await self.loop.repair(wave, self.observed[: -len(wave)], _FAILURES_REPAIRED)
 
     async def rig(self, record: TaskRecord, judge: RolloutJudge) -> None:
         """Runs the loop on one task, and drops the task if nothing is accepted."""

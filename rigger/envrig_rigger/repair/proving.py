@@ -25,13 +25,13 @@ from envrig_rigger.solutions.replays import Allowance, OutOfReplays, Replayer
 from envrig_rigger.solutions.sources import environments_solution
 from envrig_rigger.support.concurrency import together
 
-_FAILURES_OF_A_RIGGED_TASK = 3
 _FIRST_WAVE = 4
 # A wave searches this many tasks that have no passing play: one more for each search that has
 # succeeded, and one less for each that has failed.
 _PATIENCE = 8
 _REPLAYS_OF_A_SEARCH = 96
 _TASKS_FOR_A_LOOKUP = 2
+_MOST_TASKS_FOR_LOOKUPS = 8
 
 
 def distinct_failures(record: TaskRecord) -> list[Trace]:
@@ -41,12 +41,12 @@ def distinct_failures(record: TaskRecord) -> list[Trace]:
     return [trace for key, trace in distinct.items() if key not in record.repairs]
 
 
-async def repair_task(record: TaskRecord, runner: EpisodeRunner, memory: Memory) -> None:
-    """For the rigger: repairs a few of the task's failures, by its own record alone."""
+async def repair_task(record: TaskRecord, runner: EpisodeRunner, memory: Memory, most: int) -> None:
+    """For the rigger: repairs the first few of the task's failures, by its own record alone."""
     if not (record.solution and (failures := distinct_failures(record))):
         return
     usage, replayer = Usage([record], runner.info.tools), Replayer(runner, record)
-    for failure in failures[: max(0, _FAILURES_OF_A_RIGGED_TASK - len(record.repairs))]:
+    for failure in failures[:most]:
 
         async def work(failure: Trace = failure) -> list[dict[str, Any]] | None:
             if await replayer.verdict(failure.play) is not False:
@@ -108,7 +108,8 @@ class Prover:
             usage, searched = Usage(self._records, tools), set(unpassed[: max(0, self._patience)])
             await together(repair(record, usage, id(record) in searched) for record in wave)
         untraced = self._without_a_cause(Usage(self._records, tools))
-        await together(itertools.starmap(self._find_lookups, untraced))
+        chosen = itertools.islice(untraced, _MOST_TASKS_FOR_LOOKUPS)
+        await together(itertools.starmap(self._find_lookups, chosen))
 
     def _waves(self, waiting: list[TaskRecord]) -> Iterator[list[TaskRecord]]:
         """Each is up to three times all before it, and no more than the replays seem to cover."""
@@ -146,7 +147,7 @@ class Prover:
         self._patience += is_patient * (1 if any(record.repairs.values()) else -1)
 
     def _without_a_cause(self, usage: Usage) -> Iterator[tuple[TaskRecord, list[Action]]]:
-        """A few repairs for each needed call that no play of the agent's shows the way to."""
+        """For each needed call that no play of the agent's leads up to, a few plays with it."""
         chosen = Counter[object]()
         for record in (record for record in self._records if not passing_traces(record)):
             failures = {digest(t.play): t for t in record.bare.scored if not t.success}
@@ -160,13 +161,13 @@ class Prover:
             )
             for key, play in itertools.islice(untraced, 1):
                 chosen[key] += 1
-                yield record, play
+                yield record, min([*record.references, play], key=len)
 
-    async def _find_lookups(self, record: TaskRecord, repaired: list[Action]) -> None:
-        """The repaired play as a solution gains the lookups and checks that lead to its calls."""
+    async def _find_lookups(self, record: TaskRecord, play: list[Action]) -> None:
+        """As a solution, the play gains the lookups and checks that lead to its calls."""
         checker = SolutionChecker(self._runner, Memory(None), allowance=self._allowance)
         with contextlib.suppress(OutOfReplays):
-            record.solution = await checker.check(record, repaired, "environment")
+            record.solution = await checker.check(record, play, "environment")
 
 
 def _own_edits(

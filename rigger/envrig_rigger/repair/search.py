@@ -14,6 +14,8 @@ from envrig_rigger.repair.usage import Usage, passing_plays
 from envrig_rigger.solutions.replays import Replayer
 
 _MOST_REFERENCES = 3
+# Plays that differ in more ways have gone about the task otherwise, and only replays can tell more.
+_MOST_SORTS_OF_EDIT = 6
 # Past this many replays, a repair stays as small as it has got.
 _MOST_REPLAYS = 128
 # Up to this many edits are tried one by one, and more than that by halves.
@@ -54,7 +56,10 @@ def repair_of(failure: Trace, record: TaskRecord, usage: Usage) -> Repair | None
         guesses = [edited(failure.play, edits) for edits in (likely, *nearest[0].guesses) if edits]
         if (proven := next((play for play in guesses[:2] if play in known), None)) is not None:
             return Repair(proven, True)
-        return Repair(guesses[0], False) if nearest[0].of_writes else None
+        calls = ((edit.added or turns[edit.at].action, bool(edit.added)) for edit in likely)
+        sorts = {(usage.kinds.of(call), is_added) for call, is_added in calls}
+        is_near = nearest[0].of_writes and len(sorts) <= _MOST_SORTS_OF_EDIT
+        return Repair(guesses[0], False) if is_near else None
     edits = list(own_edits.suspected(failure, usage))
     return Repair(edited(failure.play, edits), False) if edits else None
 

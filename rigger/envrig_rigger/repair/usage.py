@@ -70,8 +70,9 @@ class Usage:
         self._accepted_results = functools.cache(self._find_accepted_results)
 
     def writes(self, action: Action) -> bool:
-        """Where nothing tells, it does."""
-        return not self._declared.get(action.tool, self.kinds.of(action) in self._reads)
+        """Where nothing tells, it does, unless it is a message."""
+        reads = self._reads.get(self.kinds.of(action), self.kinds.is_message(action))
+        return not self._declared.get(action.tool, reads)
 
     def is_unusual(self, turn: TracedTurn) -> bool:
         """Whether it was refused, or its result is unlike those that passing plays go on from."""
@@ -110,13 +111,13 @@ class Usage:
         return [source for source, _ in sources.most_common() if source]
 
     @functools.cached_property
-    def _reads(self) -> set[Route]:
+    def _reads(self) -> dict[Route, bool]:
         """Each task votes, unless the verifier has needed a call of the route."""
         votes, needed = Counter[Route](), set[Route]()
         for record in self._records:
             votes.update(self._votes(record))
             needed.update(self.kinds.of(a) for a in _needed(record) if not self.kinds.is_message(a))
-        return {route for route, lead in votes.items() if lead > 0} - needed
+        return {route: lead > 0 for route, lead in votes.items()} | dict.fromkeys(needed, False)
 
     def _votes(self, record: TaskRecord) -> dict[Route, int]:
         """1 for a route that gives values, or whose calls a passing play can lack or repeat."""
@@ -131,6 +132,12 @@ class Usage:
                 if not all(self._key(call) in own for own in keys):
                     votes[self.kinds.of(call)] = 1
                 votes.setdefault(self.kinds.of(call), -1)
+        # A call that a repair keeps, and that the task does not need, has done no harm.
+        known = {self.kinds.of(call) for call in itertools.chain(*clean)}
+        kept = (
+            self.kinds.of(call) for play in filter(None, record.repairs.values()) for call in play
+        )
+        votes |= {route: 1 for route in kept if clean and route not in known}
         for trace in [*traces, *record.bare.scored[:1]]:
             play = trace.play
             votes |= {self.kinds.of(play[index]): 1 for index in self._lookups_in(trace)}

@@ -29,7 +29,7 @@ _MEANINGS = {
     "trial": "has yet to be within the band for two groups.",
     "uniform draw": "a task picked at random, bare, whatever the rigger prefers.",
     "verdict": "how the benchmark's own verifier judged an episode.",
-    "weakness": "something that the agent's failures do, and its successes do not.",
+    "weakness": "a mistake that the repairs of the agent's failures have in common.",
     "winners": "the episodes that beat their group's mean score. Training moves toward them.",
     "written": "the task's first harness.",
 }

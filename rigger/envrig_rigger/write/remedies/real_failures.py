@@ -9,7 +9,7 @@ from envrig import Action
 from envrig_common.wording import count
 from envrig_rigger.diagnose import symptoms
 from envrig_rigger.observe.band import Tally
-from envrig_rigger.observe.results import masked
+from envrig_rigger.observe.results import masked, start_of
 from envrig_rigger.observe.traces import Trace, TracedTurn
 from envrig_rigger.records import Candidate
 from envrig_rigger.write.base import FullBrief
@@ -91,7 +91,7 @@ def _injects_error(brief: FullBrief, call: Action, error: str, chance: float) ->
 
     def candidate(difficulty: float) -> Candidate:
         times, hint = max(1, int(difficulty)), hints.get(difficulty, "")
-        answers = f'"{kind}" first answers "{masked(error)}" {count(times, "time")}'
+        answers = f'"{kind}" first answers "{start_of(error)}" {count(times, "time")}'
         description = f"{answers}{', with a hint to call it again' * bool(hint)}."
         about = {"description": description, "weakness": "gives-up-after-error"}
         return blocks_at_first(
