@@ -1,5 +1,7 @@
 """Reads the episodes to diagnose: from a store, a proxy, the rigger's folder, or logs."""
 
+import functools
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,6 +9,7 @@ from pathlib import Path
 from typing import Annotated
 
 from envrig import SetupError, Tool
+from envrig.protocol.replay import CHECK_GROUP
 from envrig.transport.admin import AdminConnection
 from envrig.v1 import admin_pb2 as admin
 from envrig_cli import output
@@ -74,6 +77,10 @@ class Selecting(Group):
         names = "env", "task", "harness", "group", "label"
         return admin.ListTrajectoriesRequest(**{name: getattr(self, name) for name in names})
 
+    def request_for_replays(self) -> admin.ListTrajectoriesRequest:
+        """They have no label, and a group of their own."""
+        return admin.ListTrajectoriesRequest(env=self.env, task=self.task, group=CHECK_GROUP)
+
     def require_no_store_flags(self, episodes: str) -> None:
         if self.harness or self.group or self.label:
             flags = "--harness, --group and --label"
@@ -88,21 +95,24 @@ class _Selection:
         self._wanted = wanted
         self._envs: set[str] = set()
         self._left_out = 0
-        self._replays = defaultdict[object, deque[admin.Trajectory]](
-            lambda: deque(maxlen=_REPLAYS_OF_A_TASK)
-        )
+        self._replays = defaultdict[object, deque[str]](lambda: deque(maxlen=_REPLAYS_OF_A_TASK))
 
     def add(self, heads: Iterable[admin.Trajectory]) -> None:
-        for head in heads:
-            if recorded.is_a_passing_replay(head):
-                self._replays[recorded.play_key(head)].append(head)
-            elif not recorded.is_the_agents_own(head):
-                continue
-            elif head.held_out and not self._wanted.allow_held_out:
+        for head in filter(recorded.is_the_agents_own, heads):
+            if head.held_out and not self._wanted.allow_held_out:
                 self._left_out += 1
             else:
                 self._envs.add(head.env)
                 self.heads.append(head)
+
+    def add_replays(self, heads: Iterable[admin.Trajectory]) -> None:
+        for head in heads:
+            if head.verdict.success and (key := recorded.play_key(head)) in self._failed:
+                self._replays[key].append(head.episode_id)
+
+    @functools.cached_property
+    def _failed(self) -> set[object]:
+        return {recorded.play_key(head) for head in self.heads if not head.verdict.success}
 
     def check(self) -> None:
         """Raises SetupError unless there are episodes, all of one environment."""
@@ -118,9 +128,10 @@ class _Selection:
     @property
     def ids(self) -> list[str]:
         """Those of the episodes, and of the replays that may prove their repairs."""
-        failed = dict.fromkeys(recorded.play_key(h) for h in self.heads if not h.verdict.success)
-        replays = (head for key in failed for head in self._replays.get(key, ()))
-        return [head.episode_id for head in (*self.heads, *replays)]
+        return [
+            *(head.episode_id for head in self.heads),
+            *itertools.chain(*self._replays.values()),
+        ]
 
     @property
     def digests(self) -> set[str]:
@@ -147,6 +158,7 @@ def from_store(path: Path, wanted: Selecting) -> Evidence:
     with open_reader(path) as reader:
         selection.add(head for _, head in reader.episodes(wanted.request()))
         selection.check()
+        selection.add_replays(head for _, head in reader.episodes(wanted.request_for_replays()))
         harnesses = {d: harness for d in selection.digests if (harness := reader.harness(d))}
         return selection.evidence(map(reader.trajectory, selection.ids), harnesses)
 
@@ -158,6 +170,8 @@ async def from_proxy(address: str, access: Calling, wanted: Selecting) -> Eviden
         async for head in proxy.trajectories(wanted.request()):
             selection.add([head])
         selection.check()
+        async for head in proxy.trajectories(wanted.request_for_replays()):
+            selection.add_replays([head])
         episodes = [await proxy.trajectory(episode_id) for episode_id in selection.ids]
         harnesses = {digest: await proxy.harness(digest) for digest in selection.digests}
     return selection.evidence(episodes, harnesses)

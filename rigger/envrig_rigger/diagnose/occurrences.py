@@ -1,13 +1,14 @@
 """Finds the rollouts in which each weakness shows, and how much of a task it loses there."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from envrig_rigger.diagnose import symptoms
 from envrig_rigger.diagnose.catalog import PROBED
 from envrig_rigger.diagnose.checks import FailedChecks
-from envrig_rigger.diagnose.mistakes import Mistake, mistakes_of
+from envrig_rigger.diagnose.explaining import mistakes_of
+from envrig_rigger.diagnose.mistakes import Mistake
 from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.records import HarnessedVariant, TaskRecord
@@ -20,6 +21,7 @@ _SLOW = 1.5
 # A wrong turn needs this many divergences at one route, which is this much commoner there.
 _FEWEST_DIVERGENCES = 3
 _DIVERGENCE_LIFT = 2
+_SHARE_THAT_AGREES = 0.8
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ def find_occurrences(records: Sequence[TaskRecord], usage: Usage) -> list[Occurr
     """Each failure's mistakes, or its symptom if it has no repair."""
     checks = FailedChecks([trace for record in records for trace in record.bare.scored])
     found = [each for record in records for each in _in_bare_rollouts(record, usage, checks)]
+    _explain_by_like_failures(found, usage)
     _name_wrong_turns(found, usage.kinds, records)
     failures = (trace for record in records for trace in record.bare.scored if not trace.success)
     known = {symptoms.blame(trace)[0] for trace in failures} - {"runs-out-of-steps"}
@@ -64,7 +67,7 @@ def explained(
     repair = repair_of(failure, record, usage)
     # At the step limit, what is missing may be missing for want of steps.
     mistakes = mistakes_of(failure, repair, record, usage)
-    mistakes = [mistake for mistake in mistakes if failure.stopped or mistake.is_a_call_made]
+    mistakes = [mistake for mistake in mistakes if failure.stopped or not mistake.is_an_omission]
     # What a Stage played is no mistake of the agent's.
     return repair, [mistake for mistake in mistakes if mistake.at >= len(failure.staged)]
 
@@ -129,6 +132,33 @@ def _keeps_the_task(variant: HarnessedVariant) -> bool:
     is_staged = all(layer.get("stage", {}).get("shown") for layer in candidate.layers)
     is_fair = candidate.weakness not in PROBED and variant.finding not in ("fault", "unsound")
     return is_fair and _can_be_passed(variant) and (candidate.only_hints or is_staged)
+
+
+def _explain_by_like_failures(found: list[Occurrence], usage: Usage) -> None:
+    """A failure with no repair probably has the mistake of those that made the same calls."""
+
+    def calls(trace: Trace) -> tuple[object, ...]:
+        routes = map(usage.kinds.of, trace.play)
+        return trace.stopped, *dict.fromkeys(
+            zip(routes, map(usage.is_unusual, trace.whole), strict=True)
+        )
+
+    unexplained = [n for n, o in enumerate(found) if o.cost and not (o.mistake or o.repair)]
+    repaired = defaultdict[object, list[Occurrence]](list)
+    for occurrence in found if unexplained else ():
+        if occurrence.mistake and occurrence.repair:
+            repaired[calls(occurrence.trace)].append(occurrence)
+    agreed = {}
+    for key, like in repaired.items():
+        habit, times = Counter(each.habit for each in like).most_common(1)[0]
+        if times >= _SHARE_THAT_AGREES * len(like):
+            agreed[key] = next(each for each in like if each.habit == habit)
+    for place in unexplained if agreed else ():
+        if model := agreed.get(calls(found[place].trace)):
+            mistake = model.mistake
+            found[place] = replace(
+                found[place], name=model.name, turns=[], mistake=mistake, check=""
+            )
 
 
 def _name_wrong_turns(

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from envrig_common.pages.proofs import ProofRow
-from envrig_rigger.diagnose.mistakes import changes
 from envrig_rigger.diagnose.occurrences import Occurrence
+from envrig_rigger.repair.edits import changes
 from envrig_rigger.repair.search import Repair
 from envrig_rigger.repair.usage import Usage
 
@@ -32,7 +32,9 @@ class RepairedFailure:
     def of(cls, occurrence: Occurrence, usage: Usage) -> Self:
         trace, record, repair = occurrence.trace, occurrence.record, occurrence.repair
         assert repair is not None
-        edits = (e for e in changes(trace, repair.actions, usage) if e.dropped is not None)
+        edits = (
+            e for e in changes(trace.play, repair.actions, usage.kinds) if e.dropped is not None
+        )
         step = next((edit.first + 1 - len(trace.staged) for edit in edits), None)
         step = repair.fork.step if repair.fork else step
         return cls(trace.episode or None, record.task, record.seed, step, occurrence.name, repair)
@@ -48,7 +50,7 @@ def side_by_side(occurrence: Occurrence, usage: Usage) -> list[ProofRow]:
     """The failure's steps, and between them the calls that its repair adds."""
     trace, repair = occurrence.trace, occurrence.repair
     assert repair is not None
-    edits = changes(trace, repair.actions, usage)
+    edits = changes(trace.play, repair.actions, usage.kinds)
     dropped, added = {edit.dropped for edit in edits}, defaultdict[int, list[str]](list)
     for edit in edits:
         added[edit.at] += [str(edit.added)] if edit.added else []

@@ -18,10 +18,6 @@ def is_the_agents_own(head: admin.Trajectory) -> bool:
     return head.HasField("verdict") and head.group != CHECK_GROUP and not head.forked_from
 
 
-def is_a_passing_replay(head: admin.Trajectory) -> bool:
-    return head.group == CHECK_GROUP and head.verdict.success and not head.forked_from
-
-
 def play_key(head: admin.Trajectory) -> tuple[str, str, int, str, str]:
     """Where this is equal, what passes in one episode passes in the other."""
     return head.env, head.task.id, head.seed, head.harness_digest, head.fingerprint
@@ -62,7 +58,8 @@ def records_of(
             record := record or records.get((task, "", traces[0].first.key))
         ) and digest in candidates:
             record.variants.append(HarnessedVariant(candidates[digest], traces))
-    return list(records.values())
+    # The order in which episodes opened is a matter of timing.
+    return sorted(records.values(), key=lambda record: (record.task, record.seed))
 
 
 def tools_of(trajectories: Iterable[admin.Trajectory]) -> list[Tool]:

@@ -210,14 +210,14 @@ def _in_own_words(weakness: Weakness, mistakes: list[Mistake]) -> tuple[Weakness
 
 
 def _examples(cluster: list[Occurrence], usage: Usage) -> list[WeaknessExample]:
-    def worth(occurrence: Occurrence) -> tuple[bool, bool, float, int]:
+    def worth(occurrence: Occurrence) -> tuple[bool, int, float, int]:
         """A failure with no other mistake costs the most, and is the clearest."""
         is_slow, turns = occurrence.name == "wastes-steps", len(occurrence.trace.turns)
-        is_proven = bool(occurrence.repair and occurrence.repair.proven)
+        proof = 0 if occurrence.repair is None else 1 + occurrence.repair.proven
         clarity = turns - occurrence.turns[0] if is_slow and occurrence.turns else -turns
-        return not occurrence.harnessed, is_proven, occurrence.cost, clarity
+        return not occurrence.harnessed, proof, occurrence.cost, clarity
 
-    by_task = {o.record.task: o for o in sorted(cluster, key=worth) if o.trace.turns or o.repair}
+    by_task = {o.record.task: o for o in sorted(cluster, key=worth) if o.turns or o.repair}
     best = sorted(by_task.values(), key=worth, reverse=True)[:_MOST_EXAMPLES]
     return [_example(occurrence, usage) for occurrence in best]
 

@@ -101,6 +101,19 @@ def edits_between(
     return _before_the_ending(_with_moves(edits, failure), last)
 
 
+def changes(
+    failure: Sequence[Action], repaired: Sequence[Action], kinds: ActionKinds
+) -> list[Edit]:
+    """The edits that a repair has made, the earliest first."""
+    edits = edits_between(failure, repaired, kinds, lambda _: True, has_ending=False)
+    return sorted(edits, key=lambda edit: edit.first)
+
+
+def differing_arguments(call: Action, other: Action) -> list[str]:
+    names = other.args | call.args
+    return [name for name in names if call.args.get(name, ...) != other.args.get(name, ...)]
+
+
 def digest(actions: Iterable[Action]) -> str:
     text = json.dumps([[action.tool, action.args] for action in actions], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -9,13 +9,12 @@ import math
 from collections.abc import Iterator, Sequence
 
 from envrig import Action
-from envrig_rigger.diagnose.mistakes import changes
 from envrig_rigger.observe.rollouts import Rollout
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.policies.base import RolloutPolicy
 from envrig_rigger.records import Candidate, ForkTest, TaskRecord
-from envrig_rigger.repair.edits import digest
+from envrig_rigger.repair.edits import changes, digest
 from envrig_rigger.repair.usage import Usage
 from envrig_rigger.solutions.replays import Replayer
 from envrig_rigger.support.concurrency import together
@@ -93,7 +92,9 @@ def _unspliced(record: TaskRecord, usage: Usage) -> Iterator[tuple[TaskRecord, T
     distinct = {digest(trace.play): trace for trace in failures if not record.bare.candidate}
     for key, failure in distinct.items():
         repaired = record.repairs.get(key)
-        added = (edit.added for edit in changes(failure, repaired or [], usage) if edit.added)
+        added = (
+            edit.added for edit in changes(failure.play, repaired or [], usage.kinds) if edit.added
+        )
         if repaired is None or any(usage.kinds.without_free_text(a) != a for a in added):
             yield record, failure
 

@@ -10,7 +10,8 @@ from envrig_rigger.observe.routes import Route
 from envrig_rigger.observe.traces import Trace, TracedTurn
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.repair.pages import read_on_from
-from envrig_rigger.repair.usage import Usage, passing_traces, successes_of
+from envrig_rigger.repair.passing import passing_traces, successes_of
+from envrig_rigger.repair.usage import Usage
 
 _SHARE_FOR_A_CHECK = 0.8
 _MOST_UNMADE_READS = 8

@@ -9,8 +9,9 @@ from envrig import Action
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.records import ForkTest, TaskRecord
 from envrig_rigger.repair import own_edits
-from envrig_rigger.repair.edits import Edit, digest, edited, edits_between
-from envrig_rigger.repair.usage import Usage, passing_plays
+from envrig_rigger.repair.edits import Edit, differing_arguments, digest, edited, edits_between
+from envrig_rigger.repair.passing import passing_plays
+from envrig_rigger.repair.usage import Usage
 from envrig_rigger.solutions.replays import Replayer
 
 _MOST_REFERENCES = 3
@@ -170,8 +171,3 @@ class RepairSearch:
                     args = {k: v for k, v in args.items() if k != name or name in old.args}
                     narrower = dataclasses.replace(edit, added=Action(new.tool, args))
                     await self._accepts([*self._best[:place], narrower, *self._best[place + 1 :]])
-
-
-def differing_arguments(call: Action, other: Action) -> list[str]:
-    names = other.args | call.args
-    return [name for name in names if call.args.get(name, ...) != other.args.get(name, ...)]

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from envrig import Action, Tool
 from envrig_rigger.observe.provenance import OPENING
@@ -12,42 +12,12 @@ from envrig_rigger.observe.routes import ActionKinds, Route, exact_key
 from envrig_rigger.observe.traces import Trace, TracedTurn
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.repair.edits import digest
+from envrig_rigger.repair.passing import needed_calls, passing_plays, passing_traces, successes_of
 
-_MOST_SUCCESSES = 6
+_MOST_MODELS_ALIKE = 6
 _MOST_EXAMPLES = 32
 _WEIGHT_OF_A_FIRST_CALL = 8
 _SHARE_FOR_USUAL = 2 / 3
-
-
-def successes_of(record: TaskRecord) -> list[Trace]:
-    """A few different plays in which the agent passed the task by itself, the bare ones first."""
-    bare = (trace for trace in record.bare.scored if trace.success)
-    hinted = (t for v in record.variants if v.candidate.only_hints for t in v.scored if t.success)
-    distinct = {digest(trace.play): trace for trace in itertools.chain(bare, hinted)}
-    return list(distinct.values())[:_MOST_SUCCESSES]
-
-
-def passing_traces(record: TaskRecord) -> list[Trace]:
-    others = record.found, record.solution and record.solution.trace
-    return [*successes_of(record), *(trace for trace in others if isinstance(trace, Trace))]
-
-
-def passing_plays(record: TaskRecord) -> list[list[Action]]:
-    """Those that owe nothing to a failure. A repair keeps a failure's harmless mistakes."""
-    return [*(trace.play for trace in passing_traces(record)), *record.references]
-
-
-def _needed(record: TaskRecord) -> Iterator[Action]:
-    """The calls that a solution cannot do without, and those that repairs add or take out."""
-    if solution := record.solution:
-        yield from (solution.trace.turns[index].action for index in solution.needed)
-    for failure in record.bare.scored if record.repairs else ():
-        if failure.stopped and (repaired := record.repairs.get(key := digest(failure.play))):
-            calls = {exact_key(call): call for call in (*failure.play, *repaired)}
-            ours, theirs = Counter(map(exact_key, failure.play)), Counter(map(exact_key, repaired))
-            yield from (
-                calls[k] for k in (ours - theirs) + (theirs - ours) if key not in record.forks
-            )
 
 
 class Usage:
@@ -94,7 +64,7 @@ class Usage:
         for trace in [*self._successes, *self._solutions]:
             by_writes[tuple(map(self.kinds.of, filter(self.writes, trace.play)))].append(trace)
         commonest = sorted(by_writes.values(), key=len, reverse=True)[:_MOST_EXAMPLES]
-        return [trace for own in commonest for trace in own[:: 1 + len(own) // _MOST_SUCCESSES]]
+        return [trace for own in commonest for trace in own[:: 1 + len(own) // _MOST_MODELS_ALIKE]]
 
     def is_in_successes(self, route: Route) -> bool:
         return route in self._own_calls
@@ -116,38 +86,30 @@ class Usage:
         votes, needed = Counter[Route](), set[Route]()
         for record in self._records:
             votes.update(self._votes(record))
-            needed.update(self.kinds.of(a) for a in _needed(record) if not self.kinds.is_message(a))
+            calls = (call for call in needed_calls(record) if not self.kinds.is_message(call))
+            needed.update(map(self.kinds.of, calls))
         return {route: lead > 0 for route, lead in votes.items()} | dict.fromkeys(needed, False)
 
     def _votes(self, record: TaskRecord) -> dict[Route, int]:
-        """1 for a route that gives values, or whose calls a passing play can lack or repeat."""
-        traces, votes = passing_traces(record), dict[Route, int]()
-        worked = ([t.action for t in trace.whole if not self.is_unusual(t)] for trace in traces)
-        # A repair may hold calls that got an error, so only what it lacks tells anything.
-        clean = [*worked, *record.references]
-        plays = [*passing_plays(record), *record.replays, *filter(None, record.repairs.values())]
-        if len({digest(play) for play in plays}) > 1:
-            keys = [set(map(self._key, play)) for play in plays]
-            for call in itertools.chain(*clean):
-                if not all(self._key(call) in own for own in keys):
-                    votes[self.kinds.of(call)] = 1
-                votes.setdefault(self.kinds.of(call), -1)
-        # A call that a repair keeps, and that the task does not need, has done no harm.
-        known = {self.kinds.of(call) for call in itertools.chain(*clean)}
-        kept = (
-            self.kinds.of(call) for play in filter(None, record.repairs.values()) for call in play
-        )
-        votes |= {route: 1 for route in kept if clean and route not in known}
-        for trace in [*traces, *record.bare.scored[:1]]:
-            play = trace.play
-            votes |= {self.kinds.of(play[index]): 1 for index in self._lookups_in(trace)}
+        """1 for a route that seems to read, and -1 for one whose calls every passing play has."""
+        traces, repairs = passing_traces(record), list(filter(None, record.repairs.values()))
+        worked = [turn for trace in traces for turn in trace.whole if not self.is_unusual(turn)]
+        right = [*(turn.action for turn in worked), *itertools.chain(*record.references)]
+        plays = {digest(play): play for play in [*passing_plays(record), *record.replays, *repairs]}
+        keys = [set(map(self._key, play)) for play in plays.values()]
+        routes = dict.fromkeys(map(self.kinds.of, right), -1)
+        # A passing play lacks them, repeats them to no effect, or takes values from them.
+        reads = [call for call in right if not all(self._key(call) in own for own in keys)]
         for trace in traces:
-            looks = Counter((exact_key(turn.action), turn.observation.key) for turn in trace.whole)
-            again = (t for t in trace.whole if looks[exact_key(t.action), t.observation.key] > 1)
-            votes |= {self.kinds.of(t.action): 1 for t in again if not self.is_unusual(t)}
-        if solution := record.solution:
-            votes |= dict.fromkeys(map(self.kinds.of, solution.actions), 1)
-        return votes
+            seen = Counter((exact_key(turn.action), turn.observation.key) for turn in trace.whole)
+            again = (t for t in trace.whole if seen[exact_key(t.action), t.observation.key] > 1)
+            reads += [turn.action for turn in again if not self.is_unusual(turn)]
+        for trace in [*traces, *record.bare.scored[:1]]:
+            reads += map(trace.play.__getitem__, self._lookups_in(trace))
+        # A solution or a repair has them, and has not needed them.
+        reads += record.solution.actions if record.solution else []
+        reads += [c for play in repairs for c in play if right and self.kinds.of(c) not in routes]
+        return (routes if keys[1:] else {}) | dict.fromkeys(map(self.kinds.of, reads), 1)
 
     def _key(self, call: Action) -> str:
         return exact_key(call) if self.kinds.is_message(call) else self.kinds.key(call)
@@ -197,9 +159,8 @@ class Usage:
         """Each play's last call of a route is the least likely to have got an error."""
         calls = defaultdict(list)
         for trace in traces:
-            for route, index in {
-                r: i for i, r in enumerate(map(self.kinds.of, trace.play))
-            }.items():
+            routes = map(self.kinds.of, trace.play)
+            for route, index in {route: index for index, route in enumerate(routes)}.items():
                 calls[route].append((trace, index))
         return {route: own[:: 1 + len(own) // _MOST_EXAMPLES] for route, own in calls.items()}
 
