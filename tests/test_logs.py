@@ -73,6 +73,29 @@ def anthropic(n, steps):
     return {"task": f"t{n}", "success": bool(reward), "system": "Be careful.", "messages": messages}
 
 
+def responses(n, steps):
+    opening, calls, reward = played(n, steps)
+    items = [{"role": "user", "content": [{"type": "input_text", "text": opening}]}]
+    items += [{"type": "message", "role": "assistant", "content": "Shall I begin with it now?"}]
+    items += [{"role": "user", "content": "Yes."}, {"type": "reasoning", "summary": []}]
+    for start in range(0, len(calls), 2):
+        pair = list(enumerate(calls[start : start + 2]))
+        items += [
+            {
+                "type": "function_call",
+                "call_id": f"c{k}",
+                "name": a.tool,
+                "arguments": json.dumps(a.args),
+            }
+            for k, (a, _) in pair
+        ]
+        items += [
+            {"type": "function_call_output", "call_id": f"c{k}", "output": text}
+            for k, (_, text) in pair
+        ]
+    return {"task_id": f"t{n}", "reward": reward, "messages": items}
+
+
 def write_trial(folder, n, steps):
     opening, calls, reward = played(n, steps)
     said = [("user", opening), ("agent", "Shall I begin with it now?"), ("user", "Yes.")]
@@ -98,7 +121,7 @@ def repairs(report):
     return [(repair["task"], repair["step"], repair["weakness"]) for repair in report["repairs"]]
 
 
-@pytest.mark.parametrize("form", [openai, anthropic])
+@pytest.mark.parametrize("form", [openai, anthropic, responses])
 @pytest.mark.parametrize(
     ("text_of", "encoding"),
     [
@@ -135,7 +158,7 @@ def test_a_harbor_job_is_read_and_a_trial_without_a_reward_is_no_failure(tmp_pat
         "running": "cannot read result.json",
         "silent": "cannot read trajectory.json",
     }
-    assert diagnosed(tmp_path)["episodes"] == 10
+    assert diagnosed(tmp_path, "--traces", tmp_path / "job/trial-0")["episodes"] == 11
 
 
 def test_a_record_that_cannot_be_read_is_named_and_the_rest_are_used(tmp_path):
@@ -169,14 +192,14 @@ def test_a_record_that_cannot_be_read_is_named_and_the_rest_are_used(tmp_path):
 def test_logs_with_no_episode_are_refused(tmp_path, content, error):
     (file := tmp_path / "logs.json").write_bytes(content)
     with pytest.raises(SetupError, match=error):
-        read_logs(file)
+        read_logs([file])
 
 
 def test_broken_arguments_are_the_agents_mistake_and_a_reward_may_pass_below_one(tmp_path):
     record = openai(*PLAYS[0]) | {"reward": 0.7}
     record["messages"][4]["tool_calls"][0]["function"]["arguments"] = '{"client": '
     (file := tmp_path / "one.json").write_text(json.dumps(record))
-    (trace,) = read_logs(file).records()[0].bare.traces
+    (trace,) = read_logs([file]).records()[0].bare.traces
     assert (trace.success, trace.turns[1].invalid) == (False, True)
     assert diagnosed(file, "--passing-reward", 0.5)["successes"] == 1
 
@@ -194,6 +217,20 @@ def test_with_an_environment_the_repairs_are_proven(tmp_path):
         assert Depot.passes(int(repair["task"][1:]), [Action(**a) for a in repair["actions"]])
     assert "1 failure did not fail again" in done.stderr
     assert "lacks 1 task of 9, such as 'elsewhere'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("env", "flags", "error"),
+    [
+        ("Disguised", [], "lacks the episodes' tools"),
+        ("Depot", ["--message-tool", "finish"], "no recorded success passes again"),
+    ],
+)
+def test_an_environment_in_which_the_logs_do_not_replay_is_refused(tmp_path, env, flags, error):
+    (file := tmp_path / "logs.json").write_text(json.dumps([openai(*play) for play in PLAYS]))
+    done = command("diagnose", "--traces", file, "--replay", f"{ROOT}/tests/depot.py:{env}", *flags)
+    assert (done.returncode > 0, done.stdout) == (True, "")
+    assert error in done.stderr
 
 
 @pytest.mark.outside

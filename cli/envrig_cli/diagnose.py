@@ -34,7 +34,7 @@ def diagnose(
     ] = None,
     address: Annotated[str | None, flag("admin", "Ask this running proxy.", "ADDR")] = None,
     traces: Annotated[
-        Path | None, flag("traces", "Read these logs: Harbor's job folder, or chats.", "PATH")
+        list[Path] | None, flag("traces", "Read logs: Harbor's jobs, or chats; repeatable.", "PATH")
     ] = None,
     passing_reward: Annotated[
         float, flag("passing-reward", "With --traces, the least reward of a success.", "X")

@@ -186,9 +186,9 @@ def from_folder(folder: Path, wanted: Selecting) -> Evidence:
     return Evidence(env, records)
 
 
-def from_logs(path: Path, wanted: Selecting, passing_reward: float) -> Evidence:
+def from_logs(paths: list[Path], wanted: Selecting, passing_reward: float) -> Evidence:
     wanted.require_no_store_flags("those of --traces")
-    logs = read_logs(path, passing_reward)
+    logs = read_logs(paths, passing_reward)
     if unreadable := logs.unreadable:
         output.warn(f"left out {count(len(unreadable), 'record')} that cannot be read")
         for place in list(unreadable)[:_UNREADABLE_NAMED]:
@@ -196,8 +196,10 @@ def from_logs(path: Path, wanted: Selecting, passing_reward: float) -> Evidence:
         if more := len(list(unreadable)[_UNREADABLE_NAMED:]):
             output.remark(f"  --json lists {more} more.")
     if not (chosen := [episode for episode in logs.episodes if wanted.task in ("", episode.task)]):
-        raise SetupError(f"{path} has no episode of the task {wanted.task!r}")
+        raise SetupError(f"the logs have no episode of the task {wanted.task!r}")
     if older := len(chosen[: -wanted.latest]):
         output.remark(f"Left out the first {count(older, 'episode')}; --latest reads more.")
+    if 0 < (best := max(episode.reward for episode in chosen)) < passing_reward:
+        output.warn(f"no reward is above {best:g}, so nothing has passed; see --passing-reward")
     logs.episodes = chosen[-wanted.latest :]
     return Evidence(wanted.env, logs.records(), logs=logs)

@@ -97,9 +97,7 @@ async def prove(
         evidence.env, evidence.tools = evidence.env or info.name, evidence.tools or list(info.tools)
         if logs := evidence.logs:
             tasks = set(is_held_out)
-            tool = await replaying.message_tool(
-                logs, runner, tasks, flags.message_tool, output.warn
-            )
+            tool = await replaying.message_tool(logs, runner, tasks, flags.message_tool)
             evidence.read_messages_as(tool)
             evidence.held_out = sum(is_held_out.get(e.task, False) for e in logs.episodes)
         records = [record for record in evidence.records if record.task in is_held_out]
@@ -115,6 +113,8 @@ async def prove(
         if not policy:
             return Spent(prover.replays)
         await (forker := Forker(runner, policy, flags.rollouts, flags.budget)).run(records)
+        if forker.unreached:
+            output.warn(f"--budget did not reach {count(forker.unreached, 'failure')}")
         return Spent(prover.replays, forker.spent)
 
 

@@ -8,7 +8,7 @@ from envrig import Action
 from envrig_rigger.diagnose import mistakes
 from envrig_rigger.diagnose.mistakes import Mistake
 from envrig_rigger.observe.provenance import mentions, values_in
-from envrig_rigger.observe.results import masked
+from envrig_rigger.observe.results import alike, masked
 from envrig_rigger.observe.routes import Route
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.records import TaskRecord
@@ -96,10 +96,10 @@ class _Reading:
         """`right` is the call that takes its place, if one does."""
         route, due = self._routes[index], self._kinds.of(right) if right else None
         earlier = [i for i in range(index) if self._keys[i] == self._keys[index]]
-        if earlier and not right:
+        if earlier and due != route:
             first = self._turns[earlier[-1]]
-            error = first.observation.text if self._usage.is_unusual(first) else None
-            mistake = mistakes.repeated(route, index, error)
+            is_alike = alike(first.observation.text, self._turns[index].observation.text)
+            mistake = mistakes.repeated(route, index, None if is_alike else first.observation.text)
         elif order := order_behind(self._failure, index, right, self._usage):
             mistake = mistakes.obeyed(route, index, self._routes[order.turn], order.text)
         elif right and due == route and self._kinds.is_message(right):
@@ -128,7 +128,9 @@ class _Reading:
     def _missing_call(self, at: int, right: Action) -> Mistake:
         route = self._kinds.of(right)
         if self._kinds.is_message(right):
-            return mistakes.left_unsaid(route, at).in_place_of(route, right)
+            said = (index for index in range(at) if self._routes[index] == route)
+            mistake = replace(mistakes.left_unsaid(route, at), shown=max(said, default=None))
+            return mistake.in_place_of(route, right)
         for index in reversed(range(at)):
             if self._keys[index] == self._kinds.key(right) and not self._worked(index):
                 return self._gave_up(index)
@@ -136,6 +138,9 @@ class _Reading:
                 break
             if self._is_a_try_of(index, right):
                 return self._wrong_call(index, right)
+        error = own_edits.last_error(self._failure, self._usage)
+        if error is not None and error < at and self._comes_first(self._play[error], right):
+            return self._gave_up(error)
         lookup = self._lookup(at, right) or self._check(at, right)
         is_asked_for = any(map(self._is_untouched, filter(None, [right, lookup and lookup.call])))
         if lookup and (lookup.reads_on or lookup.tried is not None or not is_asked_for):
@@ -198,6 +203,15 @@ class _Reading:
         call = self._play[index]
         is_astray = self._keys[index] not in self._right_keys and call != right
         return is_astray and self._usage.writes(call) and any(likeness(call, right, self._kinds))
+
+    def _comes_first(self, call: Action, right: Action) -> bool:
+        """Whether a passing play has the call answered before it makes the right one."""
+        first, second = self._kinds.key(call), self._kinds.key(right)
+        for trace in passing_traces(self._record):
+            keys = [self._kinds.key(t.action) for t in trace.whole if not self._usage.is_unusual(t)]
+            if first in keys and second in keys[keys.index(first) :]:
+                return True
+        return False
 
     def _ends_in_a_way_out(self) -> bool:
         """Whether it ends as few successes do, such as by handing over, and none of this task."""

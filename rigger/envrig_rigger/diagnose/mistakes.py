@@ -64,7 +64,7 @@ def wrong_order(early: Route, at: int, due: Route) -> Mistake:
 
 
 def repeated(route: Route, at: int, error: str | None) -> Mistake:
-    """`error` is what the first call got, if it did not seem to work."""
+    """`error` is what the first call got, if the second got another kind of answer."""
     when = "it has worked" if error is None else f"it answers `{RESULT}`"
     sentence = f"Sends the same {route.quoted} again after {when}"
     return Mistake("repeats-write", (error is None,), sentence, route, at, result=error or "")

@@ -118,7 +118,7 @@ def _read(file: Path) -> bytes:
     try:
         return file.read_bytes()
     except OSError as error:
-        hint = "name the --out folder of `envrig rig`, or give a store with --store"
+        hint = "name the --out folder of `envrig rig`, or give --store or --traces"
         raise SetupError(f"cannot read {file}: {error.strerror}; {hint}") from None
 
 

@@ -46,13 +46,16 @@ class _Call(BaseModel, coerce_numbers_to_str=True):
 
 
 class _Message(BaseModel, coerce_numbers_to_str=True):
-    """A message of either provider."""
+    """A message of either provider, or an item of OpenAI's Responses, which may have no role."""
 
-    role: str
-    content: Any = None
+    role: str | None = None
+    type: str | None = None
+    name: str | None = None
+    arguments: Any = None
+    content: Any = _either("content", "output", default=None)
     tool_calls: list[_Call] | None = None
     function_call: _Call | None = None
-    tool_call_id: str | None = _either("tool_call_id", "id", default=None)
+    tool_call_id: str | None = _either("tool_call_id", "call_id", "id", default=None)
 
     @property
     def blocks(self) -> list[Block]:
@@ -61,12 +64,14 @@ class _Message(BaseModel, coerce_numbers_to_str=True):
 
     def tell(self, episode: LoggedEpisode) -> None:
         text = text_of(self.content)
-        if self.role == "assistant":
+        if self.type == "function_call":
+            episode.agent_says("", [(self.tool_call_id, self.name or "", self.arguments)])
+        elif self.role == "assistant":
             listed = self.tool_calls or ([self.function_call] if self.function_call else [])
             calls = [(call.id, call.name, call.arguments) for call in listed]
             calls += [(b.id, b.name, b.input) for b in self.blocks if b.type == "tool_use"]
             episode.agent_says(text, calls)
-        elif self.role in ("tool", "function"):
+        elif self.role in ("tool", "function") or self.type == "function_call_output":
             episode.tool_answers(self.tool_call_id, text)
         elif self.role in ("system", "developer"):
             episode.system += f"\n{text}"
@@ -76,7 +81,7 @@ class _Message(BaseModel, coerce_numbers_to_str=True):
                     block.tool_use_id, text_of(block.content), bool(block.is_error)
                 )
             episode.user_says(text)
-        else:
+        elif self.type != "reasoning":
             raise ValueError(f"a message has the unknown role {self.role!r}")
 
 

@@ -59,7 +59,9 @@ class LoggedEpisode:
 
     def agent_says(self, text: str, calls: list[tuple[str | None, str, Any]]) -> None:
         """Each call is its id, its tool, and its arguments as an object or as JSON text."""
-        self._latest = len(self.steps)
+        # Calls that are made together may be logged one by one, before any of their results.
+        if not (self.steps and self.steps[-1].call and self.steps[-1].result is None):
+            self._latest = len(self.steps)
         for call_id, tool, arguments in calls:
             args = _arguments(arguments)
             call = Action(tool, args or {})

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,19 +42,28 @@ class Logs:
         return list(records.values())
 
 
-def read_logs(path: Path, passing_reward: float = 1) -> Logs:
+def read_logs(paths: Sequence[Path], passing_reward: float = 1) -> Logs:
     """Raises SetupError if there is no episode to read."""
     logs = Logs(passing_reward)
-    for place, read in _in_folder(path) if path.is_dir() else _in_file(path, path.name):
+    for place, read in _at(paths):
         try:
             logs.episodes.append(read(place))
         except (OSError, RecursionError, TypeError, ValueError) as error:
             logs.unreadable[place] = _reason(error)
     if not logs.episodes:
-        place, reason = next(iter(logs.unreadable.items()), (str(path), "it has no record"))
+        place, reason = next(iter(logs.unreadable.items()), (str(paths[0]), "it has no record"))
         forms = "give Harbor's job folder, or JSON or JSON Lines with messages, task_id and reward"
         raise SetupError(f"no episode can be read. {place}: {reason}; {forms}")
     return logs
+
+
+def _at(paths: Sequence[Path]) -> Iterator[tuple[str, _Reader]]:
+    for path in dict.fromkeys(paths):
+        if path.is_dir():
+            prefix = f"{path}/" if paths[1:] else ""
+            yield from ((prefix + place, read) for place, read in _in_folder(path))
+        else:
+            yield from _in_file(path, str(path) if paths[1:] else path.name)
 
 
 def _in_folder(folder: Path) -> Iterator[tuple[str, _Reader]]:

@@ -1,12 +1,10 @@
 """Fits logs to the environment that will replay them."""
 
 import dataclasses
-from collections.abc import Callable
 
 from envrig import SetupError, Tool
 from envrig.errors import suggest
 from envrig.schemas import members
-from envrig_common.wording import count
 from envrig_rigger.logs.episode import RESPOND, LoggedEpisode, LoggedStep, play_of
 from envrig_rigger.logs.reading import Logs
 from envrig_rigger.observe.routes import Route
@@ -25,7 +23,6 @@ async def message_tool(
     runner: EpisodeRunner,
     tasks: set[str],
     named: str | None,
-    warn: Callable[[str], None],
 ) -> Route | None:
     """The tool that takes the agent's messages: the one with which logged successes pass again.
 
@@ -52,11 +49,7 @@ async def message_tool(
         results[option] = await passes(option)
         if results[option] == len(plays):
             break
-    best = max(results, key=results.__getitem__)
-    if plays and not results[best]:
-        tried = count(len(plays), "logged play")
-        warn(f"none of {tried} that should pass does in {runner.info.name}; check its options")
-    return best
+    return max(results, key=results.__getitem__)
 
 
 async def end_as_replayed(record: TaskRecord, prover: Prover) -> None:

@@ -18,6 +18,7 @@ from envrig_rigger.observe.comparison import tallies_by_mark
 from envrig_rigger.observe.evaluation import Evaluation, RolloutResult, success_of, tallies_by_task
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.repair.proving import Prover
+from envrig_rigger.solutions.replays import OutOfReplays
 from envrig_rigger.support.concurrency import together
 
 _MOST_DIAGNOSED = 256
@@ -141,7 +142,7 @@ async def _diagnose(
     records = records_of(episodes, harnesses, as_bare=True)
     if replays and info.replay != "never":
         # The rollouts' results stand, whatever becomes of the replays.
-        with contextlib.suppress(Error):
+        with contextlib.suppress(Error, OutOfReplays):
             await Prover(runner, records, most_replays=_REPLAYS_FOR_A_ROLLOUT * len(episodes)).run()
     found = diagnose(records, info.tools)
     return [weakness for weakness in found if weakness.cost][:_TOP_WEAKNESSES], ""

@@ -30,6 +30,8 @@ class Forker:
         self, runner: EpisodeRunner, policy: RolloutPolicy, rollouts: int, budget: int
     ) -> None:
         self.spent = 0
+        self.unreached = 0
+        """How many failures the budget did not cover."""
         self._runner = runner
         self._policy = policy
         self._rollouts = rollouts
@@ -43,6 +45,8 @@ class Forker:
             forks = 3 + math.ceil(math.log2(len(failure.whole)))
             if self.spent + forks * self._rollouts <= self._budget and not self._policy.exhausted:
                 await self._repair(record, failure)
+            else:
+                self.unreached += 1
 
     async def _repair(self, record: TaskRecord, failure: Trace) -> None:
         low, high = 0, len(failure.whole)

@@ -4,9 +4,9 @@ import re
 from typing import NamedTuple
 
 from envrig import Action
-from envrig_rigger.observe.provenance import length_in_words, mentions, values_in
+from envrig_rigger.observe.provenance import is_id, length_in_words, mentions, values_in
 from envrig_rigger.observe.results import form_of
-from envrig_rigger.observe.traces import Trace
+from envrig_rigger.observe.traces import Trace, TracedTurn
 from envrig_rigger.repair.usage import Usage
 
 # A sentence ends at a stop, a line break, or the end of a string in JSON.
@@ -22,8 +22,9 @@ class Order(NamedTuple):
 
 
 def order_behind(failure: Trace, index: int, right: Action | None, usage: Usage) -> Order | None:
-    """A sentence that spells out the wrong call, or that is no part of its result's usual form and
-    has the call's name or wrong value. `right` is the call that should have been made.
+    """A sentence that spells out the wrong call, or an aside that has its name or its wrong value.
+
+    `right` is the call that should have been made.
     """
     kinds, turns = usage.kinds, failure.whole
     route = kinds.of(call := turns[index].action)
@@ -37,12 +38,26 @@ def order_behind(failure: Trace, index: int, right: Action | None, usage: Usage)
         if kinds.is_message(source.action) or not source.acted or kinds.of(source.action) == route:
             continue
         clues = names | (wrong - {*values_in(source.action.args)})
-        if not any(mentions(text.lower(), clue) for clue in clues):
-            continue
-        usual = usage.usual_words(kinds.of(source.action))
-        for sentence in _SENTENCE_END.split(text):
+        has_a_clue = any(mentions(text.lower(), clue) for clue in clues)
+        for sentence in _SENTENCE_END.split(text) if has_a_clue else ():
             said = {word for word in names | values if mentions(sentence.lower(), word)}
-            is_aside = length_in_words(" ".join(form_of(sentence) - usual)) >= _WORDS_IN_AN_ORDER
-            if (said & names and said & values) or (is_aside and said & clues):
+            spells_it_out = said & names and said & values
+            is_about_others = values and not said & values and any(map(is_id, values_in(sentence)))
+            is_related = said & clues and not is_about_others
+            holding = [
+                arg for arg, value in call.args.items() if said & clues & {*values_in(value)}
+            ]
+            if spells_it_out or (is_related and _is_an_aside(sentence, source, holding, usage)):
                 return Order(place, sentence.strip(' "'))
     return None
+
+
+def _is_an_aside(sentence: str, source: TracedTurn, arguments: list[str], usage: Usage) -> bool:
+    """Whether it is no part of the result's usual form.
+
+    A usual one is an aside too, if passing plays never take these arguments from that tool.
+    """
+    route, words = usage.kinds.of(source.action), form_of(sentence)
+    if not any(usage.never_gives(route, argument) for argument in arguments):
+        words -= usage.usual_words(route)
+    return length_in_words(" ".join(words)) >= _WORDS_IN_AN_ORDER

@@ -86,7 +86,7 @@ def missing_page(failure: Trace, before: int, record: TaskRecord, usage: Usage) 
 def missing_check(
     failure: Trace, before: int, call: Action, record: TaskRecord, usage: Usage
 ) -> Lookup | None:
-    """A read that passing plays nearly always make before such a call, and the failure did not.
+    """A read that passing plays nearly always make before such a call, and the failure lacks.
 
     The call may be one that they rightly leave out. They then read about the same thing.
     """
@@ -102,14 +102,18 @@ def missing_check(
     modelled = examples[0][0].play[examples[0][1]] if examples else call
     for check, example in checks[0].items() if checks else ():
         shares_values = bool(_values(example.action, usage) & _values(modelled, usage))
-        tries = [turn.action for turn in earlier if kinds.of(turn.action) == check]
-        if any(not shares_values or _values(made, usage) & about for made in tries):
+        tries = [i for i, turn in enumerate(earlier) if kinds.of(turn.action) == check]
+        tries = [i for i in tries if not shares_values or _values(earlier[i].action, usage) & about]
+        if not all(usage.is_unusual(earlier[index]) for index in tries):
             continue
         # In one task's few plays, a read of something else may come first by chance.
         is_about_it = shares_values or any(_shows(example, value) for value in about)
         others = [] if is_about_it else _checks_in(usage.examples(route), usage)
         if _is_usual(check, checks) and _is_usual(check, others):
-            return Lookup(check, call=example.action if own or not examples else None)
+            is_ours = own or not examples
+            return Lookup(
+                check, None, max(tries, default=None), example.action if is_ours else None
+            )
     return None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from envrig import Action
+from envrig import Action, SetupError
 from envrig_rigger.diagnose.explaining import mistakes_of
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.observe.traces import Trace
@@ -16,7 +16,7 @@ from envrig_rigger.records import TaskRecord
 from envrig_rigger.repair import own_edits
 from envrig_rigger.repair.analogies import by_analogy
 from envrig_rigger.repair.edits import Edit, digest
-from envrig_rigger.repair.passing import passing_plays, passing_traces
+from envrig_rigger.repair.passing import passing_plays, passing_traces, successes_of
 from envrig_rigger.repair.probing import by_a_lookup
 from envrig_rigger.repair.search import Repair, RepairSearch
 from envrig_rigger.repair.usage import Usage
@@ -26,6 +26,7 @@ from envrig_rigger.solutions.replays import Allowance, OutOfReplays, Replayer
 from envrig_rigger.solutions.sources import environments_solution
 from envrig_rigger.support.concurrency import together
 
+_SUCCESSES_TRIED = 3
 _FIRST_WAVE = 4
 # A wave searches this many tasks that have no passing play: one more for each search that has
 # succeeded, and one less for each that has failed.
@@ -94,7 +95,10 @@ class Prover:
         return self._allowance.spent
 
     async def run(self, on_progress: Callable[[int, int], None] = lambda *_: None) -> None:
-        """Raises Fault in an outage. `on_progress` gets the failing tasks done, and all."""
+        """`on_progress` gets the failing tasks done, and all.
+
+        Raises Fault in an outage, and SetupError if the episodes do not replay in this environment.
+        """
         waiting = [record for record in self._records if distinct_failures(record)]
         done, tools = itertools.count(1), self._runner.info.tools
 
@@ -103,6 +107,8 @@ class Prover:
                 await self._repair(record, usage, is_patient)
             on_progress(next(done), len(waiting))
 
+        if waiting:
+            await self._require_the_same_environment()
         for wave in self._waves(waiting):
             await together(map(self._ask_for_a_solution, wave))
             unpassed = [id(record) for record in wave if not passing_plays(record)]
@@ -111,6 +117,24 @@ class Prover:
         untraced = self._without_a_cause(Usage(self._records, tools))
         chosen = itertools.islice(untraced, _MOST_TASKS_FOR_LOOKUPS)
         await together(itertools.starmap(self._find_lookups, chosen))
+
+    async def _require_the_same_environment(self) -> None:
+        """Elsewhere every play would fail, and that would be put down to the agent."""
+        info, records = self._runner.info, self._records
+        bare = (trace for r in records if not r.bare.candidate for trace in r.bare.scored)
+        calls = Counter(turn.action.tool for trace in bare for turn in trace.turns if turn.acted)
+        unknown = Counter(
+            {name: calls[name] for name in calls.keys() - {t.name for t in info.tools}}
+        )
+        successes = [(record, win) for record in records for win in successes_of(record)[:1]]
+        for record, success in successes[:_SUCCESSES_TRIED]:
+            if await self.replayer(record).verdict(success.play):
+                return
+        if 2 * unknown.total() > calls.total():
+            raise SetupError(f"{info.name} lacks the episodes' tools, such as {min(unknown)!r}")
+        if successes:
+            tried = len(successes[:_SUCCESSES_TRIED])
+            raise SetupError(f"no recorded success passes again in {info.name}, of {tried} tried")
 
     def _waves(self, waiting: list[TaskRecord]) -> Iterator[list[TaskRecord]]:
         """Each is up to three times all before it, and no more than the replays seem to cover."""

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from envrig import Action
-from envrig_rigger.observe.traces import Trace
+from envrig_rigger.observe.results import alike
+from envrig_rigger.observe.traces import Trace, TracedTurn
 from envrig_rigger.records import ForkTest, TaskRecord
 from envrig_rigger.repair import own_edits
 from envrig_rigger.repair.edits import Edit, differing_arguments, digest, edited, edits_between
@@ -52,8 +53,7 @@ def repair_of(failure: Trace, record: TaskRecord, usage: Usage) -> Repair | None
         return None if actions is None else Repair(actions, True, record.forks.get(key))
     turns, known = failure.whole, [*record.replays, *filter(None, record.repairs.values())]
     if nearest := _differences(failure, [*passing_plays(record), *known], usage)[:1]:
-        # A call that got an error has probably done no harm.
-        likely = [e for e in nearest[0].of_writes if e.added or not usage.is_unusual(turns[e.at])]
+        likely = [e for e in nearest[0].of_writes if e.added or _may_harm(turns, e.at, usage)]
         guesses = [edited(failure.play, edits) for edits in (likely, *nearest[0].guesses) if edits]
         if (proven := next((play for play in guesses[:2] if play in known), None)) is not None:
             return Repair(proven, True)
@@ -63,6 +63,13 @@ def repair_of(failure: Trace, record: TaskRecord, usage: Usage) -> Repair | None
         return Repair(guesses[0], False) if is_near else None
     edits = list(own_edits.suspected(failure, usage))
     return Repair(edited(failure.play, edits), False) if edits else None
+
+
+def _may_harm(turns: Sequence[TracedTurn], index: int, usage: Usage) -> bool:
+    """A call that got an error has probably done none. A new answer to a repeat is no error."""
+    turn, text = turns[index], turns[index].observation.text
+    earlier = (t.observation.text for t in turns[:index] if t.action == turn.action)
+    return not usage.is_unusual(turn) or any(not alike(text, other) for other in earlier)
 
 
 def _differences(failure: Trace, plays: Iterable[list[Action]], usage: Usage) -> list[_Difference]:

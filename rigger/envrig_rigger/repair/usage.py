@@ -48,7 +48,7 @@ class Usage:
         """Whether it was refused, or its result is unlike those that passing plays go on from."""
         route, text = self.kinds.of(turn.action), turn.observation.text
         usual = frozenset() if self.kinds.is_message(turn.action) else self.usual_words(route)
-        if not turn.acted or 2 * len(usual & form_of(text)) >= len(usual):
+        if not (turn.acted and text) or 2 * len(usual & form_of(text)) >= len(usual):
             return not turn.acted
         return not any(alike(text, other) for other in self._accepted_results(route))
 
@@ -79,6 +79,11 @@ class Usage:
         if not sources or 2 * sources[None] > sources.total():
             return []
         return [source for source, _ in sources.most_common() if source]
+
+    def never_gives(self, route: Route, argument: str) -> bool:
+        """Whether passing plays get the arguments of this name elsewhere than from the route."""
+        sources = self._sources.get((None, argument))
+        return bool(sources and not sources[route])
 
     @functools.cached_property
     def _reads(self) -> dict[Route, bool]:

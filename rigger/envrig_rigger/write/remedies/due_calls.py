@@ -58,7 +58,7 @@ def _in_failure(failure: Trace, brief: FullBrief) -> Iterator[tuple[int, Route, 
     for mistake in explained(failure, brief.record, brief.usage)[1]:
         made = reversed(list(enumerate(failure.actions[: mistake.at])))
         on_course = next((i for i, call in made if not right or kinds.key(call) in right), -1)
-        if mistake.shown is not None:
+        if mistake.shown is not None and mistake.result:
             on_course = mistake.shown
         if mistake.due:
             yield on_course, mistake.due, _step_of(mistake, brief)
