@@ -108,6 +108,7 @@ class RepairSearch:
         for guess in guesses:
             if await self._accepts(guess):
                 await self._shrink()
+                await self._keep_its_own_order()
                 await self._narrow_arguments()
                 break
             if len(self._tried) >= _MOST_REPLAYS:
@@ -144,6 +145,19 @@ class RepairSearch:
                 for pair in self._replacements():
                     if await self._can_do_without(pair):
                         break
+
+    async def _keep_its_own_order(self) -> None:
+        """A call may move only to be next to a missing one, which could come to it instead."""
+        for move in [edit for edit in self._best if edit.is_move][:_FEW]:
+            assert move.dropped is not None
+            place, rest = self._best.index(move), [edit for edit in self._best if edit is not move]
+            beside = {
+                edit: Edit(move.dropped + (index > place), edit.added)
+                for index, edit in enumerate(self._best)
+                if edit.dropped is None and edit.at == move.at
+            }
+            if beside:
+                await self._accepts([beside.get(edit, edit) for edit in rest])
 
     async def _cut(self, edits: list[Edit]) -> None:
         if edits and not await self._can_do_without(edits) and edits[1:]:
