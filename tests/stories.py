@@ -120,7 +120,7 @@ def router(n, flaws):
 
 def solution_of(tell, n):
     trace = tell(n, set())
-    reads = ("accountByEmail", "getPayee", "finish")
+    reads = ("accountByEmail", "getPayee", "look", "finish")
     reads += ("check_dns", "check_vpn", "check_firewall", "ping_test")
     commands = ("find", "cat", "pytest", "git status")
     needed = frozenset(

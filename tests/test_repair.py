@@ -116,7 +116,7 @@ async def test_no_name_or_language_changes_a_repair_and_no_smaller_edit_passes(d
         n, writes = int(each.task[1:]), ("check_in_parcel", "log_shipment", "scrap")
         assert Depot.passes(n, each.repair.actions)
         if n % 3 == 0:
-            continue  # Its first shipment gets an error, behind which any wrong one could be hidden.
+            continue  # Its first shipment gets an error, which could hide any wrong one.
         edits = changes(failures[n], each.repair.actions, ActionKinds([]))
         # Only writes can matter to the depot.
         nearer = {tuple(call for call in failures[n] if call.tool in writes)}

@@ -109,6 +109,18 @@ def test_a_cause_is_found_where_every_episode_meets_the_trouble(flaw, weakness):
     assert found(played(invoice, [flaw]))[0] == weakness
 
 
+def test_a_rare_answer_that_a_solution_gets_too_is_no_error():
+    def tell(n, flaws):
+        story, is_rare = Story(f"See to order O{n}00."), n == 1
+        state = "not shipped yet" if is_rare else "was delivered to the door nine days ago"
+        story.call("look", f"It {state}.", order=f"O{n}00")
+        tool = "cancel" if is_rare and not flaws else "refund"
+        story.call(tool, "Done.", order=f"O{n}00")
+        return story.end(not (is_rare and flaws))
+
+    assert found(played(tell, ["refunds"], chance=1, solutions=True)) == [("wrong-tool", "refund")]
+
+
 def test_a_failure_with_no_passing_play_shares_the_weakness_of_like_failures():
     records = played(servers, ["wrong-tool"], tasks=6) + played(servers, ["wrong-tool"], 1)[6:]
     (weakness,) = diagnose(records)

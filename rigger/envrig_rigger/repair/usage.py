@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from envrig import Action, Tool
 from envrig_rigger.observe.provenance import OPENING
-from envrig_rigger.observe.results import alike, form_of
+from envrig_rigger.observe.results import alike, form_of, masked
 from envrig_rigger.observe.routes import ActionKinds, Route, exact_key
 from envrig_rigger.observe.traces import Trace, TracedTurn
 from envrig_rigger.records import TaskRecord
@@ -50,6 +50,8 @@ class Usage:
         usual = frozenset() if self.kinds.is_message(turn.action) else self.usual_words(route)
         if not (turn.acted and text) or 2 * len(usual & form_of(text)) >= len(usual):
             return not turn.acted
+        if (route, masked(text)) in self._last_results:
+            return False
         return not any(alike(text, other) for other in self._accepted_results(route))
 
     def is_usual_ending(self, route: Route) -> bool:
@@ -169,10 +171,17 @@ class Usage:
                 calls[route].append((trace, index))
         return {route: own[:: 1 + len(own) // _MOST_EXAMPLES] for route, own in calls.items()}
 
+    @functools.cached_property
+    def _last_results(self) -> set[tuple[Route, str]]:
+        """As the examples have them, but of every passing play."""
+        passing = [*self._successes, *self._solutions]
+        lasts = ({self.kinds.of(t.action): t.observation.text for t in p.whole} for p in passing)
+        return {(route, masked(text)) for last in lasts for route, text in last.items()}
+
     def _find_accepted_results(self, route: Route) -> list[str]:
         """What each example's last call of the route got, and any call that gave a value."""
         results = []
-        for trace, last in self.examples(route):
+        for trace, last in [*self._own_calls.get(route, ()), *self._solutions_calls.get(route, ())]:
             turns = trace.whole
             own = (i for i in self._lookups_in(trace) if self.kinds.of(turns[i].action) == route)
             results += [turns[i].observation.text for i in (last, *itertools.islice(own, 1))]
