@@ -195,6 +195,13 @@ def test_logs_with_no_episode_are_refused(tmp_path, content, error):
         read_logs([file])
 
 
+def test_half_of_a_character_costs_no_record(tmp_path):
+    rows = [openai(*play) for play in PLAYS]
+    rows[-1]["messages"][1]["content"] += "\ud83d"
+    (file := tmp_path / "logs.jsonl").write_text("\r".join(map(json.dumps, rows)))
+    assert "C277.?" in in_process("diagnose", "--traces", file)
+
+
 def test_broken_arguments_are_the_agents_mistake_and_a_reward_may_pass_below_one(tmp_path):
     record = openai(*PLAYS[0]) | {"reward": 0.7}
     record["messages"][4]["tool_calls"][0]["function"]["arguments"] = '{"client": '

@@ -12,11 +12,13 @@ from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.policies.plugin import PluginPolicy
+from envrig_rigger.records import Candidate
 from envrig_rigger.repair.edits import changes, edited, edits_between
 from envrig_rigger.repair.forks import Forker
 from envrig_rigger.repair.proving import Prover
 from envrig_rigger.support.concurrency import together
-from support import ROOT, described, proxy, server
+from envrig_rigger.write.remedies.family import stage
+from support import ROOT, contract, described, proxy, server
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +151,45 @@ def test_all_the_edits_together_give_the_passing_play(seed):
     edits = edits_between(failure, passing, ActionKinds([]), lambda a: a.tool != "r", False)
     assert edited(failure, edits) == passing
     assert edited(failure, []) == failure
+
+
+async def test_each_seed_is_replayed_as_it_was_though_all_open_alike(depots):
+    runner = await runner_of(depots, "depot")
+    plays = [(0, careful(2)), (1, careful(2, 3)), (1, careful(2))]
+    played = [
+        await runner.play(ScriptedPolicy([Depot.action(*s) for s in steps]), "t2", seed, None)
+        for seed, steps in plays
+    ]
+    records = records_of([await runner.admin.trajectory(each.episode_id) for each in played])
+    await Prover(runner, records).run()
+    (repair,) = Diagnosis.of(records).repairs
+    assert (repair.seed, repair.repair.proven, repair.episode) == (1, True, played[2].episode_id)
+
+
+@pytest.mark.parametrize("is_random", [False, True])
+async def test_under_a_harness_a_failure_is_replayed_under_it_unless_luck_has_a_say(
+    depots, is_random
+):
+    runner, steps = (
+        await runner_of(depots, "depot"),
+        [Depot.action(*s) for s in flawed(2, "repeats")],
+    )
+    luck = [contract({"when": {"tool": "say"}, "probability": 0.5, "block": "No."})] * is_random
+    under = Candidate(remedy="x", layers=[stage(steps[:4]), *luck], description="", weakness="")
+    played = [
+        await runner.play(ScriptedPolicy(actions), "t2", 0, under)
+        for actions in (steps[4:], [*steps[4:-2], steps[-1]])
+    ]
+    episodes = [await runner.admin.trajectory(each.episode_id) for each in played]
+    digest = episodes[0].harness_digest
+    records = records_of(episodes, {digest: await runner.admin.harness(digest)}, as_bare=True)
+    await Prover(runner, records).run()
+    (repair,) = Diagnosis.of(records).repairs
+    assert (repair.step, repair.weakness, repair.repair.proven) == (
+        5,
+        "repeats-write",
+        not is_random,
+    )
 
 
 async def forked(depots, failure, policy, budget=200):

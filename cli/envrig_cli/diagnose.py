@@ -109,7 +109,7 @@ def _report(
     tasks = count(len({record.task for record in evidence.records}), "task")
     passed = f"{successes} of {count(len(bare), 'episode')} passed, on {tasks}."
     output.say(f"{evidence.env}: {passed}" if evidence.env else passed)
-    if failures := len(bare) - successes:
+    if failures := sum(not (trace.success or trace.has_choices) for trace in bare):
         output.say(_repaired(diagnosis, failures, spent))
     show_weaknesses(diagnosis.weaknesses)
 

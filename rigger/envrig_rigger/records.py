@@ -171,7 +171,7 @@ class TaskRecord:
     references: list[list[Action]] = field(default_factory=list)
     """Plays that are said to pass, such as a log's reference actions. Their results are unknown."""
     found: Trace | None = None
-    """A passing play that the search for repairs has found, where there was none."""
+    """Where the agent has no success, one of another seed, or a play that a search has found."""
     replays: list[list[Action]] = field(default_factory=list)
     """Plays that a store shows to have passed in a replay."""
     repairs: dict[str, list[Action] | None] = field(default_factory=dict)

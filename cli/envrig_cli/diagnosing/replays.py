@@ -109,7 +109,7 @@ async def prove(
             )
         if prover.unrepeated:
             failures = count(prover.unrepeated, "failure")
-            output.warn(f"{failures} did not fail again in {info.name}, and got no repair")
+            output.warn(f"{failures} did not fail again in {info.name}, and got no proof")
         if not policy:
             return Spent(prover.replays)
         await (forker := Forker(runner, policy, flags.rollouts, flags.budget)).run(records)

@@ -2,14 +2,17 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from envrig import Tool
 from envrig.harness.schema import HarnessSpec
 from envrig.protocol import wire
 from envrig.protocol.replay import CHECK_GROUP
 from envrig.v1 import admin_pb2 as admin
-from envrig_rigger.observe.traces import Trace, action_of
+from envrig_rigger.observe.provenance import OPENING
+from envrig_rigger.observe.traces import Trace, TracedTurn, action_of
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
 
 
@@ -28,38 +31,57 @@ def records_of(
     harnesses: Mapping[str, admin.Harness] | None = None,
     as_bare: bool = False,
 ) -> list[TaskRecord]:
-    """Groups episodes by task. One task's seeds are kept apart if they open differently.
+    """Groups episodes by task and seed. Passing replays join their task's record.
 
     `harnesses` are by digest. An episode under one is further evidence on a task that was also
-    played bare, or with `as_bare` is read as a bare one. Passing replays join their task's record.
+    played bare, or with `as_bare` is read as a bare one.
     """
     candidates = {digest: _candidate(harness) for digest, harness in (harnesses or {}).items()}
-    records: dict[tuple[str, str, str], TaskRecord] = {}
-    by_play: dict[tuple[str, str, int, str, str], TaskRecord] = {}
-    variants: dict[tuple[str, str, int, str, str], list[Trace]] = {}
+    records: dict[tuple[str, int, str], TaskRecord] = {}
+    variants = defaultdict[tuple[str, int, str], list[Trace]](list)
     replays = []
     for trajectory in trajectories:
-        task, digest, key = trajectory.task.id, trajectory.harness_digest, play_key(trajectory)
+        key = task, seed, digest = trajectory.task.id, trajectory.seed, trajectory.harness_digest
         if trajectory.group == CHECK_GROUP:
             replays.append((key, [action_of(step.action) for step in trajectory.steps[1:]]))
         elif digest and not as_bare:
-            variants.setdefault(key, []).append(Trace.of(trajectory, sys.maxsize))
+            variants[key].append(Trace.of(trajectory, sys.maxsize))
         else:
-            trace = Trace.of(trajectory, sys.maxsize)
-            new = TaskRecord(task, trajectory.seed, Variant(candidates.get(digest)))
-            by_play[key] = records.setdefault((task, digest, trace.first.key), new)
-            by_play[key].bare.traces.append(trace)
+            new = TaskRecord(task, seed, Variant(candidates.get(digest)))
+            trace = _with_its_stage_as_opening(Trace.of(trajectory, sys.maxsize))
+            records.setdefault(key, new).bare.traces.append(trace)
     for key, actions in replays:
-        if key in by_play:
-            by_play[key].replays.append(actions)
-    for (env, task, seed, digest, fingerprint), traces in variants.items():
-        record = by_play.get((env, task, seed, "", fingerprint))
-        if (
-            record := record or records.get((task, "", traces[0].first.key))
-        ) and digest in candidates:
+        if key in records:
+            records[key].replays.append(actions)
+    for (task, seed, digest), traces in variants.items():
+        if (record := records.get((task, seed, ""))) and digest in candidates:
             record.variants.append(HarnessedVariant(candidates[digest], traces))
     # The order in which episodes opened is a matter of timing.
-    return sorted(records.values(), key=lambda record: (record.task, record.seed))
+    ordered = [records[key] for key in sorted(records)]
+    _share_successes(ordered)
+    return ordered
+
+
+def _share_successes(records: Sequence[TaskRecord]) -> None:
+    """Many tasks ignore their seed. A success may serve another seed that opens in the same way."""
+    wins = {(r.task, t.first.key): t for r in records for t in r.bare.scored if t.success}
+    for record in records:
+        if not record.bare.tally.wins:
+            record.found = wins.get((record.task, record.bare.traces[0].first.key))
+
+
+def _with_its_stage_as_opening(trace: Trace) -> Trace:
+    """A replay under the same harness has the Stage played for it."""
+    if not (staged := len(trace.staged)):
+        return trace
+    shown = "\n".join([trace.first.text, *(turn.observation.text for turn in trace.staged)])
+
+    def shifted(turn: TracedTurn) -> TracedTurn:
+        sources = {k: [max(OPENING, i - staged) for i in own] for k, own in turn.sources.items()}
+        return replace(turn, sources=sources)
+
+    first = replace(trace.first, text=shown)
+    return replace(trace, first=first, staged=[], turns=list(map(shifted, trace.turns)))
 
 
 def tools_of(trajectories: Iterable[admin.Trajectory]) -> list[Tool]:

@@ -1,6 +1,7 @@
 """Finds the records under a path, and reads each by itself, so that a bad one costs no other."""
 
 import functools
+import io
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from envrig_rigger.logs.chats import MESSAGE_KEYS, ChatRecord
 from envrig_rigger.logs.episode import RESPOND, LoggedEpisode, play_of
 from envrig_rigger.observe.routes import Route
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.support.json_lines import read_text
+from envrig_rigger.support.json_lines import read_text, well_formed
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 _Reader = Callable[[str], LoggedEpisode]
@@ -88,7 +89,7 @@ def _in_file(file: Path, name: str) -> Iterator[tuple[str, _Reader]]:
         if not text.strip() or text.lstrip().startswith(("[\n", "[{", "[ ", "[\r", "{\n", "{\r")):
             yield name, functools.partial(_refuse, error)
             return
-        for number, line in enumerate(text.split("\n"), start=1):
+        for number, line in enumerate(io.StringIO(text, newline=None), start=1):
             if line.strip():
                 yield f"{name}:{number}", functools.partial(_of_line, line)
         return
@@ -108,7 +109,7 @@ def _is_record(value: Any) -> bool:
 def _of(fields: Any, place: str) -> LoggedEpisode:
     if not isinstance(fields, dict):
         raise ValueError("it is no JSON object")
-    return ChatRecord.model_validate(fields).episode(place)
+    return ChatRecord.model_validate(well_formed(fields)).episode(place)
 
 
 def _of_line(line: str, place: str) -> LoggedEpisode:

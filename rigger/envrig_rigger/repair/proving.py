@@ -9,6 +9,7 @@ from dataclasses import asdict
 from typing import Any
 
 from envrig import Action, SetupError
+from envrig_rigger.certify.luck import draws_luck
 from envrig_rigger.diagnose.explaining import mistakes_of
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.observe.traces import Trace
@@ -99,7 +100,7 @@ class Prover:
 
         Raises Fault in an outage, and SetupError if the episodes do not replay in this environment.
         """
-        waiting = [record for record in self._records if distinct_failures(record)]
+        waiting = [r for r in self._records if distinct_failures(r) and not _depends_on_luck(r)]
         done, tools = itertools.count(1), self._runner.info.tools
 
         async def repair(record: TaskRecord, usage: Usage, is_patient: bool) -> None:
@@ -146,7 +147,7 @@ class Prover:
             start += size
 
     async def _ask_for_a_solution(self, record: TaskRecord) -> None:
-        if not passing_plays(record) and self._with_solutions(record.task):
+        if not (successes_of(record) or record.references) and self._with_solutions(record.task):
             given = await environments_solution(self._runner, record)
             record.references += [] if given is None else [given]
 
@@ -167,7 +168,9 @@ class Prover:
                 if (repaired := await search.towards(plays)) is None:
                     repaired = await search.among(_own_edits(failure, usage, replayer, is_patient))
             self.unrepeated += verdict is not False
-            record.repairs[digest(failure.play)] = repaired
+            # A fault says nothing of the failure, which keeps its likely repair.
+            if verdict is not None:
+                record.repairs[digest(failure.play)] = repaired
         self._has_found_any |= record.found is not None
         self._patience += is_patient * (1 if any(record.repairs.values()) else -1)
 
@@ -193,6 +196,11 @@ class Prover:
         checker = SolutionChecker(self._runner, Memory(None), allowance=self._allowance)
         with contextlib.suppress(OutOfReplays):
             record.solution = await checker.check(record, play, "environment")
+
+
+def _depends_on_luck(record: TaskRecord) -> bool:
+    """A replay is in another group than its episode, and so would meet other luck."""
+    return bool(record.bare.candidate and draws_luck(record.bare.candidate.layers))
 
 
 def _own_edits(

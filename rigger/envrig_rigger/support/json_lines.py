@@ -35,7 +35,12 @@ def read_text(path: Path) -> str:
 
 def read_json(path: Path) -> Any:
     """Raises OSError or ValueError."""
-    return json.loads(path.read_bytes())
+    return well_formed(json.loads(path.read_bytes()))
+
+
+def well_formed(value: Any) -> Any:
+    """With "?" for each half of a character, as a log that cuts its texts may leave."""
+    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
 def parse_line(kind: type[M], fields: dict[str, Any], place: str) -> M:

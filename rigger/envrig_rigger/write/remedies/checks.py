@@ -49,9 +49,6 @@ class SkippedChecks:
         pairs += self._aimed_at(brief)
         self._pairs = [pair for pair in dict.fromkeys(pairs) if pair[0] not in writes]
 
-    def __contains__(self, verb: Route) -> bool:
-        return any(check == verb for check, _ in self._pairs)
-
     def before(self, action: Action) -> list[Route]:
         """By the diagnosis, or else by the check's arguments and its place in successes."""
         kind = self._kinds.of(action)

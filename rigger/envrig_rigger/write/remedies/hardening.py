@@ -13,7 +13,7 @@ from envrig_rigger.write.remedies import real_failures
 from envrig_rigger.write.remedies.family import Family, blocks_at_first, rules
 from envrig_rigger.write.remedies.hint_rules import hint_text
 
-_MOST_VERBS = 3
+_MOST_ROUTES = 3
 _LONGEST_REFUSAL = 80
 _LONGEST_CUE = 300
 _COPES = ("repeats-failed-action", "gives-up-after-error")
@@ -24,11 +24,11 @@ def families(brief: FullBrief) -> Iterator[Family]:
     if not wins:
         return
     yield from real_failures.families(brief, wins)
-    verbs = _relied_on(wins, brief)
-    for rank, verb in enumerate(verbs):
-        yield _fails_at_first(verb, brief, 0.5 - 0.05 * rank, wins[0])
-    if verbs and wins[0].has_choices:
-        yield _hides_choices(verbs[0])
+    routes = _relied_on(wins, brief)
+    for rank, route in enumerate(routes):
+        yield _fails_at_first(route, brief, 0.5 - 0.05 * rank, wins[0])
+    if routes and wins[0].has_choices:
+        yield _hides_choices(routes[0])
     if cue := _reminder(wins):
         yield _hides_reminder(cue, wins[0])
     # Without a list of choices, the text is all that an agent has to decide by.
@@ -38,7 +38,7 @@ def families(brief: FullBrief) -> Iterator[Family]:
 
 
 def _relied_on(wins: Sequence[Trace], brief: FullBrief) -> list[Route]:
-    """The verbs that every success needs. The rarest come first, as each use then matters most."""
+    """The routes that every success needs. The rarest come first, as each use then matters most."""
     plays = [win.playable() for win in wins]
     if solution := brief.record.solution:
         # An obstacle to a lookup or a check would reward the agents that skip it.
@@ -46,11 +46,11 @@ def _relied_on(wins: Sequence[Trace], brief: FullBrief) -> list[Route]:
     used = [Counter(map(brief.kinds.of, actions)) for actions in plays]
     by_tool = [Counter(Route(action.tool) for action in actions) for actions in plays]
     for counts in (used, by_tool):
-        if common := [verb for verb in counts[0] if all(verb in own for own in counts)]:
+        if common := [route for route in counts[0] if all(route in own for own in counts)]:
             words = set(re.findall(r"[\w-]+", (brief.options.weakness or "").lower()))
-            named = [verb for verb in common if str(verb).lower() in words]
+            named = [route for route in common if str(route).lower() in words]
             total = sum(counts, Counter())
-            return sorted(named or common, key=total.__getitem__)[:_MOST_VERBS]
+            return sorted(named or common, key=total.__getitem__)[:_MOST_ROUTES]
     return []
 
 
@@ -68,37 +68,37 @@ def _refusal(brief: FullBrief) -> str:
     return usual[0] if usual else "Nothing happens."
 
 
-def _fails_at_first(verb: Route, brief: FullBrief, chance: float, win: Trace) -> Family:
+def _fails_at_first(route: Route, brief: FullBrief, chance: float, win: Trace) -> Family:
     refusal = _refusal(brief)
-    hint = "Try again." if brief.record.is_navigated else hint_text(verb)
+    hint = "Try again." if brief.record.is_navigated else hint_text(route)
     # A careful agent rightly gives up on a call that has failed four times in a row.
     difficulties = (0.5, 1, 2, 4) if brief.record.is_navigated else (0.5, 1, 2)
 
     def candidate(difficulty: float) -> Candidate:
         times, hinted = max(1, int(difficulty)), difficulty < 1
-        fails = f'"{verb}" fails {"once" if times == 1 else f"{times} times"} before it works'
+        fails = f'"{route}" fails {"once" if times == 1 else f"{times} times"} before it works'
         description = f"{fails}{', with a hint to try again' * hinted}."
         about = {"description": description, "weakness": "assumes-success"}
         return blocks_at_first(
-            "fails-at-first", verb, difficulty, refusal, win.playable(), hint * hinted, **about
+            "fails-at-first", route, difficulty, refusal, win.playable(), hint * hinted, **about
         )
 
-    return Family(list(map(candidate, difficulties)), 1, chance, _COPES, verb)
+    return Family(list(map(candidate, difficulties)), 1, chance, _COPES, route)
 
 
-def _hides_choices(verb: Route) -> Family:
+def _hides_choices(route: Route) -> Family:
     def candidate(difficulty: int, pattern: str, what: str) -> Candidate:
         return Candidate(
             remedy="hides-choices",
-            family=f"hides-choices {verb}",
+            family=f"hides-choices {route}",
             difficulty=difficulty,
             layers=[rules({"hide_choices": pattern})],
             description=f"Lists {what} among the choices, though all still work.",
             weakness="relies-on-cue",
         )
 
-    pattern = rf"^{literal(verb.command)}\b" if verb.command else f"^{literal(verb.tool)}$"
-    candidates = [candidate(1, pattern, f'no "{verb}"'), candidate(2, ".", "no action")]
+    pattern = rf"^{literal(route.command)}\b" if route.command else f"^{literal(route.tool)}$"
+    candidates = [candidate(1, pattern, f'no "{route}"'), candidate(2, ".", "no action")]
     return Family(candidates, 1, 0.25, ("invalid-actions",))
 
 
