@@ -109,6 +109,16 @@ def test_a_cause_is_found_where_every_episode_meets_the_trouble(flaw, weakness):
     assert found(played(invoice, [flaw]))[0] == weakness
 
 
+def test_a_failure_at_the_step_limit_names_what_took_its_steps():
+    story = Story("Please restart the host web-10.")
+    for number in range(6):
+        story.call("ask", f"Answer {number}.", question=f"What of the matter number {number}?")
+    trace = story.end(False)
+    slow = dataclasses.replace(trace, turns=trace.turns[:-1], terminated=False, truncated=True)
+    (weakness,) = diagnose([TaskRecord("t", 0, Variant(traces=[servers(3, set()), slow]))])
+    assert (weakness.name, weakness.verb) == ("runs-out-of-steps", "ask")
+
+
 def test_a_rare_answer_that_a_solution_gets_too_is_no_error():
     def tell(n, flaws):
         story, is_rare = Story(f"See to order O{n}00."), n == 1

@@ -133,3 +133,8 @@ def took_a_way_out(route: Route, at: int, ending: Route) -> Mistake:
 def left_unsaid(route: Route, at: int) -> Mistake:
     sentence = f"Its text in {route.quoted} lacks what the verifier looks for"
     return Mistake("leaves-work-undone", (route,), sentence, route, at)
+
+
+def out_of_steps(route: Route, at: int) -> Mistake:
+    sentence = f"Runs out of steps, after spending more on {route.quoted} than on any other call"
+    return Mistake("runs-out-of-steps", (route,), sentence, route, at)

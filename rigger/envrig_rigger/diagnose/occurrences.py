@@ -1,5 +1,6 @@
 """Finds the rollouts in which each weakness shows, and how much of a task it loses there."""
 
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from envrig_rigger.diagnose import symptoms
 from envrig_rigger.diagnose.catalog import PROBED
 from envrig_rigger.diagnose.checks import FailedChecks
 from envrig_rigger.diagnose.explaining import mistakes_of
-from envrig_rigger.diagnose.mistakes import Mistake
+from envrig_rigger.diagnose.mistakes import Mistake, out_of_steps
 from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.records import HarnessedVariant, TaskRecord
@@ -65,9 +66,13 @@ def explained(
     if failure.has_choices:
         return None, []
     repair = repair_of(failure, record, usage)
-    # At the step limit, what is missing may be missing for want of steps.
     mistakes = mistakes_of(failure, repair, record, usage)
+    # At the step limit, what is missing may be missing for want of steps.
     mistakes = [mistake for mistake in mistakes if failure.stopped or not mistake.is_an_omission]
+    is_slow = symptoms.blame(failure)[0] == "runs-out-of-steps" and not record.is_navigated
+    if repair and is_slow and failure.turns and not mistakes:
+        commonest = statistics.mode(map(usage.kinds.of, failure.actions))
+        mistakes = [out_of_steps(commonest, len(failure.whole))]
     # What a Stage played is no mistake of the agent's.
     return repair, [mistake for mistake in mistakes if mistake.at >= len(failure.staged)]
 
