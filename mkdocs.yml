@@ -66,6 +66,7 @@ nav:
   - Results:
       - experiments.md
       - stress-benchmarks.md
+      - diagnosis-benchmarks.md
       - rigger-benchmarks.md
       - speed.md
   - Developing:

@@ -43,6 +43,15 @@ def test_the_overview_answers_first_and_tells_whose_each_failure_is(view):
         assert row in unruly
 
 
+def test_a_weakness_shows_a_repair_that_the_riggers_replays_have_proven(view):
+    pages = [
+        view.get(html.unescape(href))
+        for href in re.findall(r'href="(weakness\?[^"]*)"', view.get("/").text)
+    ]
+    assert all("goes wrong here" in words(page) for page in pages[:3])
+    assert any("the repaired play passes" in words(page) and "<ins>" in page.text for page in pages)
+
+
 def test_every_count_is_that_of_the_list_behind_it(view):
     page = view.get("/").text
     counts = re.findall(r'<a href="(episodes\?[^"]*)">(\d+ of \d+)</a>', page)

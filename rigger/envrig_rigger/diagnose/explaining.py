@@ -160,7 +160,7 @@ class _Reading:
             return self._gave_up(lookup.tried)
         if not lookup.reads_on and (guess := self._last_guess()) and guess.due == lookup.route:
             return guess.in_place_of(lookup.route, lookup.call)
-        return mistakes.skipped(lookup, at, guarded, effect)
+        return mistakes.skipped(lookup, at, guarded, effect, lookup.route in self._routes[:at])
 
     def _last_guess(self) -> Mistake | None:
         if (index := own_edits.last_error(self._failure, self._usage)) is None:

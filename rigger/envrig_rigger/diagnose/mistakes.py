@@ -98,9 +98,12 @@ def guessed(route: Route, at: int, argument: str, lookup: Lookup) -> Mistake:
     return mistake.in_place_of(lookup.route, lookup.call)
 
 
-def skipped(lookup: Lookup, at: int, guarded: Route, effect: str) -> Mistake:
+def skipped(lookup: Lookup, at: int, guarded: Route, effect: str, has_others: bool) -> Mistake:
+    """With `has_others`, the failure made such a lookup, but of something else."""
     route, earlier = lookup.route, lookup.reads_on
     name, cause = "skips-call", f"Does not call {route.quoted} first"
+    if has_others:
+        cause = f"Calls {route.quoted}, but not on all that matters"
     if earlier:
         means = f" with {route.quoted}" * (earlier != route)
         name, cause = "stops-reading", f"Does not read on{means} after a part of {earlier.quoted}"
