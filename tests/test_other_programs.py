@@ -54,7 +54,7 @@ def test_a_real_model_completes_an_episode(tmp_path, mode):
 def test_a_real_model_completes_a_round_as_the_designer(tmp_path):
     how = "set ENVRIG_TEST_LLM to the URL of an OpenAI-compatible server, such as llama.cpp's"
     url = need(os.environ.get("ENVRIG_TEST_LLM"), how)
-    task = [vault("Vault"), "--policy", vault("Dawdler"), "--task", "1", "--candidates", "1"]
+    task = [vault("Vault"), "--policy", vault("Dawdler"), "--task", "4", "--candidates", "1"]
     designer = ["--designer", "openai:local", "--designer-base-url", url]
     advice = tmp_path / "advice.txt"
     advice.write_text('Use a step limit alone: "layers": [{"contract": {"max_steps": 6}}]')
