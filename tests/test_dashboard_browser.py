@@ -149,13 +149,13 @@ async def test_a_harness_says_what_its_winners_did_and_shows_where_they_part(pag
     await follow(page, "outage")
     assert re.search(r"Its (winners|losers) ", await text(page))
     await follow(page, "See a winner beside a loser")
-    assert await page.locator(".due > div > h3 .pill").all_inner_texts() == [
+    assert await page.locator(".parting > div > h3 .pill").all_inner_texts() == [
         "success",
         "failure",
     ]
     await page.goto(f"{told.dashboard}/group?env=unruly&name=g")
     assert await text(page, "h2") == "They part at step 3"
-    winner, loser = await page.locator(".due > div").all()
+    winner, loser = await page.locator(".parting > div").all()
     assert (await winner.bounding_box())["y"] == (await loser.bounding_box())["y"]
     assert [await text(side, ".said") for side in (winner, loser)] == ["Total: 3.", "Total: 6."]
 

@@ -71,7 +71,7 @@ def _parting(request: PageRequest, episodes: Sequence[NumberedEpisode]) -> Conte
         tag("p.quiet", "These are the winner and the loser that stay together the longest."),
         tag("details", tag("summary", in_common), before[:-1]) if before[1:] else None,
         before[-1:],
-        tag("div.pair.due", (_side(request, *each, shared) for each in pair)),
+        tag("div.pair.parting", (_side(request, *each, shared) for each in pair)),
     ]
 
 
