@@ -6,8 +6,9 @@ from pydantic import BaseModel, ValidationError
 
 from envrig.v1 import admin_pb2 as admin
 
-State = Literal["trial", "promoted"]
-NOTES_VERSION = 1
+State = Literal["trial", "promoted", "retired"]
+NOTES_VERSION = 2
+"""Version 2 added `ladder`, `strength` and the state "retired"."""
 
 
 class EntryNotes(BaseModel):
@@ -22,6 +23,10 @@ class EntryNotes(BaseModel):
     scaffold: bool = False
     successes: int = 0
     trials: int = 0
+    ladder: str = ""
+    """For an open entry, the ladder that its harness is a rung of, such as "lost-reply"."""
+    strength: float = 1
+    """Its place on that ladder, from 0 to 1. Higher is harder."""
 
     @classmethod
     def of(cls, entry: admin.CurriculumEntry) -> "EntryNotes":

@@ -170,18 +170,22 @@ class Curriculum(_message.Message):
     def __init__(self, env: _Optional[str] = ..., version: _Optional[int] = ..., bare_share: _Optional[float] = ..., splits: _Optional[_Iterable[str]] = ..., skipped_tasks: _Optional[_Iterable[str]] = ..., entries: _Optional[_Iterable[_Union[CurriculumEntry, _Mapping]]] = ..., notes_json: _Optional[str] = ...) -> None: ...
 
 class CurriculumEntry(_message.Message):
-    __slots__ = ("task", "seed", "harness", "weight", "notes_json")
+    __slots__ = ("task", "seed", "harness", "weight", "notes_json", "tag", "skipped_tasks")
     TASK_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     HARNESS_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FIELD_NUMBER: _ClassVar[int]
     NOTES_JSON_FIELD_NUMBER: _ClassVar[int]
+    TAG_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_TASKS_FIELD_NUMBER: _ClassVar[int]
     task: str
     seed: int
     harness: str
     weight: float
     notes_json: str
-    def __init__(self, task: _Optional[str] = ..., seed: _Optional[int] = ..., harness: _Optional[str] = ..., weight: _Optional[float] = ..., notes_json: _Optional[str] = ...) -> None: ...
+    tag: str
+    skipped_tasks: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, task: _Optional[str] = ..., seed: _Optional[int] = ..., harness: _Optional[str] = ..., weight: _Optional[float] = ..., notes_json: _Optional[str] = ..., tag: _Optional[str] = ..., skipped_tasks: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class GetCurriculumRequest(_message.Message):
     __slots__ = ("env",)
@@ -306,7 +310,7 @@ class ReportRiggerResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class RiggerDecision(_message.Message):
-    __slots__ = ("decided_at", "task", "kind", "reason", "harness", "harness_digest", "weakness")
+    __slots__ = ("decided_at", "task", "kind", "reason", "harness", "harness_digest", "weakness", "replaced", "replaced_digest", "ladder", "strength")
     DECIDED_AT_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -314,6 +318,10 @@ class RiggerDecision(_message.Message):
     HARNESS_FIELD_NUMBER: _ClassVar[int]
     HARNESS_DIGEST_FIELD_NUMBER: _ClassVar[int]
     WEAKNESS_FIELD_NUMBER: _ClassVar[int]
+    REPLACED_FIELD_NUMBER: _ClassVar[int]
+    REPLACED_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    LADDER_FIELD_NUMBER: _ClassVar[int]
+    STRENGTH_FIELD_NUMBER: _ClassVar[int]
     decided_at: float
     task: str
     kind: str
@@ -321,10 +329,14 @@ class RiggerDecision(_message.Message):
     harness: str
     harness_digest: str
     weakness: str
-    def __init__(self, decided_at: _Optional[float] = ..., task: _Optional[str] = ..., kind: _Optional[str] = ..., reason: _Optional[str] = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., weakness: _Optional[str] = ...) -> None: ...
+    replaced: str
+    replaced_digest: str
+    ladder: str
+    strength: float
+    def __init__(self, decided_at: _Optional[float] = ..., task: _Optional[str] = ..., kind: _Optional[str] = ..., reason: _Optional[str] = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., weakness: _Optional[str] = ..., replaced: _Optional[str] = ..., replaced_digest: _Optional[str] = ..., ladder: _Optional[str] = ..., strength: _Optional[float] = ...) -> None: ...
 
 class Trajectory(_message.Message):
-    __slots__ = ("episode_id", "env", "task", "seed", "held_out", "harness", "harness_digest", "group", "forked_from", "opened_at", "ended_at", "ending", "verdict", "fault", "steps", "curriculum_version", "label", "fingerprint", "marks")
+    __slots__ = ("episode_id", "env", "task", "seed", "held_out", "harness", "harness_digest", "group", "forked_from", "opened_at", "ended_at", "ending", "verdict", "fault", "steps", "curriculum_version", "label", "fingerprint", "marks", "rigged")
     EPISODE_ID_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
@@ -344,6 +356,7 @@ class Trajectory(_message.Message):
     LABEL_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     MARKS_FIELD_NUMBER: _ClassVar[int]
+    RIGGED_FIELD_NUMBER: _ClassVar[int]
     episode_id: str
     env: str
     task: _values_pb2.Task
@@ -363,7 +376,8 @@ class Trajectory(_message.Message):
     label: str
     fingerprint: str
     marks: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, episode_id: _Optional[str] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., seed: _Optional[int] = ..., held_out: bool = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., group: _Optional[str] = ..., forked_from: _Optional[str] = ..., opened_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., ending: _Optional[_Union[Ending, str]] = ..., verdict: _Optional[_Union[_values_pb2.Verdict, _Mapping]] = ..., fault: _Optional[_Union[_values_pb2.Fault, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[TrajectoryStep, _Mapping]]] = ..., curriculum_version: _Optional[int] = ..., label: _Optional[str] = ..., fingerprint: _Optional[str] = ..., marks: _Optional[_Iterable[str]] = ...) -> None: ...
+    rigged: bool
+    def __init__(self, episode_id: _Optional[str] = ..., env: _Optional[str] = ..., task: _Optional[_Union[_values_pb2.Task, _Mapping]] = ..., seed: _Optional[int] = ..., held_out: bool = ..., harness: _Optional[str] = ..., harness_digest: _Optional[str] = ..., group: _Optional[str] = ..., forked_from: _Optional[str] = ..., opened_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., ending: _Optional[_Union[Ending, str]] = ..., verdict: _Optional[_Union[_values_pb2.Verdict, _Mapping]] = ..., fault: _Optional[_Union[_values_pb2.Fault, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[TrajectoryStep, _Mapping]]] = ..., curriculum_version: _Optional[int] = ..., label: _Optional[str] = ..., fingerprint: _Optional[str] = ..., marks: _Optional[_Iterable[str]] = ..., rigged: bool = ...) -> None: ...
 
 class TrajectoryStep(_message.Message):
     __slots__ = ("action", "note", "result", "calls", "fired", "history", "reply", "idempotency_key", "marks", "task_hint", "unrenamed")

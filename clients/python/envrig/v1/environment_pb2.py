@@ -25,15 +25,15 @@ _sym_db = _symbol_database.Default()
 from envrig.v1 import values_pb2 as envrig_dot_v1_dot_values__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x65nvrig/v1/environment.proto\x12\tenvrig.v1\x1a\x16\x65nvrig/v1/values.proto\";\n\x05Split\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08held_out\x18\x02 \x01(\x08\x12\x12\n\ntask_count\x18\x03 \x01(\r\"\x8b\x03\n\x0f\x45nvironmentInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0cinstructions\x18\x02 \x01(\t\x12\x1e\n\x05tools\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Tool\x12 \n\x06splits\x18\x04 \x03(\x0b\x32\x10.envrig.v1.Split\x12\x11\n\tmax_steps\x18\x05 \x01(\r\x12!\n\x06replay\x18\x06 \x01(\x0e\x32\x11.envrig.v1.Replay\x12\x10\n\x08\x63\x61n_fork\x18\x07 \x01(\x08\x12\x14\n\x0cmax_episodes\x18\x08 \x01(\r\x12\x12\n\nhas_expert\x18\t \x01(\x08\x12\x10\n\x08has_view\x18\n \x01(\x08\x12\x19\n\x11state_schema_json\x18\x0b \x01(\t\x12\x13\n\x0b\x61nswer_tool\x18\x0c \x01(\t\x12\x1a\n\x12\x63urriculum_version\x18\r \x01(\x04\x12\x14\n\x0chas_solution\x18\x0e \x01(\x08\x12\x17\n\x0fhas_after_stage\x18\x0f \x01(\x08\x12\x13\n\x0b\x66ingerprint\x18\x10 \x01(\t\"\x11\n\x0f\x44\x65scribeRequest\"D\n\x10\x44\x65scribeResponse\x12\x30\n\x0c\x65nvironments\x18\x01 \x03(\x0b\x32\x1a.envrig.v1.EnvironmentInfo\"b\n\x10ListTasksRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\r\n\x05split\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\x12\x0b\n\x03ids\x18\x05 \x03(\t\"L\n\x11ListTasksResponse\x12\x1e\n\x05tasks\x18\x01 \x03(\x0b\x32\x0f.envrig.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xf7\x01\n\x0cResetRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0c\n\x04seed\x18\x03 \x01(\x03\x12\x0f\n\x07harness\x18\x04 \x01(\t\x12\r\n\x05group\x18\x05 \x01(\t\x12\x12\n\nepisode_id\x18\x06 \x01(\t\x12\x17\n\x0flift_step_limit\x18\x07 \x01(\x08\x12\x1f\n\x12\x63urriculum_version\x18\x08 \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x0b\x66ixed_tools\x18\t \x01(\x08\x12\x15\n\rfresh_process\x18\n \x01(\x08\x12\r\n\x05label\x18\x0b \x01(\tB\x15\n\x13_curriculum_version\"g\n\x04\x44raw\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0c\n\x04seed\x18\x02 \x01(\x03\x12\x0f\n\x07harness\x18\x03 \x01(\t\x12\x16\n\x0eharness_digest\x18\x04 \x01(\t\x12\x1a\n\x12\x63urriculum_version\x18\x05 \x01(\x04\"\xab\x02\n\rResetResponse\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12+\n\x0bobservation\x18\x02 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\x1e\n\x05tools\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Tool\x12\x0b\n\x03\x65nv\x18\x04 \x01(\t\x12\x1d\n\x04task\x18\x05 \x01(\x0b\x32\x0f.envrig.v1.Task\x12\x11\n\tstatement\x18\x06 \x01(\t\x12\x11\n\tmax_steps\x18\x07 \x01(\r\x12\x15\n\rlease_seconds\x18\x08 \x01(\x01\x12\x1d\n\x04\x64raw\x18\t \x01(\x0b\x32\x0f.envrig.v1.Draw\x12\x0f\n\x07mcp_url\x18\n \x01(\t\x12 \n\x07history\x18\x0b \x03(\x0b\x32\x0f.envrig.v1.Turn\"\xa3\x01\n\x0bStepRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12!\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x11.envrig.v1.Action\x12\x10\n\x08sequence\x18\x03 \x01(\r\x12\x0c\n\x04note\x18\x04 \x01(\t\x12$\n\x05reply\x18\x05 \x01(\x0b\x32\x15.envrig.v1.ModelReply\x12\x17\n\x0fidempotency_key\x18\x06 \x01(\t\"\xb8\x01\n\x0cStepResponse\x12+\n\x0bobservation\x18\x01 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\x0e\n\x06reward\x18\x02 \x01(\x01\x12\x12\n\nterminated\x18\x03 \x01(\x08\x12\x11\n\ttruncated\x18\x04 \x01(\x08\x12\x0f\n\x07invalid\x18\x05 \x01(\x08\x12\x0f\n\x07\x62locked\x18\x06 \x01(\x08\x12\"\n\x05tools\x18\x07 \x01(\x0b\x32\x13.envrig.v1.ToolList\"W\n\x0bPlayRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\"\n\x07\x61\x63tions\x18\x02 \x03(\x0b\x32\x11.envrig.v1.Action\x12\x10\n\x08sequence\x18\x03 \x01(\r\"8\n\x0cPlayResponse\x12(\n\x07results\x18\x01 \x03(\x0b\x32\x17.envrig.v1.StepResponse\"$\n\x0eObserveRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"\x96\x01\n\x0fObserveResponse\x12+\n\x0bobservation\x18\x01 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\r\n\x05steps\x18\x02 \x01(\r\x12\"\n\x05tools\x18\x03 \x01(\x0b\x32\x13.envrig.v1.ToolList\x12\x0c\n\x04\x64one\x18\x04 \x01(\x08\x12\x15\n\rmcp_connected\x18\x05 \x01(\x08\"#\n\rVerifyRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"5\n\x0eVerifyResponse\x12#\n\x07verdict\x18\x01 \x01(\x0b\x32\x12.envrig.v1.Verdict\"2\n\x0b\x46orkRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x0f\n\x07\x66ork_id\x18\x02 \x01(\t\"\xa6\x01\n\x0c\x46orkResponse\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12+\n\x0bobservation\x18\x02 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\x1e\n\x05tools\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Tool\x12\r\n\x05steps\x18\x04 \x01(\r\x12\x15\n\rlease_seconds\x18\x05 \x01(\x01\x12\x0f\n\x07mcp_url\x18\x06 \x01(\t\"\"\n\x0cRenewRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"&\n\rRenewResponse\x12\x15\n\rlease_seconds\x18\x01 \x01(\x01\"\"\n\x0c\x43loseRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"\x0f\n\rCloseResponse\"\x91\x04\n\x04\x43\x61ll\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x19\n\x0cwait_seconds\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12.\n\x08\x64\x65scribe\x18\x03 \x01(\x0b\x32\x1a.envrig.v1.DescribeRequestH\x00\x12\x31\n\nlist_tasks\x18\x04 \x01(\x0b\x32\x1b.envrig.v1.ListTasksRequestH\x00\x12(\n\x05reset\x18\x05 \x01(\x0b\x32\x17.envrig.v1.ResetRequestH\x00\x12&\n\x04step\x18\x06 \x01(\x0b\x32\x16.envrig.v1.StepRequestH\x00\x12,\n\x07observe\x18\x07 \x01(\x0b\x32\x19.envrig.v1.ObserveRequestH\x00\x12*\n\x06verify\x18\x08 \x01(\x0b\x32\x18.envrig.v1.VerifyRequestH\x00\x12&\n\x04\x66ork\x18\t \x01(\x0b\x32\x16.envrig.v1.ForkRequestH\x00\x12(\n\x05renew\x18\n \x01(\x0b\x32\x17.envrig.v1.RenewRequestH\x00\x12(\n\x05\x63lose\x18\x0b \x01(\x0b\x32\x17.envrig.v1.CloseRequestH\x00\x12&\n\x04play\x18\r \x01(\x0b\x32\x16.envrig.v1.PlayRequestH\x00\x12\x13\n\x0btraceparent\x18\x0c \x01(\tB\t\n\x07requestB\x0f\n\r_wait_seconds\"\x80\x04\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\"\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x11.envrig.v1.StatusH\x00\x12/\n\x08\x64\x65scribe\x18\x03 \x01(\x0b\x32\x1b.envrig.v1.DescribeResponseH\x00\x12\x32\n\nlist_tasks\x18\x04 \x01(\x0b\x32\x1c.envrig.v1.ListTasksResponseH\x00\x12)\n\x05reset\x18\x05 \x01(\x0b\x32\x18.envrig.v1.ResetResponseH\x00\x12\'\n\x04step\x18\x06 \x01(\x0b\x32\x17.envrig.v1.StepResponseH\x00\x12-\n\x07observe\x18\x07 \x01(\x0b\x32\x1a.envrig.v1.ObserveResponseH\x00\x12+\n\x06verify\x18\x08 \x01(\x0b\x32\x19.envrig.v1.VerifyResponseH\x00\x12\'\n\x04\x66ork\x18\t \x01(\x0b\x32\x17.envrig.v1.ForkResponseH\x00\x12)\n\x05renew\x18\n \x01(\x0b\x32\x18.envrig.v1.RenewResponseH\x00\x12)\n\x05\x63lose\x18\x0b \x01(\x0b\x32\x18.envrig.v1.CloseResponseH\x00\x12\'\n\x04play\x18\x0c \x01(\x0b\x32\x17.envrig.v1.PlayResponseH\x00\x42\n\n\x08response\"1\n\x0f\x45xchangeRequest\x12\x1e\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x0f.envrig.v1.Call\"5\n\x10\x45xchangeResponse\x12!\n\x07replies\x18\x01 \x03(\x0b\x32\x10.envrig.v1.Reply*X\n\x06Replay\x12\x16\n\x12REPLAY_UNSPECIFIED\x10\x00\x12\x10\n\x0cREPLAY_NEVER\x10\x01\x12\x12\n\x0eREPLAY_OUTCOME\x10\x02\x12\x10\n\x0cREPLAY_EXACT\x10\x03\x32\xca\x05\n\x12\x45nvironmentService\x12\x43\n\x08\x44\x65scribe\x12\x1a.envrig.v1.DescribeRequest\x1a\x1b.envrig.v1.DescribeResponse\x12\x46\n\tListTasks\x12\x1b.envrig.v1.ListTasksRequest\x1a\x1c.envrig.v1.ListTasksResponse\x12:\n\x05Reset\x12\x17.envrig.v1.ResetRequest\x1a\x18.envrig.v1.ResetResponse\x12\x37\n\x04Step\x12\x16.envrig.v1.StepRequest\x1a\x17.envrig.v1.StepResponse\x12\x37\n\x04Play\x12\x16.envrig.v1.PlayRequest\x1a\x17.envrig.v1.PlayResponse\x12@\n\x07Observe\x12\x19.envrig.v1.ObserveRequest\x1a\x1a.envrig.v1.ObserveResponse\x12=\n\x06Verify\x12\x18.envrig.v1.VerifyRequest\x1a\x19.envrig.v1.VerifyResponse\x12\x37\n\x04\x46ork\x12\x16.envrig.v1.ForkRequest\x1a\x17.envrig.v1.ForkResponse\x12:\n\x05Renew\x12\x17.envrig.v1.RenewRequest\x1a\x18.envrig.v1.RenewResponse\x12:\n\x05\x43lose\x12\x17.envrig.v1.CloseRequest\x1a\x18.envrig.v1.CloseResponse\x12G\n\x08\x45xchange\x12\x1a.envrig.v1.ExchangeRequest\x1a\x1b.envrig.v1.ExchangeResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x65nvrig/v1/environment.proto\x12\tenvrig.v1\x1a\x16\x65nvrig/v1/values.proto\";\n\x05Split\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08held_out\x18\x02 \x01(\x08\x12\x12\n\ntask_count\x18\x03 \x01(\r\"\x8b\x03\n\x0f\x45nvironmentInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0cinstructions\x18\x02 \x01(\t\x12\x1e\n\x05tools\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Tool\x12 \n\x06splits\x18\x04 \x03(\x0b\x32\x10.envrig.v1.Split\x12\x11\n\tmax_steps\x18\x05 \x01(\r\x12!\n\x06replay\x18\x06 \x01(\x0e\x32\x11.envrig.v1.Replay\x12\x10\n\x08\x63\x61n_fork\x18\x07 \x01(\x08\x12\x14\n\x0cmax_episodes\x18\x08 \x01(\r\x12\x12\n\nhas_expert\x18\t \x01(\x08\x12\x10\n\x08has_view\x18\n \x01(\x08\x12\x19\n\x11state_schema_json\x18\x0b \x01(\t\x12\x13\n\x0b\x61nswer_tool\x18\x0c \x01(\t\x12\x1a\n\x12\x63urriculum_version\x18\r \x01(\x04\x12\x14\n\x0chas_solution\x18\x0e \x01(\x08\x12\x17\n\x0fhas_after_stage\x18\x0f \x01(\x08\x12\x13\n\x0b\x66ingerprint\x18\x10 \x01(\t\"\x11\n\x0f\x44\x65scribeRequest\"D\n\x10\x44\x65scribeResponse\x12\x30\n\x0c\x65nvironments\x18\x01 \x03(\x0b\x32\x1a.envrig.v1.EnvironmentInfo\"b\n\x10ListTasksRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\r\n\x05split\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\x12\x0b\n\x03ids\x18\x05 \x03(\t\"L\n\x11ListTasksResponse\x12\x1e\n\x05tasks\x18\x01 \x03(\x0b\x32\x0f.envrig.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x87\x02\n\x0cResetRequest\x12\x0b\n\x03\x65nv\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0c\n\x04seed\x18\x03 \x01(\x03\x12\x0f\n\x07harness\x18\x04 \x01(\t\x12\r\n\x05group\x18\x05 \x01(\t\x12\x12\n\nepisode_id\x18\x06 \x01(\t\x12\x17\n\x0flift_step_limit\x18\x07 \x01(\x08\x12\x1f\n\x12\x63urriculum_version\x18\x08 \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x0b\x66ixed_tools\x18\t \x01(\x08\x12\x15\n\rfresh_process\x18\n \x01(\x08\x12\r\n\x05label\x18\x0b \x01(\t\x12\x0e\n\x06rigged\x18\x0c \x01(\x08\x42\x15\n\x13_curriculum_version\"g\n\x04\x44raw\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0c\n\x04seed\x18\x02 \x01(\x03\x12\x0f\n\x07harness\x18\x03 \x01(\t\x12\x16\n\x0eharness_digest\x18\x04 \x01(\t\x12\x1a\n\x12\x63urriculum_version\x18\x05 \x01(\x04\"\xab\x02\n\rResetResponse\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12+\n\x0bobservation\x18\x02 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\x1e\n\x05tools\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Tool\x12\x0b\n\x03\x65nv\x18\x04 \x01(\t\x12\x1d\n\x04task\x18\x05 \x01(\x0b\x32\x0f.envrig.v1.Task\x12\x11\n\tstatement\x18\x06 \x01(\t\x12\x11\n\tmax_steps\x18\x07 \x01(\r\x12\x15\n\rlease_seconds\x18\x08 \x01(\x01\x12\x1d\n\x04\x64raw\x18\t \x01(\x0b\x32\x0f.envrig.v1.Draw\x12\x0f\n\x07mcp_url\x18\n \x01(\t\x12 \n\x07history\x18\x0b \x03(\x0b\x32\x0f.envrig.v1.Turn\"\xa3\x01\n\x0bStepRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12!\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x11.envrig.v1.Action\x12\x10\n\x08sequence\x18\x03 \x01(\r\x12\x0c\n\x04note\x18\x04 \x01(\t\x12$\n\x05reply\x18\x05 \x01(\x0b\x32\x15.envrig.v1.ModelReply\x12\x17\n\x0fidempotency_key\x18\x06 \x01(\t\"\xb8\x01\n\x0cStepResponse\x12+\n\x0bobservation\x18\x01 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\x0e\n\x06reward\x18\x02 \x01(\x01\x12\x12\n\nterminated\x18\x03 \x01(\x08\x12\x11\n\ttruncated\x18\x04 \x01(\x08\x12\x0f\n\x07invalid\x18\x05 \x01(\x08\x12\x0f\n\x07\x62locked\x18\x06 \x01(\x08\x12\"\n\x05tools\x18\x07 \x01(\x0b\x32\x13.envrig.v1.ToolList\"W\n\x0bPlayRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\"\n\x07\x61\x63tions\x18\x02 \x03(\x0b\x32\x11.envrig.v1.Action\x12\x10\n\x08sequence\x18\x03 \x01(\r\"8\n\x0cPlayResponse\x12(\n\x07results\x18\x01 \x03(\x0b\x32\x17.envrig.v1.StepResponse\"$\n\x0eObserveRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"\x96\x01\n\x0fObserveResponse\x12+\n\x0bobservation\x18\x01 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\r\n\x05steps\x18\x02 \x01(\r\x12\"\n\x05tools\x18\x03 \x01(\x0b\x32\x13.envrig.v1.ToolList\x12\x0c\n\x04\x64one\x18\x04 \x01(\x08\x12\x15\n\rmcp_connected\x18\x05 \x01(\x08\"#\n\rVerifyRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"5\n\x0eVerifyResponse\x12#\n\x07verdict\x18\x01 \x01(\x0b\x32\x12.envrig.v1.Verdict\"2\n\x0b\x46orkRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x0f\n\x07\x66ork_id\x18\x02 \x01(\t\"\xa6\x01\n\x0c\x46orkResponse\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12+\n\x0bobservation\x18\x02 \x01(\x0b\x32\x16.envrig.v1.Observation\x12\x1e\n\x05tools\x18\x03 \x03(\x0b\x32\x0f.envrig.v1.Tool\x12\r\n\x05steps\x18\x04 \x01(\r\x12\x15\n\rlease_seconds\x18\x05 \x01(\x01\x12\x0f\n\x07mcp_url\x18\x06 \x01(\t\"\"\n\x0cRenewRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"&\n\rRenewResponse\x12\x15\n\rlease_seconds\x18\x01 \x01(\x01\"\"\n\x0c\x43loseRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"\x0f\n\rCloseResponse\"\x91\x04\n\x04\x43\x61ll\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x19\n\x0cwait_seconds\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12.\n\x08\x64\x65scribe\x18\x03 \x01(\x0b\x32\x1a.envrig.v1.DescribeRequestH\x00\x12\x31\n\nlist_tasks\x18\x04 \x01(\x0b\x32\x1b.envrig.v1.ListTasksRequestH\x00\x12(\n\x05reset\x18\x05 \x01(\x0b\x32\x17.envrig.v1.ResetRequestH\x00\x12&\n\x04step\x18\x06 \x01(\x0b\x32\x16.envrig.v1.StepRequestH\x00\x12,\n\x07observe\x18\x07 \x01(\x0b\x32\x19.envrig.v1.ObserveRequestH\x00\x12*\n\x06verify\x18\x08 \x01(\x0b\x32\x18.envrig.v1.VerifyRequestH\x00\x12&\n\x04\x66ork\x18\t \x01(\x0b\x32\x16.envrig.v1.ForkRequestH\x00\x12(\n\x05renew\x18\n \x01(\x0b\x32\x17.envrig.v1.RenewRequestH\x00\x12(\n\x05\x63lose\x18\x0b \x01(\x0b\x32\x17.envrig.v1.CloseRequestH\x00\x12&\n\x04play\x18\r \x01(\x0b\x32\x16.envrig.v1.PlayRequestH\x00\x12\x13\n\x0btraceparent\x18\x0c \x01(\tB\t\n\x07requestB\x0f\n\r_wait_seconds\"\x80\x04\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\"\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x11.envrig.v1.StatusH\x00\x12/\n\x08\x64\x65scribe\x18\x03 \x01(\x0b\x32\x1b.envrig.v1.DescribeResponseH\x00\x12\x32\n\nlist_tasks\x18\x04 \x01(\x0b\x32\x1c.envrig.v1.ListTasksResponseH\x00\x12)\n\x05reset\x18\x05 \x01(\x0b\x32\x18.envrig.v1.ResetResponseH\x00\x12\'\n\x04step\x18\x06 \x01(\x0b\x32\x17.envrig.v1.StepResponseH\x00\x12-\n\x07observe\x18\x07 \x01(\x0b\x32\x1a.envrig.v1.ObserveResponseH\x00\x12+\n\x06verify\x18\x08 \x01(\x0b\x32\x19.envrig.v1.VerifyResponseH\x00\x12\'\n\x04\x66ork\x18\t \x01(\x0b\x32\x17.envrig.v1.ForkResponseH\x00\x12)\n\x05renew\x18\n \x01(\x0b\x32\x18.envrig.v1.RenewResponseH\x00\x12)\n\x05\x63lose\x18\x0b \x01(\x0b\x32\x18.envrig.v1.CloseResponseH\x00\x12\'\n\x04play\x18\x0c \x01(\x0b\x32\x17.envrig.v1.PlayResponseH\x00\x42\n\n\x08response\"1\n\x0f\x45xchangeRequest\x12\x1e\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x0f.envrig.v1.Call\"5\n\x10\x45xchangeResponse\x12!\n\x07replies\x18\x01 \x03(\x0b\x32\x10.envrig.v1.Reply*X\n\x06Replay\x12\x16\n\x12REPLAY_UNSPECIFIED\x10\x00\x12\x10\n\x0cREPLAY_NEVER\x10\x01\x12\x12\n\x0eREPLAY_OUTCOME\x10\x02\x12\x10\n\x0cREPLAY_EXACT\x10\x03\x32\xca\x05\n\x12\x45nvironmentService\x12\x43\n\x08\x44\x65scribe\x12\x1a.envrig.v1.DescribeRequest\x1a\x1b.envrig.v1.DescribeResponse\x12\x46\n\tListTasks\x12\x1b.envrig.v1.ListTasksRequest\x1a\x1c.envrig.v1.ListTasksResponse\x12:\n\x05Reset\x12\x17.envrig.v1.ResetRequest\x1a\x18.envrig.v1.ResetResponse\x12\x37\n\x04Step\x12\x16.envrig.v1.StepRequest\x1a\x17.envrig.v1.StepResponse\x12\x37\n\x04Play\x12\x16.envrig.v1.PlayRequest\x1a\x17.envrig.v1.PlayResponse\x12@\n\x07Observe\x12\x19.envrig.v1.ObserveRequest\x1a\x1a.envrig.v1.ObserveResponse\x12=\n\x06Verify\x12\x18.envrig.v1.VerifyRequest\x1a\x19.envrig.v1.VerifyResponse\x12\x37\n\x04\x46ork\x12\x16.envrig.v1.ForkRequest\x1a\x17.envrig.v1.ForkResponse\x12:\n\x05Renew\x12\x17.envrig.v1.RenewRequest\x1a\x18.envrig.v1.RenewResponse\x12:\n\x05\x43lose\x12\x17.envrig.v1.CloseRequest\x1a\x18.envrig.v1.CloseResponse\x12G\n\x08\x45xchange\x12\x1a.envrig.v1.ExchangeRequest\x1a\x1b.envrig.v1.ExchangeResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'envrig.v1.environment_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_REPLAY']._serialized_start=3735
-  _globals['_REPLAY']._serialized_end=3823
+  _globals['_REPLAY']._serialized_start=3751
+  _globals['_REPLAY']._serialized_end=3839
   _globals['_SPLIT']._serialized_start=66
   _globals['_SPLIT']._serialized_end=125
   _globals['_ENVIRONMENTINFO']._serialized_start=128
@@ -47,47 +47,47 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTTASKSRESPONSE']._serialized_start=714
   _globals['_LISTTASKSRESPONSE']._serialized_end=790
   _globals['_RESETREQUEST']._serialized_start=793
-  _globals['_RESETREQUEST']._serialized_end=1040
-  _globals['_DRAW']._serialized_start=1042
-  _globals['_DRAW']._serialized_end=1145
-  _globals['_RESETRESPONSE']._serialized_start=1148
-  _globals['_RESETRESPONSE']._serialized_end=1447
-  _globals['_STEPREQUEST']._serialized_start=1450
-  _globals['_STEPREQUEST']._serialized_end=1613
-  _globals['_STEPRESPONSE']._serialized_start=1616
-  _globals['_STEPRESPONSE']._serialized_end=1800
-  _globals['_PLAYREQUEST']._serialized_start=1802
-  _globals['_PLAYREQUEST']._serialized_end=1889
-  _globals['_PLAYRESPONSE']._serialized_start=1891
-  _globals['_PLAYRESPONSE']._serialized_end=1947
-  _globals['_OBSERVEREQUEST']._serialized_start=1949
-  _globals['_OBSERVEREQUEST']._serialized_end=1985
-  _globals['_OBSERVERESPONSE']._serialized_start=1988
-  _globals['_OBSERVERESPONSE']._serialized_end=2138
-  _globals['_VERIFYREQUEST']._serialized_start=2140
-  _globals['_VERIFYREQUEST']._serialized_end=2175
-  _globals['_VERIFYRESPONSE']._serialized_start=2177
-  _globals['_VERIFYRESPONSE']._serialized_end=2230
-  _globals['_FORKREQUEST']._serialized_start=2232
-  _globals['_FORKREQUEST']._serialized_end=2282
-  _globals['_FORKRESPONSE']._serialized_start=2285
-  _globals['_FORKRESPONSE']._serialized_end=2451
-  _globals['_RENEWREQUEST']._serialized_start=2453
-  _globals['_RENEWREQUEST']._serialized_end=2487
-  _globals['_RENEWRESPONSE']._serialized_start=2489
-  _globals['_RENEWRESPONSE']._serialized_end=2527
-  _globals['_CLOSEREQUEST']._serialized_start=2529
-  _globals['_CLOSEREQUEST']._serialized_end=2563
-  _globals['_CLOSERESPONSE']._serialized_start=2565
-  _globals['_CLOSERESPONSE']._serialized_end=2580
-  _globals['_CALL']._serialized_start=2583
-  _globals['_CALL']._serialized_end=3112
-  _globals['_REPLY']._serialized_start=3115
-  _globals['_REPLY']._serialized_end=3627
-  _globals['_EXCHANGEREQUEST']._serialized_start=3629
-  _globals['_EXCHANGEREQUEST']._serialized_end=3678
-  _globals['_EXCHANGERESPONSE']._serialized_start=3680
-  _globals['_EXCHANGERESPONSE']._serialized_end=3733
-  _globals['_ENVIRONMENTSERVICE']._serialized_start=3826
-  _globals['_ENVIRONMENTSERVICE']._serialized_end=4540
+  _globals['_RESETREQUEST']._serialized_end=1056
+  _globals['_DRAW']._serialized_start=1058
+  _globals['_DRAW']._serialized_end=1161
+  _globals['_RESETRESPONSE']._serialized_start=1164
+  _globals['_RESETRESPONSE']._serialized_end=1463
+  _globals['_STEPREQUEST']._serialized_start=1466
+  _globals['_STEPREQUEST']._serialized_end=1629
+  _globals['_STEPRESPONSE']._serialized_start=1632
+  _globals['_STEPRESPONSE']._serialized_end=1816
+  _globals['_PLAYREQUEST']._serialized_start=1818
+  _globals['_PLAYREQUEST']._serialized_end=1905
+  _globals['_PLAYRESPONSE']._serialized_start=1907
+  _globals['_PLAYRESPONSE']._serialized_end=1963
+  _globals['_OBSERVEREQUEST']._serialized_start=1965
+  _globals['_OBSERVEREQUEST']._serialized_end=2001
+  _globals['_OBSERVERESPONSE']._serialized_start=2004
+  _globals['_OBSERVERESPONSE']._serialized_end=2154
+  _globals['_VERIFYREQUEST']._serialized_start=2156
+  _globals['_VERIFYREQUEST']._serialized_end=2191
+  _globals['_VERIFYRESPONSE']._serialized_start=2193
+  _globals['_VERIFYRESPONSE']._serialized_end=2246
+  _globals['_FORKREQUEST']._serialized_start=2248
+  _globals['_FORKREQUEST']._serialized_end=2298
+  _globals['_FORKRESPONSE']._serialized_start=2301
+  _globals['_FORKRESPONSE']._serialized_end=2467
+  _globals['_RENEWREQUEST']._serialized_start=2469
+  _globals['_RENEWREQUEST']._serialized_end=2503
+  _globals['_RENEWRESPONSE']._serialized_start=2505
+  _globals['_RENEWRESPONSE']._serialized_end=2543
+  _globals['_CLOSEREQUEST']._serialized_start=2545
+  _globals['_CLOSEREQUEST']._serialized_end=2579
+  _globals['_CLOSERESPONSE']._serialized_start=2581
+  _globals['_CLOSERESPONSE']._serialized_end=2596
+  _globals['_CALL']._serialized_start=2599
+  _globals['_CALL']._serialized_end=3128
+  _globals['_REPLY']._serialized_start=3131
+  _globals['_REPLY']._serialized_end=3643
+  _globals['_EXCHANGEREQUEST']._serialized_start=3645
+  _globals['_EXCHANGEREQUEST']._serialized_end=3694
+  _globals['_EXCHANGERESPONSE']._serialized_start=3696
+  _globals['_EXCHANGERESPONSE']._serialized_end=3749
+  _globals['_ENVIRONMENTSERVICE']._serialized_start=3842
+  _globals['_ENVIRONMENTSERVICE']._serialized_end=4556
 # @@protoc_insertion_point(module_scope)

@@ -97,7 +97,7 @@ class ListTasksResponse(_message.Message):
     def __init__(self, tasks: _Optional[_Iterable[_Union[_values_pb2.Task, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class ResetRequest(_message.Message):
-    __slots__ = ("env", "task", "seed", "harness", "group", "episode_id", "lift_step_limit", "curriculum_version", "fixed_tools", "fresh_process", "label")
+    __slots__ = ("env", "task", "seed", "harness", "group", "episode_id", "lift_step_limit", "curriculum_version", "fixed_tools", "fresh_process", "label", "rigged")
     ENV_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
@@ -109,6 +109,7 @@ class ResetRequest(_message.Message):
     FIXED_TOOLS_FIELD_NUMBER: _ClassVar[int]
     FRESH_PROCESS_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
+    RIGGED_FIELD_NUMBER: _ClassVar[int]
     env: str
     task: str
     seed: int
@@ -120,7 +121,8 @@ class ResetRequest(_message.Message):
     fixed_tools: bool
     fresh_process: bool
     label: str
-    def __init__(self, env: _Optional[str] = ..., task: _Optional[str] = ..., seed: _Optional[int] = ..., harness: _Optional[str] = ..., group: _Optional[str] = ..., episode_id: _Optional[str] = ..., lift_step_limit: bool = ..., curriculum_version: _Optional[int] = ..., fixed_tools: bool = ..., fresh_process: bool = ..., label: _Optional[str] = ...) -> None: ...
+    rigged: bool
+    def __init__(self, env: _Optional[str] = ..., task: _Optional[str] = ..., seed: _Optional[int] = ..., harness: _Optional[str] = ..., group: _Optional[str] = ..., episode_id: _Optional[str] = ..., lift_step_limit: bool = ..., curriculum_version: _Optional[int] = ..., fixed_tools: bool = ..., fresh_process: bool = ..., label: _Optional[str] = ..., rigged: bool = ...) -> None: ...
 
 class Draw(_message.Message):
     __slots__ = ("task", "seed", "harness", "harness_digest", "curriculum_version")
