@@ -18,7 +18,6 @@ from envrig_cli.running import run_async
 from envrig_common.steering.bans import bans_of
 from envrig_common.steering.messages import of_environment
 from envrig_common.steering.shares import DrawnEntry, shares
-from envrig_common.wording import count
 
 _ENTRIES_SHOWN = 40
 _HEADINGS = ("Task", "Draws", "State", "Lately", "Harness")
@@ -85,7 +84,7 @@ async def _read(proxy: AdminConnection, env: str) -> _Drawn:
         state = await proxy.steering()
     digests = {pin.harness for pin in of_environment(state.steering, curriculum.env).pins}
     if bans_of(state.steering):
-        digests |= {entry.harness for entry in curriculum.entries}
+        digests |= {entry.harness for entry in curriculum.entries if entry.weight}
     harnesses = {digest: await proxy.harness(digest) for digest in digests if digest}
     names = {digest: harness.name for digest, harness in harnesses.items()}
     drawn = shares(curriculum, state.steering, harnesses.__getitem__)
@@ -96,11 +95,12 @@ def _described(drawn: _Drawn) -> dict[str, Any]:
     curriculum = drawn.curriculum
     listed = [
         {
-            "task": e.task,
+            "task": e.task or None,
             "seed": e.seed,
             "harness_digest": e.harness_digest or None,
             "share": e.share,
         }
+        | ({} if e.task else {"tag": e.tag or None})
         | ({} if e.is_pinned else {"notes": e.notes and e.notes.model_dump()})
         for e in drawn.entries
     ]
@@ -122,11 +122,11 @@ def _show(drawn: _Drawn) -> None:
         lately = f"{notes.successes} of {notes.trials}" if notes and notes.trials else "-"
         name = (notes and notes.harness) or drawn.harness_names.get(digest) or digest[:19]
         harness = entry.description or name or "none"
-        return [entry.task, f"{entry.share:.1%}", entry.state or "-", lately, harness]
+        return [entry.tasks, f"{entry.share:.1%}", entry.state or "-", lately, harness]
 
     bare = f"{drawn.bare_share:.0%} of draws are bare and uniform."
     output.say(f"{drawn.curriculum.env}, version {drawn.curriculum.version}: {bare}")
     if rows := list(map(cells, drawn.entries)):
         output.table([_HEADINGS, *rows[:_ENTRIES_SHOWN]])
     if hidden := len(rows[_ENTRIES_SHOWN:]):
-        output.say(f"--json lists {count(hidden, 'more task')}.", "dim")
+        output.say(f"--json lists {hidden} more.", "dim")

@@ -15,12 +15,20 @@ class DrawnEntry:
     """A pin, or an entry of the curriculum."""
 
     task: str
+    """Empty for an open entry."""
     harness_digest: str
     share: float
     seed: int | None
     """None if each group gets its own."""
     notes: EntryNotes | None = None
     is_pinned: bool = False
+    tag: str = ""
+    """What an open entry's tasks must have; empty for any task."""
+
+    @property
+    def tasks(self) -> str:
+        """In words, the task or tasks that it draws."""
+        return self.task or (f"any task tagged {self.tag}" if self.tag else "any task")
 
     @property
     def state(self) -> str:
@@ -38,6 +46,7 @@ def shares(
 ) -> tuple[float, list[DrawnEntry]]:
     """The share of uniform draws; and the pins, and then the entries from the largest share on.
 
+    An entry that is banned, or has weight 0, is left out.
     `harness_of` finds a harness by its digest, and is asked only if there are bans.
     """
     env, pins = curriculum.env, of_environment(steering, curriculum.env).pins
@@ -49,7 +58,8 @@ def shares(
         legs = [(env, entry.task), *chained_tasks(layers, env)]
         return not is_banned(bans, env, harness.name, entry.harness, legs)
 
-    entries = sorted(filter(is_allowed, curriculum.entries), key=lambda entry: -entry.weight)
+    entries = [entry for entry in curriculum.entries if entry.weight and is_allowed(entry)]
+    entries.sort(key=lambda entry: -entry.weight)
     left = max(0, 1 - sum(pin.share for pin in pins))
     total = sum(entry.weight for entry in entries)
     uniform = left * curriculum.bare_share if total else left
@@ -60,7 +70,8 @@ def shares(
         for p in pins
     ]
     for entry in entries:
-        share = (left - uniform) * entry.weight / (total or 1)
+        share = (left - uniform) * entry.weight / total
         notes = EntryNotes.of(entry) if entry.notes_json else None
-        drawn.append(DrawnEntry(entry.task, entry.harness, share, entry.seed, notes))
+        seed = entry.seed if entry.task else None
+        drawn.append(DrawnEntry(entry.task, entry.harness, share, seed, notes, tag=entry.tag))
     return uniform, drawn

@@ -66,7 +66,7 @@ class Host:
         if request.harness:
             message = "this is an environment server, which has no harness; connect to a proxy"
             raise RequestError("NOT_FOUND", message)
-        draw = None if request.task else self._draw(request)
+        draw = self._draw(request) if draws.is_drawn(request) else None
         chosen = draw or request
         session = self._session(chosen.task, chosen.seed, request.fresh_process)
         opening = await session.open(deadline, request.lift_step_limit)
@@ -105,6 +105,8 @@ class Host:
         if request.curriculum_version:
             message = "this is an environment server, which has no curriculum; connect to a proxy"
             raise RequestError("FAILED_PRECONDITION", message)
+        if request.task:
+            return rpc.Draw(task=request.task, seed=request.seed)
         return draws.bare(draws.DrawNumbers.of(request), self._drawable, request.env)
 
     def _session(self, task_id: str, seed: int, fresh: bool = False) -> HostedSession:

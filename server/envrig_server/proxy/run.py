@@ -29,7 +29,7 @@ from envrig_server.proxy.harnesses import Harnesses
 from envrig_server.proxy.recovery.restart import Recovery
 from envrig_server.proxy.steering.service import SteeringService
 from envrig_server.proxy.trajectories import Trajectories
-from envrig_server.service import guard, listener
+from envrig_server.service import draws, guard, listener
 from envrig_server.service.episodes import Episodes
 from envrig_server.service.mcp_urls import McpUrls
 from envrig_server.service.source import EndedEpisode, InterruptedEpisode, Session
@@ -65,7 +65,7 @@ class Proxy:
     async def open(
         self, request: rpc.ResetRequest, deadline: float
     ) -> tuple[Session, rpc.ResetResponse]:
-        draw = None if request.task else await self._curricula.draw(request)
+        draw = await self._curricula.draw(request) if draws.is_drawn(request) else None
         reference = draw.harness_digest if draw else await self._curricula.harness_meant(request)
         harness = await self._harnesses.for_episode(reference, request.env)
         session = ProxySession(request, draw, harness, self._backends, self._store)

@@ -2,11 +2,18 @@
 
 import hashlib
 import struct
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 from envrig import RequestError
 from envrig.v1 import environment_pb2 as rpc
+
+
+class Tasks(Protocol):
+    """Task ids that a draw can pick from."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> str: ...
 
 
 class DrawNumbers(NamedTuple):
@@ -45,28 +52,53 @@ def seed_from(number: float) -> int:
     return int(number * 2**31)
 
 
+def task_from(numbers: DrawNumbers, tasks: Tasks) -> str:
+    return tasks[int(numbers.task * len(tasks))]
+
+
+def open_seed(numbers: DrawNumbers, *, has_harness: bool) -> int:
+    """An open entry's seed. With no harness, only the seed tells its draw from a uniform one."""
+    seed = seed_from(numbers.seed)
+    return seed if has_harness else seed ^ 1
+
+
 def is_uniform(name: str, seed: int) -> bool:
     """Whether the draw of this group, or of this episode with no group, ignored the entries.
 
-    Only such a draw takes its seed from the name.
+    Ask only about a draw with no harness. Of those, only a uniform one has this seed.
     """
     return seed == seed_from(DrawNumbers(*_hashed(name, 5)).seed)
 
 
+def is_rigged(request: rpc.ResetRequest) -> bool:
+    """Whether the request names its task, and leaves only the harness to a draw."""
+    return request.rigged and bool(request.task)
+
+
+def is_drawn(request: rpc.ResetRequest) -> bool:
+    return request.rigged or not request.task
+
+
 def check(request: rpc.ResetRequest) -> None:
     """Refuses a request that half names its episode, and half leaves it to a draw."""
-    if request.task and request.HasField("curriculum_version"):
-        message = "a named `task` is not drawn, so leave out either it or `curriculum_version`"
+    if not is_drawn(request) and request.HasField("curriculum_version"):
+        message = "a named `task` is not drawn, so set `rigged`, or leave out `curriculum_version`"
         raise RequestError("INVALID_ARGUMENT", message)
+    if is_rigged(request) and request.harness:
+        message = "`rigged` draws the harness, so leave out either it or `harness`"
+        raise RequestError("INVALID_ARGUMENT", message)
+    if is_rigged(request) and not request.group:
+        message = "`rigged` needs a `group`, so that rollouts that you compare get one harness"
+        raise RequestError("INVALID_ARGUMENT", f"{message}; give each set of them a new name")
     if not request.task and (request.seed or request.harness):
         message = "with no `task`, the seed and the harness are drawn too; name a `task`"
         raise RequestError("INVALID_ARGUMENT", f"{message}, or leave both out")
 
 
-def bare(numbers: DrawNumbers, tasks: Sequence[str], env: str, version: int = 0) -> rpc.Draw:
+def bare(numbers: DrawNumbers, tasks: Tasks, env: str, version: int = 0) -> rpc.Draw:
     if not tasks:
         message = f"every task of {env} is held out, so none is drawn; name a `task`"
         fix = "or put those to train on in the split `train`"
         raise RequestError("FAILED_PRECONDITION", f"{message}, {fix}")
-    task = tasks[int(numbers.task * len(tasks))]
+    task = task_from(numbers, tasks)
     return rpc.Draw(task=task, seed=seed_from(numbers.seed), curriculum_version=version)

@@ -136,6 +136,7 @@ _FORMAT_2 = """
 BEGIN IMMEDIATE;
 ALTER TABLE episodes ADD COLUMN fingerprint TEXT NOT NULL DEFAULT '';
 ALTER TABLE episodes ADD COLUMN marks TEXT;
+ALTER TABLE episodes ADD COLUMN rigged INTEGER NOT NULL DEFAULT 0;
 CREATE TABLE held_out_tasks (
     env TEXT NOT NULL,
     task TEXT NOT NULL,
@@ -146,7 +147,8 @@ COMMIT;
 """
 _STAND_INS = """
 PRAGMA temp_store = MEMORY;
-CREATE TEMP VIEW episodes AS SELECT *, '' AS fingerprint, NULL AS marks {label} FROM main.episodes;
+CREATE TEMP VIEW episodes AS
+    SELECT *, '' AS fingerprint, NULL AS marks, 0 AS rigged {label} FROM main.episodes;
 """
 
 

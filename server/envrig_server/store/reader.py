@@ -174,6 +174,7 @@ def head_of(row: sqlite3.Row) -> admin.Trajectory:
         task=pb.Task(id=row["task"], split=row["split"]),
         marks=json.loads(row["marks"]) if row["marks"] else (),
         held_out=bool(row["held_out"]),
+        rigged=bool(row["rigged"]),
         verdict=None if row["verdict"] is None else pb.Verdict.FromString(row["verdict"]),
         fault=None if row["fault"] is None else pb.Fault.FromString(row["fault"]),
     )

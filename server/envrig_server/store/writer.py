@@ -23,7 +23,7 @@ from envrig_server.store.steps import RecordPosition, StepRow
 from envrig_server.store.watch import FileWatch
 
 _AS_IN_ITS_ORIGINAL = """env, task, split, held_out, seed, harness, harness_digest, request,
-    curriculum_version, fingerprint"""
+    curriculum_version, rigged, fingerprint"""
 _INSERT = f"""INSERT INTO episodes
     ({_AS_IN_ITS_ORIGINAL}, episode_id, "group", label, forked_from, forked_at, opened_at)"""
 
@@ -78,7 +78,7 @@ class StoreWriter:
         info = self._environments.get(head.env)
         row = (
             *(head.env, head.task.id, head.task.split, head.held_out, head.seed, head.harness),
-            *(head.harness_digest, request, version, info.fingerprint if info else ""),
+            *(head.harness_digest, request, version, head.rigged, info.fingerprint if info else ""),
             *(head.episode_id, head.group, head.label, "", 0, time.time()),
         )
 

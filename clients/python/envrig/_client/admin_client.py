@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 
 from envrig._client.sync_client import Client, threaded
+from envrig.errors import RequestError
 from envrig.harness.value import Harness
 from envrig.protocol import json_fields, wire
 from envrig.protocol.trajectories import as_plain
@@ -116,9 +117,12 @@ class AdminClient(Client):
             The version now in force.
 
         Raises:
-            RequestError: A task is unknown or held out, or a harness is unknown or does not fit.
+            RequestError: A task, tag or harness is unknown, a task held out, or a harness unfit.
                 Its `code` is "ABORTED" if the curriculum has changed since `curriculum.version`.
         """
+        # The protocol reads an empty id as an open entry, which would hide the caller's slip.
+        if any(entry.task == "" for entry in curriculum.entries):
+            raise RequestError("INVALID_ARGUMENT", "a task's id is empty; for any task, pass None")
         for harness in {entry.harness for entry in curriculum.entries}:
             if isinstance(harness, Harness):
                 self._run(self._client._upload(harness, unlisted=True))
@@ -193,11 +197,13 @@ class AdminClient(Client):
 def _decode(message: admin.Curriculum) -> Curriculum:
     entries = [
         CurriculumEntry(
-            entry.task,
+            entry.task or None,
             seed=entry.seed,
             harness=entry.harness or None,
             weight=entry.weight,
             notes=json_fields.load(entry.notes_json),
+            tag=entry.tag or None,
+            skipped_tasks=tuple(entry.skipped_tasks),
         )
         for entry in message.entries
     ]
@@ -220,6 +226,8 @@ def _encode(curriculum: Curriculum) -> admin.Curriculum:
             harness=entry.harness.digest if isinstance(entry.harness, Harness) else entry.harness,
             weight=entry.weight,
             notes_json=json_fields.dump(entry.notes),
+            tag=entry.tag,
+            skipped_tasks=entry.skipped_tasks,
         )
         for entry in curriculum.entries
     ]

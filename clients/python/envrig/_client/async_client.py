@@ -105,6 +105,7 @@ class AsyncClient(Unpicklable):
         seed: int = 0,
         harness: str | Harness | None = None,
         group: str | None = None,
+        rigged: bool = False,
         curriculum_version: int | None = None,
         fixed_tools: bool = False,
         episode_id: str | None = None,
@@ -121,6 +122,8 @@ class AsyncClient(Unpicklable):
             harness: The name or digest of one that the proxy has. A client of the admin address may
                 also give a `Harness` that the proxy lacks. Only with a `task`.
             group: A label for rollouts that a trainer compares with each other. All get one draw.
+            rigged: Has the curriculum draw the harness for the `task` that you name. It needs a
+                `group`, all of which has one task and one seed.
             curriculum_version: Draws from this version, and not from the latest.
             fixed_tools: Draws no harness that changes the tools in mid-episode.
             episode_id: The episode's id, in place of a random one. Whoever knows it can play.
@@ -152,6 +155,7 @@ class AsyncClient(Unpicklable):
             seed=seed,
             harness=harness.digest if isinstance(harness, Harness) else harness,
             group=group,
+            rigged=rigged,
             curriculum_version=curriculum_version,
             fixed_tools=fixed_tools,
             episode_id=episode_id,

@@ -40,6 +40,7 @@ def _head(head: admin.Trajectory) -> Json:
         **({"label": head.label} if head.label else {}),
         **({"marks": list(head.marks)} if head.marks else {}),
         "curriculum_version": head.curriculum_version if drawn else None,
+        **({"rigged": True} if head.rigged else {}),
         "forked_from": head.forked_from or None,
         "opened_at": _time(head.opened_at),
         "ended_at": _time(head.ended_at),

@@ -10,6 +10,7 @@ from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_common.config import ProxyConfig
+from envrig_server.proxy.backends.catalog import Catalog
 from envrig_server.proxy.backends.discovery import Directory, ReplicaDiscovery
 from envrig_server.proxy.backends.episode import BackendEpisode
 from envrig_server.proxy.backends.expert_plans import ExpertPlans
@@ -23,14 +24,16 @@ class Backend:
     """One environment, on one server or several. `info` has the name that this proxy gives it."""
 
     def __init__(
-        self, name: str, info: rpc.EnvironmentInfo, tasks: Mapping[str, str], replicas: Replicas
+        self, name: str, info: rpc.EnvironmentInfo, catalog: Catalog, replicas: Replicas
     ) -> None:
         self.name = name
         self.expert_plans = ExpertPlans()
         self.counters = EnvironmentCounters()
         self.info = info
-        self.tasks = tasks
+        self.tasks: Mapping[str, str] = catalog.tasks[info.name]
         """The split of each task, in the backend's order."""
+        self.tagged: Mapping[str, Sequence[str]] = catalog.tagged[info.name]
+        """The tasks that have each tag, in the same order."""
         self.held_out = {split.name for split in info.splits if split.held_out}
         self.exact = info.replay == rpc.REPLAY_EXACT
         self.replicas = replicas
@@ -110,8 +113,8 @@ async def connect_backends(
             await discovery.start()
             resources.callback(asyncio.create_task(discovery.follow()).cancel)
             for info in discovery.infos:
-                tasks = discovery.catalog.tasks[info.name]
-                backend = Backend(directory.name or info.name, info, tasks, discovery.replicas)
+                name = directory.name or info.name
+                backend = Backend(name, info, discovery.catalog, discovery.replicas)
                 if backends.setdefault(backend.name, backend) is not backend:
                     fix = "name them apart with --backend NAME=ADDR, or join them as ADDR,ADDR"
                     raise SetupError(f"two backends serve {backend.name!r}; {fix}")

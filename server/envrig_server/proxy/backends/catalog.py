@@ -20,6 +20,8 @@ class Catalog:
     def __init__(self, address: str, infos: Sequence[rpc.EnvironmentInfo]) -> None:
         self.tasks: dict[str, dict[str, str]] = {info.name: {} for info in infos}
         """For each environment, the split of each task, in the server's order."""
+        self.tagged: dict[str, dict[str, list[str]]] = {info.name: {} for info in infos}
+        """For each environment, the tasks that have each tag, in the same order."""
         self._address = address
         self._infos = {info.name: _common_part(info) for info in infos}
 
@@ -28,7 +30,10 @@ class Catalog:
         catalog = cls(replica.address, infos)
         for env, tasks in catalog.tasks.items():
             async for page in _pages(replica, env):
-                tasks.update((task.id, sys.intern(task.split)) for task in page)
+                for task in page:
+                    tasks[task_id := task.id] = sys.intern(task.split)
+                    for tag in dict.fromkeys(task.tags):
+                        catalog.tagged[env].setdefault(tag, []).append(task_id)
         return catalog
 
     async def require_same(self, replica: Replica, infos: Sequence[rpc.EnvironmentInfo]) -> None:

@@ -1,7 +1,7 @@
 """Checks a curriculum against the tasks and harnesses that this proxy has."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from envrig import Fault, RequestError
 from envrig.errors import suggest
@@ -9,6 +9,7 @@ from envrig.v1 import admin_pb2 as admin
 from envrig_common.steering.bans import Bans
 from envrig_server.proxy.backends.backend import Backend, Backends
 from envrig_server.proxy.curriculum.sampler import CheckedEntry, CheckedPin, CurriculumSampler
+from envrig_server.proxy.curriculum.tasks import TaskList, TrainingTasks
 from envrig_server.proxy.harnesses import Harnesses, ServedHarness
 
 USUAL_BARE_SHARE = 0.2
@@ -27,6 +28,7 @@ class CurriculumValidator:
         self._backend = backend
         self._backends = backends
         self._harnesses = harnesses
+        self._tasks = TrainingTasks(backend)
         self.pins: Sequence[CheckedPin] = ()
         self.bans: Mapping[str, Bans] = {}
         """By environment, since a Chain's leg may be of another."""
@@ -42,7 +44,7 @@ class CurriculumValidator:
                 raise CurriculumError(f"there is no split {split[:80]!r}; {suggest(split, splits)}")
             if split in self._backend.held_out:
                 raise CurriculumError(f"the split {split!r} is held out")
-        if not self.bare_tasks(curriculum):
+        if not self.training_tasks(curriculum.splits).without(curriculum.skipped_tasks):
             raise CurriculumError("it leaves no task for bare draws")
         entries = []
         for index, entry in enumerate(curriculum.entries):
@@ -67,7 +69,15 @@ class CurriculumValidator:
         """Raises CurriculumError unless the harness fits and every task may be trained on."""
         if not (math.isfinite(entry.weight) and 0 <= entry.weight <= _HEAVIEST):
             raise CurriculumError(f"a weight must be from 0 to {_HEAVIEST:g}, not {entry.weight}")
-        _require_trainable(self._backend, entry.task)
+        if entry.task:
+            _require_trainable(self._backend, entry.task)
+            if entry.tag or entry.skipped_tasks:
+                raise CurriculumError("`tag` and `skipped_tasks` are for an entry with no `task`")
+        elif entry.seed:
+            raise CurriculumError("with no `task`, the seed is drawn too; leave out `seed`")
+        elif entry.tag and entry.tag not in self._backend.tagged:
+            fix = suggest(entry.tag, self._backend.tagged)
+            raise CurriculumError(f"no task has the tag {entry.tag[:80]!r}; {fix}")
         return await self.check_harness(entry)
 
     async def check_harness(self, entry: admin.CurriculumEntry) -> CheckedEntry:
@@ -81,18 +91,20 @@ class CurriculumValidator:
             legs.add((backend.name, leg.task or entry.task))
             changes_tools |= leg.changes_tools or backend.info.tools != self._backend.info.tools
         about = served.name, served.digest, changes_tools, entry.weight, frozenset(legs)
-        return CheckedEntry(entry.task, entry.seed, *about)
+        return CheckedEntry(entry.task, entry.seed, *about, entry.tag, tuple(entry.skipped_tasks))
 
     def _sampler(
         self, curriculum: admin.Curriculum, entries: Sequence[CheckedEntry]
     ) -> CurriculumSampler:
         banned = self.bans.get(self._backend.name, Bans()).tasks
-        bare_tasks = [task for task in self.bare_tasks(curriculum) if task not in banned]
-        bare_tasks = bare_tasks or [
-            t for t in self.bare_tasks(admin.Curriculum()) if t not in banned
-        ]
+        splits, left_out = frozenset(curriculum.splits), banned.union(curriculum.skipped_tasks)
+
+        def tagged(tag: str) -> TaskList:
+            return self._tasks.select(splits, tag, left_out)
+
+        bare_tasks = tagged("") or self.training_tasks().without(banned)
         allowed = [e for e in entries if not e.is_banned(self._backend.name, self.bans)]
-        return CurriculumSampler(curriculum, bare_tasks, allowed, self.pins)
+        return CurriculumSampler(curriculum, bare_tasks, tagged, allowed, self.pins)
 
     async def _harness(self, harness: str) -> ServedHarness:
         try:
@@ -104,14 +116,9 @@ class CurriculumValidator:
                 raise
             raise CurriculumError(fault.message) from None
 
-    def bare_tasks(self, curriculum: admin.Curriculum) -> list[str]:
-        splits, skipped = set(curriculum.splits), set(curriculum.skipped_tasks)
-        held_out = self._backend.held_out
-        return [
-            task
-            for task, split in self._backend.tasks.items()
-            if split not in held_out and task not in skipped and (split in splits or not splits)
-        ]
+    def training_tasks(self, splits: Iterable[str] = ()) -> TaskList:
+        """Those of these splits, or else all that are not held out."""
+        return self._tasks.listed(frozenset(splits), "")
 
 
 def _require_trainable(backend: Backend, task: str) -> None:

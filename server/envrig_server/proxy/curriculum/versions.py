@@ -69,7 +69,9 @@ class Curricula:
         if earlier := self._earlier(env, group, pin):
             return await self._still_fit(earlier, request)
         draw = sampler.draw(request)
-        if group and not self._earlier(env, group, None):
+        # A Reset that names an unknown task is about to fail, and must not bind its group.
+        is_known = draw.task in self._backends[env].tasks
+        if group and is_known and not self._earlier(env, group, None):
             self._uncommitted[env, group] = draw
             try:
                 await self._tables.remember(env, group, draw, self._limits.remembered_groups)
@@ -144,6 +146,14 @@ class Curricula:
 
     async def _still_fit(self, draw: rpc.Draw, request: rpc.ResetRequest) -> rpc.Draw:
         """Returns a group's earlier draw, or refuses if this Reset can no longer be given it."""
+        if request.task:
+            if (request.task, request.seed) != (draw.task, draw.seed):
+                played = f"the group has played the task {draw.task[:200]!r} with seed {draw.seed}"
+                fix = "a group has one task and one seed, so give this one a new `group`"
+                raise RequestError("FAILED_PRECONDITION", f"{played}; {fix}")
+            # A named task may be played bare even if it is held out.
+            if not draw.harness_digest:
+                return draw
         entry = admin.CurriculumEntry(task=draw.task, harness=draw.harness_digest)
         try:
             checked = await self.validators[request.env].check_entry(entry)

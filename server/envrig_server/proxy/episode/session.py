@@ -25,7 +25,7 @@ from envrig_server.proxy.episode.chain_verdict import chain_verdict
 from envrig_server.proxy.episode.leg import RunningLeg
 from envrig_server.proxy.episode.recorder import StepRecorder
 from envrig_server.proxy.harnesses import ServedHarness
-from envrig_server.service import logs
+from envrig_server.service import draws, logs
 from envrig_server.service.source import Session
 from envrig_server.store.steps import RecordPosition
 from envrig_server.store.writer import StoreWriter
@@ -51,6 +51,7 @@ class ProxySession(Session):
         store: StoreWriter,
     ) -> None:
         compiled = harness.compiled
+        self._rigged = draws.is_rigged(request)
         if draw:
             request = copy.copy(request)
             request.task, request.seed = draw.task, draw.seed
@@ -238,7 +239,8 @@ class ProxySession(Session):
         self._held_out = True
         if self._position.number:
             await self._store.mark_held_out(self._position)
-        if self._draw is not None:
+        # A trainer that names a held-out task may play it, with no harness drawn.
+        if self._draw is not None and (self._harness.digest or not self._rigged):
             raise Fault("environment", "a task that was drawn for training is now held out")
 
     def _drawn(self) -> rpc.Draw | None:
@@ -255,6 +257,7 @@ class ProxySession(Session):
             task=pb.Task(id=(draw or request).task, split=self._legs[0].split),
             seed=(draw or request).seed,
             curriculum_version=draw.curriculum_version if draw else None,
+            rigged=self._rigged,
             held_out=self._held_out,
             harness=self._harness.name,
             harness_digest=self._harness.digest,

@@ -55,8 +55,8 @@ class CheckedSteering:
             raise CurriculumError("it is listed twice")
         if not (math.isfinite(own.weight) and own.weight >= 0):
             raise CurriculumError(f"a weight must be 0 or more, not {own.weight}")
-        trainable = self._validators[own.env].bare_tasks(admin.Curriculum())
-        if (own.weight or own.banned_tasks) and set(trainable) <= set(own.banned_tasks):
+        trainable = self._validators[own.env].training_tasks()
+        if (own.weight or own.banned_tasks) and not trainable.without(own.banned_tasks):
             raise CurriculumError("every task is banned or held out, so none could be drawn")
         self.bans[own.env], self.weights[own.env], self.pins[own.env] = Bans.of(own), own.weight, []
 

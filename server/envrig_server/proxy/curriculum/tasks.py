@@ -1,0 +1,97 @@
+"""The lists of tasks that draws pick from, which cost little to make for each new version."""
+
+import bisect
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from envrig_server.proxy.backends.backend import Backend
+
+_MOST_LISTS_KEPT = 256
+
+
+class TaskList(ABC):
+    """Tasks in the backend's order."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, index: int) -> str: ...
+
+    @abstractmethod
+    def find(self, task: str) -> int | None:
+        """The task's index, or None if it is not listed."""
+
+    def __contains__(self, task: str) -> bool:
+        return self.find(task) is not None
+
+    def without(self, tasks: Iterable[str]) -> "TaskList":
+        """A view that copies nothing, so it costs only as much as the tasks that it leaves out."""
+        gaps = {index for task in tasks if (index := self.find(task)) is not None}
+        return _View(self, sorted(gaps)) if gaps else self
+
+
+class _Listed(TaskList):
+    def __init__(self, tasks: Iterable[str]) -> None:
+        self._tasks = list(tasks)
+        self._indices = {task: index for index, task in enumerate(self._tasks)}
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def __getitem__(self, index: int) -> str:
+        return self._tasks[index]
+
+    def find(self, task: str) -> int | None:
+        return self._indices.get(task)
+
+
+class _View(TaskList):
+    def __init__(self, whole: TaskList, gaps: list[int]) -> None:
+        self._whole = whole
+        self._gaps = gaps
+        self._kept_before = [gap - earlier for earlier, gap in enumerate(gaps)]
+        """For each gap, how many of the view's tasks come before it."""
+
+    def __len__(self) -> int:
+        return len(self._whole) - len(self._gaps)
+
+    def __getitem__(self, index: int) -> str:
+        return self._whole[index + bisect.bisect(self._kept_before, index)]
+
+    def find(self, task: str) -> int | None:
+        if (index := self._whole.find(task)) is None:
+            return None
+        earlier = bisect.bisect_left(self._gaps, index)
+        return None if self._gaps[earlier : earlier + 1] == [index] else index - earlier
+
+
+class TrainingTasks:
+    """Selects among a backend's tasks that are not held out."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.listed = functools.lru_cache(_MOST_LISTS_KEPT)(self._list)
+        """As `select`, with no task left out."""
+        self._left_out: frozenset[str] = frozenset()
+        self._views: dict[tuple[frozenset[str], str], TaskList] = {}
+
+    def select(self, splits: frozenset[str], tag: str, left_out: frozenset[str]) -> TaskList:
+        """Empty `splits` and an empty `tag` stand for all."""
+        # One version mostly leaves out what the last did, so only the latest views are kept.
+        is_same = left_out is self._left_out or left_out == self._left_out
+        if not is_same or len(self._views) >= _MOST_LISTS_KEPT:
+            self._views.clear()
+        self._left_out = left_out
+        if (splits, tag) not in self._views:
+            self._views[splits, tag] = self.listed(splits, tag).without(left_out)
+        return self._views[splits, tag]
+
+    def _list(self, splits: frozenset[str], tag: str) -> TaskList:
+        split_of, held_out = self._backend.tasks, self._backend.held_out
+        return _Listed(
+            task
+            for task in (self._backend.tagged[tag] if tag else split_of)
+            if (split := split_of[task]) not in held_out and (split in splits or not splits)
+        )
