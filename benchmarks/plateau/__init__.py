@@ -1,0 +1,1 @@
+"""Does an agent that has plateaued learn under the rigger? `python -m plateau` measures it."""
