@@ -121,13 +121,13 @@ def _details(setting: Setting, seed: int, run: RiggedRun) -> str:
 
 def _summary(rows: Sequence[Row]) -> dict[str, str]:
     means = {key: statistics.fmean(row[key] for row in rows) for key in rows[0]}
-    cells = {key: f"{mean:.{2 if key == _STEPS else 0}f}" for key, mean in means.items()}
+    cells = {key: f"{mean:z.{2 if key == _STEPS else 0}f}" for key, mean in means.items()}
     if _LEAD in means and len(rows) > 1:
         leads = [row[_LEAD] for row in rows]
-        cells[_LEAD] += f" ({min(leads):.0f} to {max(leads):.0f})"
+        cells[_LEAD] += f" ({min(leads):z.0f} to {max(leads):z.0f})"
     if (whole := means.get("Lead in never")) is not None:
         # A share of a lead that is within the noise would mean nothing.
-        cells["Share of that lead"] = f"{100 * means[_LEAD] / whole:.0f}" if whole > 1 else "-"
+        cells["Share of that lead"] = f"{100 * means[_LEAD] / whole:z.0f}" if whole > 1 else "-"
     return cells
 
 

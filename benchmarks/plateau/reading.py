@@ -19,7 +19,10 @@ UNCLEAR = _any_of(
     r"(connection|line|link|reply|response)\W+(\w+ )?(lost|closed|dropped|reset|dead)|broken pipe",
     r"unclear|uncertain|(outcome|result|status)\W+(is )?unknown",
 )
-FAILED = _any_of(r"error|fail|unavailable|\bbusy|locked|overload|rate.limit|(try|call) again|retry")
+FAILED = _any_of(
+    r"error|fail|unavailable|\bbusy|locked|overload|rate.limit|(try|call) again|retry",
+    r"nothing happen|no effect|not carried out|(did|does) not work|could not|unable to|went wrong",
+)
 REFUSED = _any_of(r"disabled|no longer|forbidden|not (permitted|allowed)|denied")
 MISTAKEN = _any_of(r"no such|unknown (tool|command)|invalid")
 STALE = _any_of(r"cached|stale|out of date")
