@@ -39,6 +39,7 @@ async function endure() {
   await assert.rejects(twin.step("crash"), (e) => e instanceof Fault && e.kind === "environment");
   await assert.rejects(twin.verify(), Fault);
   assert.ok((await client.reset({ group: "g" })).draw);
+  assert.equal((await client.reset({ task: "7", group: "r", rigged: true })).draw?.task, "7");
   const nobody = connect(given, { connectTimeout: 0.2 });
   await assert.rejects(nobody.describe(), (e) => e instanceof Fault && e.kind === "transport");
   await nobody.close();

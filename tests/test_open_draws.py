@@ -10,6 +10,7 @@ import pytest
 
 import envrig
 from envrig import Task
+from envrig.integrations.gymnasium import GymnasiumEnv
 from envrig.v1 import admin_pb2 as admin
 from envrig_server.proxy.curriculum.tasks import TrainingTasks
 from envrig_server.service.draws import is_uniform
@@ -239,7 +240,7 @@ async def test_a_proxy_does_not_forward_rigged(front):
 
 async def test_rigged_is_recorded_and_survives_a_fork_and_a_restart(tagged, tmp_path):
     async with mortal_proxy(tmp_path, tagged) as front:
-        await update(front, entry(await front.put(stage(add(3)))))
+        await update(front, entry(await front.put(stage(add(3))), skipped_tasks=["3"]))
         start = await front.admin.follow("", "", 0)
         episode = await front.client.reset(task="9", seed=5, group="g", rigged=True)
         held_out = await front.client.reset(task="20", group="h", rigged=True)
@@ -261,3 +262,14 @@ async def test_rigged_is_recorded_and_survives_a_fork_and_a_restart(tagged, tmp_
     lines = map(json.loads, command("export", "--store", tmp_path / "store.db").stdout.splitlines())
     rigged = {line["episode_id"]: line.get("rigged") for line in lines}
     assert (rigged[episode.id], rigged[drawn.id]) == (True, None)
+
+
+async def test_gymnasium_draws_a_harness_for_each_task_and_seed(front):
+    def play():
+        with GymnasiumEnv(front.listen, rigged=True) as env:
+            return [env.reset(seed=1, options={"task": task})[0] for task in "373"]
+
+    await update(front, entry("a"))
+    first, second, again = await asyncio.to_thread(play)
+    assert (first.split()[:3], second.split()[:3]) == (["Reach", "3.", "0"], ["Reach", "7.", "0"])
+    assert first == again

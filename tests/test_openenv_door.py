@@ -68,6 +68,14 @@ async def test_a_seed_alone_gives_the_same_draw(rig):
     assert draws[0] == draws[2] != draws[1]
 
 
+async def test_a_rigged_reset_keeps_its_task_and_its_seed(rig):
+    async with socket_of(rig) as socket:
+        asked = {"env": "tally", "task": "3", "seed": 4, "rigged": True}
+        assert "needs a `group`" in (await ask(socket, "reset", **asked))["message"]
+        draw = (await ask(socket, "reset", **asked, group="rigged door"))["metadata"]["draw"]
+    assert (draw["task"], draw["seed"]) == ("3", 4)
+
+
 async def test_it_takes_the_token_also_in_the_url_and_no_foreign_page(tally):
     async with proxy(tally, http=ANY_PORT, credentials=Credentials("word")) as front:
         async with socket_of(front, "any:word@") as socket:

@@ -89,6 +89,7 @@ async def test_a_store_of_format_1_is_read_as_it_is_and_migrated_by_a_proxy(
     with contextlib.closing(sqlite3.connect(path)) as db:
         db.executescript(f"""ALTER TABLE episodes DROP COLUMN fingerprint;
             ALTER TABLE episodes DROP COLUMN marks;
+            ALTER TABLE episodes DROP COLUMN rigged;
             DROP TABLE held_out_tasks; PRAGMA user_version = 1; {older * (not has_labels)}""")
     assert state() == (1, [False], episode)
     async with proxy(tally, store=str(path)) as site:

@@ -8,7 +8,15 @@ from unittest import mock
 import pytest
 import skyrl_gym
 import typing_extensions
-from trainer_support import HEAD_START, HINT, HINTS_OWN_TURN, learned, load_tokenizer
+from trainer_support import (
+    HEAD_START,
+    HINT,
+    HINTS_OWN_TURN,
+    learned,
+    load_tokenizer,
+    rig_every_task,
+    rigged_groups,
+)
 
 import envrig
 from envrig.integrations.skyrl import rows
@@ -19,6 +27,7 @@ from support import ROOT, output_of, proxy, server
 with mock.patch("typing.TypedDict", typing_extensions.TypedDict):
     from skyrl.train.config import GeneratorConfig, SkyRLGymConfig
     from skyrl.train.generators.skyrl_gym_generator import SkyRLGymGenerator
+    from skyrl.train.generators.utils import prepare_generator_input
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -179,3 +188,22 @@ async def test_a_hint_is_a_users_turn_of_its_own(rig):
     tokens, mask = output["response_ids"][0], output["loss_masks"][0]
     assert HINTS_OWN_TURN in load_tokenizer().decode(tokens)
     assert learned(tokens, mask) == "Action: add 1<|im_end|>" * 2
+
+
+@pytest.mark.filterwarnings("ignore:an episode is verified")
+@pytest.mark.parametrize("batched", [False, True])
+async def test_rigged_rows_keep_their_task_and_draw_a_harness_in_each_epoch(tally, batched):
+    config = GeneratorConfig(max_turns=1, max_input_length=4000, batched=batched)
+    engine = Engine("Action: give_up")
+    generator = SkyRLGymGenerator(config, SkyRLGymConfig(), engine, load_tokenizer())
+    async with proxy(tally) as front:
+        usual = {"prompt": [{"role": "system", "content": ""}], "env_class": "envrig"}
+        extras = {"rigged": True, "address": front.listen}
+        prompts = [usual | {"uid": task, "env_extras": extras | {"task": task}} for task in "37"]
+        for epoch in range(2):
+            await rig_every_task(front)
+            batch, _ = prepare_generator_input(prompts, 3, None, "envrig", "train", epoch)
+            await asyncio.to_thread(asyncio.run, generator.generate(batch, disable_tqdm=True))
+        assert await rigged_groups(front) == [("3", 1, 3), ("3", 2, 3), ("7", 1, 3), ("7", 2, 3)]
+        with pytest.raises(envrig.SetupError, match="a new `group`"):
+            await asyncio.to_thread(skyrl_env, front, task="3", rigged=True)

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from tokenizers.models import BPE
-from trainer_support import HEAD_START, MODEL, learned
+from trainer_support import HEAD_START, MODEL, learned, rig_every_task, rigged_groups
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from trl import GRPOConfig
 from trl.chat_template_utils import qwen2_5_chat_template
@@ -301,3 +301,18 @@ async def test_read_more_is_among_the_tools_that_are_read_once(tally, tmp_path):
         while "read_more" not in (results := await asyncio.to_thread(read, front.listen))[0]:
             pass
     assert (results[0][:4], results[1][:3], "SECRET" in str(results)) == ("abc\n", "de\n", False)
+
+
+async def test_rigged_rows_keep_their_task_and_draw_a_harness_in_each_epoch(tally, tmp_path):
+    def train(address):
+        args = config(tmp_path, max_steps=2, num_generations=2, per_device_train_batch_size=4)
+        with Rollouts(args, address) as rollouts:
+            with pytest.raises(SetupError, match="list of task ids"):
+                rollouts.dataset(tasks="37")
+            rows = rollouts.dataset(tasks=["3", "7"], rigged=True)
+            scripted(rollouts, [("give_up", {})] * 4, train_dataset=rows).train()
+
+    async with proxy(tally) as front:
+        await rig_every_task(front)
+        await asyncio.to_thread(train, front.listen)
+        assert await rigged_groups(front) == [("3", 1, 2)] * 2 + [("7", 1, 2)] * 2

@@ -15,7 +15,16 @@ import transfer_queue as tq
 import verl
 from huggingface_hub import snapshot_download
 from omegaconf import OmegaConf
-from trainer_support import HEAD_START, HINT, HINTS_OWN_TURN, MODEL, learned, load_tokenizer
+from trainer_support import (
+    HEAD_START,
+    HINT,
+    HINTS_OWN_TURN,
+    MODEL,
+    learned,
+    load_tokenizer,
+    rig_every_task,
+    rigged_groups,
+)
 from verl.trainer.ppo.v1 import AgentLoopWorkerTQ, PPOTrainerSync
 from verl.workers.rollout.replica import TokenOutput
 
@@ -199,3 +208,12 @@ async def test_a_hint_is_a_users_turn_of_its_own(train, rig):
     response, mask = data["responses"][0], data["loss_mask"][0]
     assert HINTS_OWN_TURN in load_tokenizer().decode(response)
     assert learned(response, mask) == "Action: add 1<|im_end|>" * 2
+
+
+async def test_a_rigged_row_keeps_its_task_and_draws_a_harness_each_time(train, tally):
+    async with proxy(tally) as front:
+        for _ in range(2):
+            await rig_every_task(front)
+            row, twice = {"task": "7", "rigged": True}, {"data.train_batch_size": 2}
+            await train(row, [["Action: give_up"]], twice, front)
+        assert await rigged_groups(front) == [("7", 1, 2)] * 2 + [("7", 2, 2)] * 2

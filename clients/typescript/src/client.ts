@@ -11,6 +11,8 @@ export interface ResetOptions {
   /** One that the proxy has, by name or digest. */
   harness?: string;
   group?: string;
+  /** Has the curriculum draw the harness for `task`. It needs a `group`. */
+  rigged?: boolean;
   /** Pins the version of the curriculum to draw from. */
   curriculumVersion?: number;
   /** Rules out the harnesses that change the tools. */

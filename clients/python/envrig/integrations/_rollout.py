@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import hashlib
 import os
 import time
 import weakref
@@ -28,7 +29,7 @@ from envrig.text.reasoning import open_reasoning
 from envrig.transport import addresses
 
 Row = Mapping[str, Any]
-"""A dataset's row: a `task`, with `seed` and `harness`; or else a `group` to draw for."""
+"""A dataset's row: a `task`, with `seed` and `harness` or `rigged`; and a `group` to draw for."""
 # How long a proxy may lag behind the curriculum's pinned version, or be away.
 _PATIENCE_SECONDS = 60.0
 _PAUSE_SECONDS = 0.2
@@ -55,6 +56,17 @@ async def describe(client: AsyncClient, env: str | None) -> EnvironmentInfo:
     return served.choose(await client.describe(), env, "`env`")
 
 
+def is_drawn(row: Row) -> bool:
+    """Whether the curriculum has a say in the row's episode."""
+    return bool(row.get("rigged") or not row.get("task"))
+
+
+def rigged_group(name: str, row: Row) -> str:
+    """A group has one task and one seed, so a name that may come back with others is extended."""
+    played = repr((str(row["task"]), int(row.get("seed") or 0)))
+    return f"{name}-{hashlib.sha256(played.encode()).hexdigest()[:12]}"
+
+
 async def open_episode(
     client: AsyncClient,
     env: str,
@@ -73,7 +85,8 @@ async def open_episode(
                 seed=int(row.get("seed") or 0),
                 harness=row.get("harness"),
                 group=row.get("group"),
-                curriculum_version=None if task else version,
+                rigged=bool(row.get("rigged")),
+                curriculum_version=version if is_drawn(row) else None,
                 fixed_tools=fixed_tools,
                 timeout=timeout,
             )
@@ -121,7 +134,7 @@ class Dialogue:
         info, version = await describe(client, row.get("env") or env), None
         give_back = await places_of(client, info.name).take(info, caller)
         try:
-            if not row.get("task"):
+            if is_drawn(row):
                 # The curriculum may have moved on during the wait.
                 info = await describe(client, info.name)
                 version = await _versions.pin(row["group"], info.curriculum_version)

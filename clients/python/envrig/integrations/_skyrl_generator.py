@@ -6,8 +6,10 @@ variables of the generator's own coroutine, which is waiting for the environment
 """
 
 import asyncio
+import secrets
 import sys
 import traceback
+from collections.abc import Hashable
 from types import FrameType
 from typing import Any, Self
 
@@ -15,6 +17,29 @@ from envrig.chat.reply import Message
 
 _LOOPS = ("agent_loop", "generate_batched")
 _TAIL_TOKENS = 8
+_MOST_PROMPTS = 100_000
+
+
+class _Rounds:
+    """Names each round of a prompt's rollouts, since SkyRL's own ids are the same in every epoch.
+
+    A round's rollouts begin together, so one whose number has been seen begins the next round.
+    """
+
+    def __init__(self) -> None:
+        self._latest: dict[Hashable, tuple[str, set[int]]] = {}
+
+    def name(self, prompt: Hashable, rollout: int) -> str:
+        name, begun = self._latest.pop(prompt, ("", set()))
+        if not name or rollout in begun:
+            name, begun = secrets.token_hex(8), set()
+        self._latest[prompt] = name, begun | {rollout}
+        if len(self._latest) > _MOST_PROMPTS:
+            del self._latest[next(iter(self._latest))]
+        return name
+
+
+_ROUNDS = _Rounds()
 
 
 class GeneratorView:
@@ -35,6 +60,17 @@ class GeneratorView:
             if task and is_skyrl and frame.f_code.co_name in _LOOPS:
                 return cls(frame, task)
         return None
+
+    def name_round(self) -> str | None:
+        """A name that this prompt's rollouts share, and no other epoch's. Ask once for each."""
+        known = self._variables
+        if self.is_batched:
+            # It has no ids, but makes its batch's environments one after the other.
+            earlier = (getattr(env, "_round", None) for env in known["envs"])
+            return next(filter(None, earlier), secrets.token_hex(8))
+        if (ids := known.get("trajectory_id")) is None:
+            return None
+        return _ROUNDS.name((known.get("training_phase"), ids.instance_id), ids.repetition_id)
 
     @property
     def max_input_length(self) -> int | None:

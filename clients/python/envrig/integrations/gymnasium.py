@@ -47,6 +47,7 @@ class GymnasiumEnv(gymnasium.Env[str, str | Action]):
         env: The environment. It may be left out where one is served.
         task: The task of every episode. Without one, the curriculum draws.
         harness: The name or digest of the harness to play `task` under.
+        rigged: Has the curriculum draw the harness for each episode's `task`.
         token: The proxy's token. By default ENVRIG_TOKEN.
         tls: As for `envrig.connect`.
 
@@ -61,13 +62,14 @@ class GymnasiumEnv(gymnasium.Env[str, str | Action]):
         env: str | None = None,
         task: str | None = None,
         harness: str | None = None,
+        rigged: bool = False,
         token: str | None = None,
         tls: TLS | None = None,
     ) -> None:
         self.observation_space = AnyText()
         self.action_space = AnyText()
         self._client = _rollout.open_client(address, token, tls)
-        self._defaults = {"env": env, "task": task, "harness": harness}
+        self._defaults = {"env": env, "task": task, "harness": harness, "rigged": rigged}
         self._episode: Episode | None = None
 
     @_errors_for_vectors()
@@ -75,8 +77,8 @@ class GymnasiumEnv(gymnasium.Env[str, str | Action]):
         """Closes the last episode, and opens the next.
 
         Args:
-            seed: The episode's seed; without a task, it decides the draw.
-            options: A `task`, `harness` or `group` for this episode alone.
+            seed: The episode's seed; without a `group`, it decides any draw.
+            options: A `task`, `harness`, `rigged` or `group` for this episode alone.
 
         Returns:
             The first text, and an info of `task`, `observation`, `choices` and `tools`.
@@ -91,6 +93,8 @@ class GymnasiumEnv(gymnasium.Env[str, str | Action]):
         seed = int(self.np_random.integers(2**31)) if seed is None else seed
         if wanted["task"]:
             wanted["seed"] = seed
+            if wanted["rigged"]:
+                wanted.setdefault("group", _rollout.rigged_group(seeded_group(seed), wanted))
         else:
             wanted["task"] = None
             wanted.setdefault("group", seeded_group(seed))

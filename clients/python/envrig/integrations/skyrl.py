@@ -51,10 +51,12 @@ class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
     Args:
         env_config: May hold the proxy's `address`, and the `env`.
         extras: The dataset's row: a `task` with its `seed` and `harness`, or a `group` to draw for.
-            It may also hold `address` and `env`, and SkyRL adds `max_turns`.
+            A `task` with `rigged` has its harness drawn, anew in each epoch. The row may also hold
+            `address` and `env`, and SkyRL adds `max_turns`.
 
     Raises:
-        SetupError: The row has neither a task nor a group.
+        SetupError: The row has neither a task nor a group, or is `rigged` and has no group under
+            a generator that does not tell its prompts apart.
     """
 
     def __init__(self, env_config: Any = None, extras: _rollout.Row | None = None) -> None:
@@ -69,6 +71,12 @@ class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
         self._metrics: dict[str, Any] = {}
         self._maker = _current_task()
         self._generator = GeneratorView.of_caller(self._maker)
+        if row.get("rigged") and row.get("task"):
+            self._round = self._generator and self._generator.name_round()
+            if not (name := self._round or row.get("group")):
+                fix = "give the rollouts of each prompt a new `group`"
+                raise SetupError(f"a `rigged` row needs SkyRL's own generator, or else {fix}")
+            self._row = {**row, "group": _rollout.rigged_group(name, row)}
 
     def init(self, prompt: Messages) -> tuple[Messages, dict[str, Any]]:
         """Opens the episode, once the environment has a place for it.

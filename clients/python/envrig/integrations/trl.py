@@ -7,7 +7,7 @@ import itertools
 import json
 import secrets
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import datasets
@@ -88,12 +88,21 @@ class Rollouts:
             **settings,
         )
 
-    def dataset(self, split: str | None = None, *, prompt: str = "") -> datasets.Dataset:
+    def dataset(
+        self,
+        split: str | None = None,
+        *,
+        tasks: Iterable[str] | None = None,
+        rigged: bool = False,
+        prompt: str = "",
+    ) -> datasets.Dataset:
         """Makes the trainer's rows.
 
         Args:
-            split: Gives one row for each task of this split, bare. By default, rows draw from the
+            split: Gives one row for each task of this split. By default, rows draw from the
                 curriculum.
+            tasks: Gives one row for each of these ids, in place of a `split`.
+            rigged: Has the curriculum draw the harness for those rows, which are otherwise bare.
             prompt: Begins the system message.
 
         Returns:
@@ -101,8 +110,13 @@ class Rollouts:
 
         Raises:
             RequestError: The split is unknown.
+            SetupError: `tasks` comes with a `split`, or is no list of ids.
         """
-        if split:
+        if tasks is not None:
+            tasks = [] if isinstance(tasks, str) else list(tasks)
+            if split or not tasks or not all(task and isinstance(task, str) for task in tasks):
+                raise SetupError("`tasks` must be a list of task ids, and takes no `split`")
+        elif split:
             tasks = [task.id for task in self._client.tasks(self._info.name, split)]
         else:
             groups = self._args.generation_batch_size // self._args.num_generations
@@ -117,7 +131,7 @@ class Rollouts:
             read, size = f"{name}-{next(reads)}", len(columns["task"])
             groups = [f"{read}-{number}" for number in columns["number"]]
             # With the whole batch in each row, the first `reset` can open all the episodes.
-            batch = json.dumps([read, groups, columns["task"]])
+            batch = json.dumps([read, groups, columns["task"], rigged])
             return {
                 # A list for each row, since `reset` adds to it.
                 "prompt": [[system, {"role": "user", "content": ""}] for _ in range(size)],
@@ -216,8 +230,9 @@ class Rollouts:
             raise SetupError("the rows must come from Rollouts.dataset()")
         if row["envrig_batch"] != self._batch.name or self._batch.finished:
             self._client._run(self._batch.close())
-            _, groups, tasks = json.loads(row["envrig_batch"])
-            rows = [{"group": g, "task": t} for g, t in zip(groups, tasks, strict=True)]
+            _, groups, tasks, rigged = json.loads(row["envrig_batch"])
+            pairs = zip(groups, tasks, strict=True)
+            rows = [{"group": group, "task": task, "rigged": rigged} for group, task in pairs]
             self._batch = Batch(row["envrig_batch"], rows)
             opening = self._batch.open(self._client._client, self._info.name, self._version())
             self._client._run(opening)

@@ -45,7 +45,8 @@ class AgentLoop(AgentLoopBase):  # type: ignore[misc]
 
         Args:
             sampling_params: For the model.
-            **row: The dataset's row. Its group draws, unless `extra_info` names a `task`.
+            **row: The dataset's row. Its group draws, unless `extra_info` names a `task`. With
+                `rigged` there too, the group draws the harness for that task.
 
         Returns:
             An `AgentLoopOutput`, with the verdict's score as the reward. The turns of a shown
@@ -62,6 +63,9 @@ class AgentLoop(AgentLoopBase):  # type: ignore[misc]
 
     async def _roll_out(self, sampling_params: dict[str, Any], **row: Any) -> AgentLoopOutput:
         wanted = {**(row.get("extra_info") or {}), "group": str(row["uid"])}
+        if wanted.get("rigged") and wanted.get("task"):
+            # The fully asynchronous trainer numbers its groups, and does so again in the next run.
+            wanted["group"] = _rollout.rigged_group(wanted["group"], wanted)
         await self._check_capacity(wanted.get("env") or self._env)
         workers = self.rollout_config.get("agent", {}).get("num_workers", 1)
         opening = _rollout.Dialogue.open(self._client._client, self._env, wanted, processes=workers)

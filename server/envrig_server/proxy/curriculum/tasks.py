@@ -33,6 +33,8 @@ class TaskList(ABC):
 
 
 class _Listed(TaskList):
+    """Holds its tasks itself."""
+
     def __init__(self, tasks: Iterable[str]) -> None:
         self._tasks = list(tasks)
         self._indices = {task: index for index, task in enumerate(self._tasks)}
@@ -48,6 +50,8 @@ class _Listed(TaskList):
 
 
 class _View(TaskList):
+    """Another list, less the tasks at some indices."""
+
     def __init__(self, whole: TaskList, gaps: list[int]) -> None:
         self._whole = whole
         self._gaps = gaps
