@@ -1,5 +1,6 @@
 """Tells what the steering forbids."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,6 +10,12 @@ from envrig.v1 import admin_pb2 as admin
 
 # The rigger names a harness after its remedy. A step limit on top of one adds "tight-".
 _NAME_OF_THE_RIGGERS = re.compile(r"(?P<limit>tight-(?!budget))?(?P<remedy>.+)-[0-9a-f]{8}")
+_LONGEST_REMEDY = 60
+
+
+def as_remedy(name: str) -> str:
+    """What the rigger makes of the name of a user's candidate, before it adds eight hex digits."""
+    return re.sub(r"[^A-Za-z0-9_-]", "-", name)[:_LONGEST_REMEDY]
 
 
 @dataclass(frozen=True)
@@ -25,14 +32,33 @@ class Bans:
         return cls(*map(frozenset, listed))
 
     def forbids(self, name: str, digest: str) -> bool:
-        """Whether the harness is banned, by itself or by its remedy."""
+        """Whether the harness is banned: by itself, by its remedy, or as a user's candidate."""
         if name in self.harnesses or digest in self.harnesses:
             return True
-        if not (parts := _NAME_OF_THE_RIGGERS.fullmatch(name)):
-            return False
-        return parts["remedy"] in self.remedies or bool(
-            parts["limit"] and "tight-budget" in self.remedies
+        stems = _stems(name)
+        is_limited = len(stems) > 1
+        return not stems.isdisjoint(self._banned_stems) or (
+            is_limited and "tight-budget" in self.remedies
         )
+
+    def unmatched(self, known: Iterable[tuple[str, str]]) -> list[str]:
+        """The banned harnesses that match none of these names and digests."""
+        exact, stems = set[str](), set[str]()
+        for name, digest in known:
+            exact |= {name, digest}
+            stems |= _stems(name)
+        return sorted(ban for ban in self.harnesses - exact if as_remedy(ban) not in stems)
+
+    @functools.cached_property
+    def _banned_stems(self) -> frozenset[str]:
+        return frozenset([*self.remedies, *map(as_remedy, self.harnesses)])
+
+
+def _stems(name: str) -> set[str]:
+    """The name without the rigger's digits, and also without its prefix for a step limit."""
+    if not (parts := _NAME_OF_THE_RIGGERS.fullmatch(name)):
+        return set()
+    return {parts["remedy"], (parts["limit"] or "") + parts["remedy"]}
 
 
 def bans_of(steering: admin.Steering) -> dict[str, Bans]:
