@@ -46,7 +46,7 @@ def test_the_overview_answers_first_and_tells_whose_each_failure_is(view):
 def test_a_weakness_shows_a_repair_that_the_riggers_replays_have_proven(view):
     pages = [
         view.get(html.unescape(href))
-        for href in re.findall(r'href="(weakness\?[^"]*)"', view.get("/").text)
+        for href in re.findall(r'href="(weakness\?[^"#]*&amp;id=\w+)"', view.get("/").text)
     ]
     assert all("goes wrong here" in words(page) for page in pages[:3])
     assert any("the repaired play passes" in words(page) and "<ins>" in page.text for page in pages)
@@ -86,7 +86,8 @@ def test_episodes_are_searched_and_filtered_with_totals(view):
         ("/?env=dsk", 404, "did you mean 'desk'"),
         ("/harness?digest=x", 404, "no such harness"),
         ("/group?name=x", 404, "no such group"),
-        ("/weakness?id=x", 404, "no longer has"),
+        ("/weakness?id=x", 400, "needs a name"),
+        ("/ladder?name=x", 404, "such a ladder"),
     ],
 )
 def test_a_bad_request_is_explained(view, address, status, message):

@@ -15,6 +15,7 @@ from envrig.harness.load import load_text
 from envrig.transport.addresses import ANY_PORT
 from envrig_server.dashboard import rigger
 from envrig_server.dashboard.view import viewing
+from ladder_story import ladder_story, train
 from rigger_support import rig_vault
 from support import ROOT, need, output_of, take_time
 
@@ -64,6 +65,12 @@ async def page(browser):
 async def told(browser, tmp_path_factory):
     async with story(folder := tmp_path_factory.mktemp("story")) as front:
         front.folder = folder
+        yield front
+
+
+@pytest.fixture(scope="module")
+async def climbed(browser, tmp_path_factory):
+    async with ladder_story(tmp_path_factory.mktemp("ladders")) as front:
         yield front
 
 
@@ -200,11 +207,54 @@ async def test_every_link_leads_somewhere_and_every_page_fits_a_phone(page, told
         assert await page.evaluate(LAYOUT_FAULTS) == [], url
         hrefs = await page.locator("main a").evaluate_all("all => all.map(a => a.href)")
         waiting += [href.partition("#")[0] for href in hrefs]
-    assert len({path for path, _ in visited}) == 8
+    assert len({path for path, _ in visited if not path.endswith("/ladder")}) == 8
     for scheme in ("light", "dark"):
         await page.emulate_media(color_scheme=scheme)
         papers.add(await page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(papers) == 2
+
+
+async def test_a_ladder_leads_to_its_rungs_and_its_weakness_and_fits_a_phone(page, climbed):
+    await page.set_viewport_size({"width": 390, "height": 700})
+    await page.goto(climbed.dashboard)
+    assert await page.locator("#ladders .chart").count() == 2
+    for name, shows in [
+        ("outage", "Its rungs"),
+        ("outage-00000001", "It is the rung of strength 1"),
+        ("gives-up-after-error", "goes wrong here"),
+        ("my-own-v1", "The steering bans it"),
+        ("Decisions", "from strength 0.75 to 1"),
+    ]:
+        assert await page.evaluate(LAYOUT_FAULTS) == [], page.url
+        assert await page.locator("main script, main img").count() == 0
+        await follow(page, re.compile(f"^{name}$"))
+        assert shows in await text(page)
+    assert await page.evaluate(LAYOUT_FAULTS) == []
+
+
+async def test_the_refresh_keeps_a_chosen_filter_and_the_focus(page, climbed):
+    async def refresh(group):
+        await train(climbed, 0.5, [group])
+        await page.locator(f"a[href$='name={group}']").first.wait_for()
+
+    async def has_focus(locator):
+        return await locator.evaluate("each => each === document.activeElement")
+
+    await page.goto(f"{climbed.dashboard}/episodes")
+    outcome, task = page.get_by_label("Outcome"), page.locator("input[name=task]")
+    await outcome.select_option("failure")
+    await task.press_sequentially("ticket")
+    await refresh("first")
+    await page.keyboard.type("-3")
+    link = page.get_by_role("link", name="Earlier episodes")
+    for place, each in enumerate([page.get_by_role("link", name="Decisions"), link]):
+        await each.focus()
+        await refresh(f"then{place}")
+        assert await has_focus(each)
+    assert (await outcome.input_value(), await task.input_value()) == ("failure", "ticket-3")
+    await page.get_by_role("button", name="Show").click()
+    await page.wait_for_url("**task=ticket-3*")
+    assert set(await page.locator("td[data-heading=Task]").all_inner_texts()) == {"ticket-3"}
 
 
 async def test_an_empty_page_tells_how_to_begin_refreshes_itself_and_sees_its_proxy_stop(

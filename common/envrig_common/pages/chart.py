@@ -19,23 +19,41 @@ def chart(
     title: str, curves: Mapping[str, Sequence[Point]], ticks: Sequence[str], axis: str
 ) -> Markup:
     """A curve's name holds its classes in the style sheet, as "a+b". Ticks are spread evenly."""
-    heights = [f"{_y(n / 4)}%" for n in range(5)]
+    return tag(
+        "div.card",
+        tag("h3", title),
+        legend({name: name for name in curves}) if len(curves) > 1 else None,
+        plot(title, curves, ticks),
+        tag("p.axis", axis),
+    )
+
+
+def plot(
+    title: str,
+    curves: Mapping[str, Sequence[Point]],
+    ticks: Sequence[str],
+    right_axis: str = "",
+) -> Markup:
+    """A chart without its card. `right_axis` names a curve that is read from 0 to 1 there."""
+    heights = {n / 4: f"{_y(n / 4)}%" for n in range(5)}
+    on_the_right = (
+        tag("text", f"{share:g}", x="100%", y=y, dx=6, dy=4) for share, y in heights.items()
+    )
     svg = tag(
         "svg.chart",
-        (tag("line.rule", x1=0, x2="100%", y1=y, y2=y) for y in heights),
-        (tag("text", f"{n * 25}%", x=-6, y=y, dy=4) for n, y in enumerate(heights)),
+        (tag("line.rule", x1=0, x2="100%", y1=y, y2=y) for y in heights.values()),
+        (tag("text", f"{share:.0%}", x=-6, y=y, dy=4) for share, y in heights.items()),
+        tag(f"g.right.{_classes(right_axis)}", on_the_right) if right_axis else None,
         (_curve(name, points) for name, points in curves.items()),
         role="img",
         aria_label=title,
     )
-    legend = tag("p.legend", (tag(f"b.{_classes(name)}", f"● {name}") for name in curves))
-    return tag(
-        "div.card",
-        tag("h3", title),
-        legend if len(curves) > 1 else None,
-        tag("div.frame", svg, tag("p.ticks", (tag("span", text) for text in ticks))),
-        tag("p.axis", axis),
-    )
+    return tag("div.frame", svg, tag("p.ticks", (tag("span", text) for text in ticks)))
+
+
+def legend(labels: Mapping[str, str]) -> Markup:
+    """Takes each curve's name, and the words for it."""
+    return tag("p.legend", (tag(f"b.{_classes(n)}", f"● {text}") for n, text in labels.items()))
 
 
 def _curve(name: str, points: Sequence[Point]) -> Markup:

@@ -12,7 +12,8 @@ from envrig_server.dashboard.terms import explained
 from envrig_server.store.stats import KINDS, OUTCOMES, WINDOW, EpisodeFilter
 
 _ON_A_PAGE = 50
-_EXACT = ("task", "harness", "group", "label")
+_SET_BY_LINKS = ("harness", "group", "label")
+_EXACT = ("task", *_SET_BY_LINKS)
 _SEARCH_HELP = (
     f"The search reads names, and what was said in the store's latest {WINDOW:,} steps. "
     "Capitals matter."
@@ -41,7 +42,7 @@ def page(request: PageRequest) -> Content:
             " ",
             to("(any)", **{key: ""}),
         )
-        for key in _EXACT
+        for key in _SET_BY_LINKS
         if (value := getattr(wanted, key))
     ]
     return [
@@ -50,9 +51,13 @@ def page(request: PageRequest) -> Content:
         tag("p.quiet", _SEARCH_HELP) if wanted.text else None,
         narrowed,
         tag("p", _totals(stats.outcomes(wanted)), id="totals"),
-        episode_table(shown) if shown else tag("p", link("Clear the filters", "episodes", env=env)),
+        episode_table(stats, shown)
+        if shown
+        else tag("p", link("Clear the filters", "episodes", env=env)),
         tag("p", to("Earlier episodes", before=shown[-1][0])) if len(found) > len(shown) else None,
-        explained("episode", "bare", "harness", "held out", "group", "fault", "abandoned", "fork"),
+        explained(
+            "episode", "bare", "harness", "held out", "group", "mixed", "fault", "abandoned", "fork"
+        ),
     ]
 
 
@@ -62,7 +67,7 @@ def _named(request: PageRequest, key: str, value: str) -> Content:
 
 
 def _form(env: str, wanted: EpisodeFilter) -> Markup:
-    kept = {"env": env} | {key: getattr(wanted, key) for key in _EXACT}
+    kept = {"env": env} | {key: getattr(wanted, key) for key in _SET_BY_LINKS}
     return tag(
         "form",
         (
@@ -71,6 +76,11 @@ def _form(env: str, wanted: EpisodeFilter) -> Markup:
             if value
         ),
         tag("label", "Search", tag("input", type="search", name="text", value=wanted.text)),
+        tag(
+            "label",
+            "Task",
+            tag("input", name="task", value=wanted.task, placeholder="its whole id"),
+        ),
         _select("Outcome", OUTCOME_NAMES, wanted.outcome),
         _select("Kind", {kind: kind.replace("-", " ") for kind in KINDS}, wanted.kind),
         tag("button", "Show"),

@@ -8,6 +8,7 @@ from envrig.v1 import admin_pb2 as admin
 from envrig_common.pages.markup import Content, Markup, tag
 from envrig_common.wording import count
 from envrig_server.dashboard.episode import STEPS_ON_A_PAGE, harness_of
+from envrig_server.dashboard.mixed import mixed_among
 from envrig_server.dashboard.parts import (
     episode_table,
     facts,
@@ -37,14 +38,20 @@ def page(request: PageRequest) -> Content:
         tag("h1", "A group"),
         facts(name(group), ["task ", task_link(env, latest.task.id)], harness),
         explained("group", "winners", "mixed"),
-        _parting(request, episodes),
+        _parting(request, episodes) if mixed_among(request.stats, [group]) else _why_not(episodes),
         tag("h2", "Its episodes"),
-        episode_table(episodes),
+        episode_table(request.stats, episodes),
         tag("p", link("All of them, with totals", "episodes", env=env, group=group)),
     ]
 
 
-def best_and_worst(episodes: Sequence[NumberedEpisode]) -> tuple[list[int], list[int]]:
+def _why_not(episodes: Sequence[NumberedEpisode]) -> Content:
+    if any(_best_and_worst(episodes)):
+        return tag("p", "It is not mixed: all have one outcome, and the winners only ended sooner.")
+    return tag("p", "It is not mixed, so there is no winner and loser to compare.")
+
+
+def _best_and_worst(episodes: Sequence[NumberedEpisode]) -> tuple[list[int], list[int]]:
     """The numbers of those with the highest score, and the lowest. None if all scores are equal."""
     scores = {n: wire.score_of(head.verdict) for n, head in episodes if head.HasField("verdict")}
     if len(set(scores.values())) < 2:
@@ -56,10 +63,10 @@ def best_and_worst(episodes: Sequence[NumberedEpisode]) -> tuple[list[int], list
 def _parting(request: PageRequest, episodes: Sequence[NumberedEpisode]) -> Content:
     winners, losers = (
         [(n, record) for n in side[:_MOST_COMPARED] if (record := request.reader.numbered(n))]
-        for side in best_and_worst(episodes)
+        for side in _best_and_worst(episodes)
     )
     if not (winners and losers):
-        return tag("p", "It is not mixed, so there is no winner and loser to compare.")
+        return tag("p", f"It is mixed, though its latest {len(episodes)} episodes score alike.")
     pair = max(itertools.product(winners, losers), key=lambda two: _shared(two[0][1], two[1][1]))
     (_, winner), (_, loser) = pair
     shared, harness = _shared(winner, loser), harness_of(request, winner)

@@ -6,8 +6,11 @@ from collections import Counter
 from envrig.transport import addresses
 from envrig_common.pages.markup import Content, figures, table, tag
 from envrig_common.wording import count
-from envrig_server.dashboard import curriculum, progress, rigger, weaknesses
+from envrig_server.dashboard import curriculum, ladders, progress, rigger, weaknesses
+from envrig_server.dashboard.diagnoses import Diagnoses
+from envrig_server.dashboard.mixed import is_mixed
 from envrig_server.dashboard.parts import (
+    MOST_ROWS,
     OUTCOME_NAMES,
     episode_table,
     folded_table,
@@ -40,13 +43,14 @@ with envrig.connect({address!r}) as client, client.reset({env!r}) as episode:
     print(episode.verify())"""
 
 
-def page(request: PageRequest, diagnoses: weaknesses.Diagnoses) -> Content:
+def page(request: PageRequest, diagnoses: Diagnoses) -> Content:
     request.take_only()
     env, stats = request.env, request.stats
     title = tag("h1", name(env))
     if not (outcomes := stats.outcomes(EpisodeFilter())):
         about_rigger = [rigger.answer(request), explained("rigger")]
-        return [title, _how_to_begin(request), about_rigger, curriculum.section(request)]
+        drawn = [ladders.section(request, []), curriculum.section(request)]
+        return [title, _how_to_begin(request), about_rigger, drawn]
     draws = uniform_draws(stats)
     series = progress.Series.of(draws, stats)
     return [
@@ -57,7 +61,8 @@ def page(request: PageRequest, diagnoses: weaknesses.Diagnoses) -> Content:
         tag("div.pair", progress.answer(series), rigger.answer(request)),
         explained("uniform draw", "bare", "harness", "rigger", "group"),
         tag("div.pair", progress.curve(series), rigger.latest_decisions(request, _DECISIONS_SHOWN)),
-        weaknesses.summary(env, diagnoses.of(request, draws)),
+        weaknesses.summary(request, diagnoses.of(request, draws)),
+        ladders.section(request, draws),
         curriculum.section(request),
         _labelled_runs(request),
         tag("h2", "Episodes"),
@@ -65,7 +70,7 @@ def page(request: PageRequest, diagnoses: weaknesses.Diagnoses) -> Content:
         _failures(request, outcomes),
         explained("episode", "mixed", "verdict", "fault"),
         tag("h2", "Latest episodes"),
-        episode_table(stats.episodes(EpisodeFilter(), _ROWS_SHOWN)),
+        episode_table(stats, stats.episodes(EpisodeFilter(), _ROWS_SHOWN)),
         tag("p", link("Search all episodes", "episodes", env=env)),
     ]
 
@@ -96,7 +101,7 @@ def _labelled_runs(request: PageRequest) -> Content:
             successes(run, env=env, label=run.name),
             tag("time", moment(run.latest_at)),
         ]
-        for run in request.stats.by_label()
+        for run in request.stats.by_label(MOST_ROWS + 1)
     ]
     if not rows:
         return None
@@ -110,10 +115,12 @@ def _labelled_runs(request: PageRequest) -> Content:
 
 
 def _totals(request: PageRequest, outcomes: Counter[str]) -> Content:
-    mixed, groups = request.stats.groups(_LATEST_VERDICTS)
+    stats = request.stats
+    groups = [group for group in stats.latest_groups(_LATEST_VERDICTS).values() if len(group) > 1]
+    mixed = sum(is_mixed(group, stats.steps_taken) for group in groups)
     return figures(
         (f"{outcomes.total():,}", f"episodes, {outcomes['open']:,} open"),
-        (percent(mixed, groups), f"mixed, of the latest {count(groups, 'group')}"),
+        (percent(mixed, len(groups)), f"mixed, of the latest {count(len(groups), 'group')}"),
     )
 
 

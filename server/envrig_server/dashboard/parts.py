@@ -1,19 +1,23 @@
 """What the dashboard's pages have in common."""
 
 import datetime
+import itertools
 from collections.abc import Iterable, Sequence
 from urllib.parse import urlencode
 
 from envrig.v1 import admin_pb2 as admin
 from envrig_common.pages.markup import Content, Markup, breakable, table, tag
 from envrig_common.wording import clip
-from envrig_server.store.stats import NumberedEpisode, Results
+from envrig_server.dashboard.mixed import mixed_among
+from envrig_server.store.stats import EpisodeStats, NumberedEpisode, Results
 
 OUTCOME_NAMES = {
     **{name: name for name in ("success", "failure")},
     **{name: f"{name} fault" for name in ("infrastructure", "verifier")},
     **{name: name for name in ("abandoned", "open", "fork")},
 }
+MOST_ROWS = 200
+"""No table is longer, however many tasks there are."""
 _LONGEST_NAME = 160
 _SHORT_DIGEST = 19
 
@@ -28,8 +32,21 @@ def name(text: str) -> Content:
     return breakable(clip(text, _LONGEST_NAME))
 
 
-def task_link(env: str, task: str) -> Markup:
-    return link(name(task), "task", env=env, id=task)
+def task_link(env: str, task: str) -> Content:
+    """An open entry has no task."""
+    return link(name(task), "task", env=env, id=task) if task else "any task"
+
+
+def ladder_link(env: str, ladder: str) -> Markup:
+    return link(name(ladder), "ladder", env=env, name=ladder)
+
+
+def weakness_link(env: str, weakness: str) -> Markup:
+    return link(name(weakness), "weakness", env=env, name=weakness)
+
+
+def with_commas(listed: Iterable[Content]) -> Content:
+    return [[", " * bool(place), each] for place, each in enumerate(listed)]
 
 
 def harness_link(env: str, harness: str | None, digest: str) -> Content:
@@ -47,6 +64,14 @@ def successes(results: Results, **wanted: str) -> Content:
 
 def percent(part: float, whole: float = 1) -> str:
     return f"{part / whole:.0%}" if whole else "-"
+
+
+def share_of_draws(share: float) -> str:
+    return "none" if not share else f"{share:.1%}" if share >= 0.001 else "under 0.1%"
+
+
+def strength(value: float) -> str:
+    return f"{round(value, 2):g}"
 
 
 def outcome(head: admin.Trajectory) -> Markup:
@@ -68,20 +93,28 @@ def facts(*listed: Content) -> Markup:
 
 
 def folded_table(headings: Sequence[str], rows: Iterable[list[Content]], shown: int) -> Content:
-    """The first rows, and the others behind a fold."""
-    listed = list(rows)
-    rest = tag("summary", f"{len(listed) - shown:,} more"), table(headings, listed[shown:])
-    return [table(headings, listed[:shown]), tag("details", rest) if listed[shown:] else None]
+    """The first rows, and further ones behind a fold. It takes no more of them than it needs."""
+    listed = list(itertools.islice(rows, MOST_ROWS + 1))
+    folded = listed[shown:MOST_ROWS]
+    cut = tag("p.quiet", f"Only the first {MOST_ROWS} are listed.") if listed[MOST_ROWS:] else None
+    rest = tag("summary", f"{len(folded):,} more"), table(headings, folded), cut
+    return [table(headings, listed[:shown]), tag("details", rest) if folded else None]
 
 
-def episode_table(episodes: Sequence[NumberedEpisode]) -> Markup:
+def episode_table(stats: EpisodeStats, episodes: Sequence[NumberedEpisode]) -> Markup:
+    mixed = mixed_among(stats, (head.group for _, head in episodes))
+
+    def group(head: admin.Trajectory) -> Content:
+        mark: Content = [" ", tag("span.pill", "mixed")] if head.group in mixed else None
+        return [link("its group", "group", env=head.env, name=head.group), mark]
+
     rows: Iterable[list[Content]] = (
         [
             link(f"{number:,}", "episode", number=number),
             outcome(head),
             [task_link(head.env, head.task.id), " (held out)" * head.held_out],
             harness_link(head.env, head.harness, head.harness_digest),
-            link("its group", "group", env=head.env, name=head.group) if head.group else "none",
+            group(head) if head.group else "none",
             tag("time", moment(head.opened_at)),
         ]
         for number, head in episodes

@@ -21,8 +21,8 @@ _ANSWERS = {
     "unchanged": ("plain", "No clear change", "the first {}"),
 }
 _NO_DRAWS = (
-    "Progress is measured on draws, and there is none. A trainer gets them by naming no task. "
-    "To compare checkpoints instead, use envrig run --label and envrig compare."
+    "Progress is measured on draws, and there is none. A trainer gets them by naming no task, or "
+    "with rigged=True. To compare checkpoints instead, use envrig run --label and envrig compare."
 )
 _UNDER_HARNESSES = (
     "There are too few uniform draws, so this counts all draws of the curriculum in force, with "
@@ -72,11 +72,14 @@ def curve(series: Series) -> Content:
         rate = ClusteredRate((draw.successes, draw.scored) for draw in part)
         label = f"{rate.successes:,} of {rate.total:,}, from {moment(part[0].opened_at)}"
         points.append(Point((place + 0.5) / count, rate.rate, rate.interval(), label))
+    axis = "Draws in their order, with times in UTC. The shade is the 95% interval."
+    return chart(f"Success on {series.name}", {"uniform": points}, time_ticks(draws), axis)
+
+
+def time_ticks(draws: Sequence[Draw]) -> list[str]:
     times = [draws[place].opened_at for place in (0, len(draws) // 2, -1)]
     form = "%H:%M:%S" if times[-1] - times[0] < _DAY_SECONDS else "%b %d %H:%M"
-    axis = "Draws in their order, with times in UTC. The shade is the 95% interval."
-    ticks = [moment(time, form) for time in times]
-    return chart(f"Success on {series.name}", {"uniform": points}, ticks, axis)
+    return [moment(time, form) for time in times]
 
 
 def _card(style: str, verdict: str, detail: str) -> Markup:

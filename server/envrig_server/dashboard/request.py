@@ -1,13 +1,18 @@
 """What one request for a page asks, and what a page may read to answer it."""
 
 import functools
+import json
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from envrig.errors import suggest
 from envrig.v1 import admin_pb2 as admin
 from envrig_common.pages.analysis import Analyst
+from envrig_common.steering.bans import Bans
+from envrig_common.steering.messages import of_environment
+from envrig_common.steering.shares import DrawnEntry, shares
+from envrig_server.dashboard.rungs import Ladder, ladders_of
 from envrig_server.store import ownership
 from envrig_server.store.notes import NoteReader
 from envrig_server.store.reader import StoreReader
@@ -35,6 +40,7 @@ class PageRequest:
     query: Mapping[str, str]
     analyst: Analyst | None
     env: str = ""
+    _harnesses: dict[str, admin.Harness] = field(default_factory=dict)
 
     def take_only(self, *keys: str) -> None:
         """Refuses any other key, and settles the environment."""
@@ -64,7 +70,16 @@ class PageRequest:
 
     def harness(self, digest: str) -> admin.Harness:
         """An empty one if the store lacks it."""
-        return self.reader.harness(digest) or admin.Harness()
+        if digest not in self._harnesses:
+            self._harnesses[digest] = self.reader.harness(digest) or admin.Harness()
+        return self._harnesses[digest]
+
+    def description(self, digest: str) -> str:
+        """A harness's own."""
+        return json.loads(self.harness(digest).content_json or "{}").get("description") or ""
+
+    def is_banned(self, digest: str) -> bool:
+        return bool(digest) and self.bans.forbids(self.harness(digest).name, digest)
 
     @property
     def stats(self) -> EpisodeStats:
@@ -85,6 +100,24 @@ class PageRequest:
     @functools.cached_property
     def steering(self) -> admin.GetSteeringResponse:
         return self.notes.steering()
+
+    @functools.cached_property
+    def bans(self) -> Bans:
+        return Bans.of(of_environment(self.steering.steering, self.env))
+
+    @functools.cached_property
+    def shares(self) -> tuple[float, list[DrawnEntry]]:
+        """The share of uniform draws, and the pins and entries that have the rest."""
+        return shares(self.curriculum, self.steering.steering, self.harness)
+
+    @property
+    def drawn(self) -> list[DrawnEntry]:
+        """Only what a draw can bring now."""
+        return [entry for entry in self.shares[1] if entry.share]
+
+    @functools.cached_property
+    def ladders(self) -> dict[str, Ladder]:
+        return ladders_of(self.curriculum, self.drawn, self.decisions)
 
     @functools.cached_property
     def decisions(self) -> list[admin.RiggerDecision]:

@@ -5,9 +5,16 @@ from collections import Counter
 from collections.abc import Sequence
 
 from envrig.v1 import admin_pb2 as admin
-from envrig_common.pages.markup import Content, Markup, tag
-from envrig_common.wording import count
-from envrig_server.dashboard.parts import harness_link, link, moment, task_link
+from envrig_common.pages.markup import Content, Markup, tag, with_code
+from envrig_common.wording import clip, count
+from envrig_server.dashboard.parts import (
+    harness_link,
+    ladder_link,
+    link,
+    moment,
+    strength,
+    task_link,
+)
 from envrig_server.dashboard.request import PageRequest
 from envrig_server.dashboard.terms import explained, is_term
 from envrig_server.store.notes import DECISIONS_KEPT
@@ -16,6 +23,8 @@ from envrig_server.store.notes import DECISIONS_KEPT
 SILENT_SECONDS = 30.0
 _SUMMED_UP = 100
 _ON_ITS_PAGE = 500
+_IN_A_SECTION = 30
+_LONGEST_DESCRIPTION = 300
 
 
 def answer(request: PageRequest) -> Markup:
@@ -41,35 +50,59 @@ def answer(request: PageRequest) -> Markup:
     )
 
 
-def decision_list(env: str, decisions: Sequence[admin.RiggerDecision]) -> Content:
+def decision_list(request: PageRequest, decisions: Sequence[admin.RiggerDecision]) -> Content:
     def item(decision: admin.RiggerDecision) -> Markup:
-        harness = harness_link(env, decision.harness, decision.harness_digest)
+        when = tag("time", moment(decision.decided_at, "%b %d %H:%M:%S"))
         return tag(
             "li",
-            tag(
-                "p",
-                tag("span.pill", decision.kind),
-                " ",
-                harness,
-                " on ",
-                task_link(env, decision.task),
-            ),
-            tag(
-                "p.quiet",
-                tag("time", moment(decision.decided_at, "%b %d %H:%M:%S")),
-                " ",
-                decision.reason,
-            ),
+            tag("p", tag("span.pill", decision.kind), " ", _subject(request, decision)),
+            tag("p.quiet", when, " ", decision.reason),
+            _before_and_after(request, decision),
         )
 
     kinds = filter(is_term, (decision.kind for decision in decisions))
-    return [tag("ul.decisions", map(item, decisions)), explained(*kinds, "band")]
+    of_ladders = ["strength"] * any(decision.ladder for decision in decisions)
+    return [tag("ul.decisions", map(item, decisions)), explained(*kinds, *of_ladders, "band")]
 
 
-def decision_section(env: str, decisions: Sequence[admin.RiggerDecision]) -> Content:
+def decision_section(request: PageRequest, decisions: Sequence[admin.RiggerDecision]) -> Content:
     if not decisions:
         return None
-    return [tag("h2", "The rigger's decisions"), decision_list(env, decisions)]
+    shown = decisions[:_IN_A_SECTION]
+    cut = f"The latest {len(shown)} of {len(decisions):,}." * (len(shown) < len(decisions))
+    return [tag("h2", "The rigger's decisions"), tag("p.quiet", cut), decision_list(request, shown)]
+
+
+def _subject(request: PageRequest, decision: admin.RiggerDecision) -> Content:
+    env = request.env
+    harness = harness_link(env, decision.harness, decision.harness_digest)
+    if not decision.ladder:
+        return [harness, " on ", task_link(env, decision.task)]
+    ladder, now = ladder_link(env, decision.ladder), strength(decision.strength)
+    if not (decision.harness or decision.harness_digest):
+        return ladder
+    before = request.ladders[decision.ladder].rungs.get(decision.replaced_digest)
+    if before and (was := strength(before.notes.strength)) != now:
+        return [ladder, f" from strength {was} to {now}"]
+    return [ladder, f" at strength {now}: ", harness]
+
+
+def _before_and_after(request: PageRequest, decision: admin.RiggerDecision) -> Content:
+    """Two names that differ only in their digits say little, so each has its description."""
+    if not (decision.replaced or decision.replaced_digest):
+        return None
+    sides = {
+        "Before": (decision.replaced, decision.replaced_digest),
+        "After": (decision.harness, decision.harness_digest),
+    }
+    return [
+        tag(
+            "p.quiet",
+            [f"{side}: ", harness_link(request.env, harness, digest), ". "],
+            with_code(clip(request.description(digest), _LONGEST_DESCRIPTION)),
+        )
+        for side, (harness, digest) in sides.items()
+    ]
 
 
 def latest_decisions(request: PageRequest, most: int) -> Content:
@@ -78,7 +111,7 @@ def latest_decisions(request: PageRequest, most: int) -> Content:
     return tag(
         "div.card",
         tag("h3", "The rigger's latest decisions"),
-        decision_list(request.env, request.decisions[:most]),
+        decision_list(request, request.decisions[:most]),
         tag("p", link("Earlier decisions", "decisions", env=request.env)),
     )
 
@@ -90,6 +123,6 @@ def decisions_page(request: PageRequest) -> Content:
     return [
         tag("h1", "The rigger's decisions"),
         tag("p.quiet", kept if shown else "No rigger has reported one."),
-        explained("rigger", "harness", "bare"),
-        decision_list(request.env, shown) if shown else None,
+        explained("rigger", "harness", "bare", *["ladder"] * bool(request.ladders)),
+        decision_list(request, shown) if shown else None,
     ]

@@ -21,11 +21,13 @@ from envrig_server.dashboard import (
     episodes,
     group,
     harness,
+    ladders,
     overview,
     rigger,
     task,
     weaknesses,
 )
+from envrig_server.dashboard.diagnoses import Diagnoses
 from envrig_server.dashboard.parts import link, name
 from envrig_server.dashboard.request import NoSuchPage, PageRequest
 from envrig_server.gateway import guard
@@ -62,7 +64,7 @@ class Dashboard:
 
             return respond
 
-        diagnoses = weaknesses.Diagnoses()
+        diagnoses = Diagnoses()
         pages: dict[str, Page] = {
             "/": functools.partial(overview.page, diagnoses=diagnoses),
             "/weakness": functools.partial(weaknesses.page, diagnoses=diagnoses),
@@ -71,6 +73,7 @@ class Dashboard:
             "/episode": episode.page,
             "/group": group.page,
             "/harness": harness.page,
+            "/ladder": ladders.page,
             "/task": task.page,
         }
         bases = "", "/dashboard/{key}"

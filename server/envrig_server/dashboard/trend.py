@@ -50,8 +50,11 @@ class Trend:
 
 
 def uniform_draws(stats: EpisodeStats) -> list[Draw]:
-    """Only these measure the agent. The rigger picks the other tasks for how the agent does."""
-    return [draw for draw in stats.bare_draws() if is_uniform(draw.name, draw.seed)]
+    """Only these measure the agent. The rigger picks the other tasks for how the agent does.
+
+    It has no say in a task that the trainer names, so a bare draw of one counts too.
+    """
+    return [draw for draw in stats.bare_draws() if draw.rigged or is_uniform(draw.name, draw.seed)]
 
 
 def _levels(clusters: Sequence[Cluster]) -> list[Sequence[Cluster]]:

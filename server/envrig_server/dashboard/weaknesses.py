@@ -1,34 +1,29 @@
 """The agent's weaknesses with their trends, and each one's page."""
 
-import hashlib
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection
 
-from envrig.v1 import admin_pb2 as admin
 from envrig_common.curriculum_notes import EntryNotes
 from envrig_common.pages.analysis import DiagnosedWeakness
-from envrig_common.pages.markup import Content, tag, with_code
-from envrig_common.wording import count
+from envrig_common.pages.markup import Content, Markup, tag, with_code
+from envrig_server.dashboard import ladders
+from envrig_server.dashboard.diagnoses import Diagnoses, Diagnosis, id_of
 from envrig_server.dashboard.parts import (
     folded_table,
     harness_link,
+    ladder_link,
     link,
+    moment,
+    name,
     outcome,
     percent,
     task_link,
+    with_commas,
 )
-from envrig_server.dashboard.request import NoSuchPage, PageRequest
+from envrig_server.dashboard.request import PageRequest
+from envrig_server.dashboard.rungs import Ladder
 from envrig_server.dashboard.terms import explained
-from envrig_server.dashboard.trend import FEWEST_DRAWS, Trend, uniform_draws
-from envrig_server.store.stats import Draw, NumberedEpisode
+from envrig_server.dashboard.trend import Trend
 
-_DRAWS_DIAGNOSED = 80
-_EPISODES_OF_A_DRAW = 4
-_LATEST_DIAGNOSED = 128
-_REPLAYS_OF_A_TASK = 8
-# A diagnosis is kept for this many times as long as it took, since it slows the proxy's steps.
-_KEPT_FOR = 30
 _ON_THE_OVERVIEW = 5
 _ROWS_SHOWN = 12
 _TRENDS = {
@@ -40,151 +35,140 @@ _TRENDS = {
 }
 
 
-@dataclass(frozen=True)
-class Diagnosis:
-    """The weaknesses of a sample of bare episodes."""
-
-    episodes: list[NumberedEpisode]
-    """Without their steps."""
-    draws: list[list[int]]
-    """The places of each uniform draw's episodes, the oldest draw first. Empty if there are few."""
-    weaknesses: list[DiagnosedWeakness]
-
-    @property
-    def basis(self) -> str:
-        episodes = count(len(self.episodes), "episode")
-        if self.draws:
-            return f"From {episodes} of {len(self.draws)} uniform draws, spread over the run."
-        needed = f"A trend takes {FEWEST_DRAWS} uniform draws."
-        return f"From the latest {episodes} with no harness. {needed}"
-
-    def trend(self, weakness: DiagnosedWeakness) -> Trend | None:
-        shown = weakness.steps_at_fault.keys()
-        return (
-            Trend.of([(len(shown & own), len(own)) for own in self.draws]) if self.draws else None
-        )
-
-
-class Diagnoses:
-    """Keeps each environment's latest diagnosis."""
-
-    def __init__(self) -> None:
-        self._latest: dict[str, tuple[float, list[list[int]], Diagnosis]] = {}
-
-    def of(self, request: PageRequest, draws: Sequence[Draw] | None = None) -> Diagnosis:
-        until, sampled, diagnosis = self._latest.get(request.env, (0, [], Diagnosis([], [], [])))
-        if (began := time.monotonic()) < until or not request.analyst:
-            return diagnosis
-        draws = uniform_draws(request.stats) if draws is None else draws
-        has_trend = len(draws) >= FEWEST_DRAWS
-        sample = _sample(draws) if has_trend else [request.stats.to_diagnose(_LATEST_DIAGNOSED)]
-        if sample != sampled:
-            diagnosis = _diagnose(request, sample, has_trend)
-            until = began + _KEPT_FOR * (time.monotonic() - began)
-            self._latest[request.env] = until, sample, diagnosis
-        return diagnosis
-
-
-def _sample(draws: Sequence[Draw]) -> list[list[int]]:
-    """A draw's first episodes are those that opened first, which is no matter of their outcomes."""
-    most = min(len(draws), _DRAWS_DIAGNOSED)
-    spread = (draws[(2 * place + 1) * len(draws) // (2 * most)] for place in range(most))
-    return [sorted(map(int, draw.numbers.split(",")))[:_EPISODES_OF_A_DRAW] for draw in spread]
-
-
-def _diagnose(request: PageRequest, sample: list[list[int]], has_trend: bool) -> Diagnosis:
-    assert request.analyst is not None
-    episodes: list[NumberedEpisode] = []
-    places = []
-    for numbers in sample:
-        found = [(n, record) for n in numbers if (record := request.reader.numbered(n))]
-        places.append(list(range(len(episodes), len(episodes) + len(found))))
-        episodes += found
-    failed = {(record.task.id, record.seed) for _, record in episodes if not record.verdict.success}
-    replays = map(
-        request.reader.numbered, request.stats.passing_replays(failed, _REPLAYS_OF_A_TASK)
-    )
-    bare = [record for _, record in episodes]
-    weaknesses = request.analyst.weaknesses(bare, list(filter(None, replays)))
-    heads = [(number, _head(record)) for number, record in episodes]
-    return Diagnosis(heads, places if has_trend and all(places) else [], weaknesses)
-
-
-def _head(record: admin.Trajectory) -> admin.Trajectory:
-    """A copy, since a cleared field's memory stays with its message."""
-    record.ClearField("steps")
-    return admin.Trajectory.FromString(record.SerializeToString())
-
-
-def summary(env: str, diagnosis: Diagnosis) -> Content:
+def summary(request: PageRequest, diagnosis: Diagnosis) -> Content:
     if not diagnosis.episodes:
         return None
-    rows: list[list[Content]] = [
-        [
-            [link(w.name, "weakness", env=env, id=_id(w)), tag("p", with_code(w.description))],
-            f"{len(w.steps_at_fault)} of {len(diagnosis.episodes)}",
-            _trend(diagnosis.trend(w)),
+    env = request.env
+
+    def row(weakness: DiagnosedWeakness) -> list[Content]:
+        aimed = [ladder_link(env, each.name) for each in _ladders_at(request, weakness.name)]
+        proof = "proven" if any(each.proven for each in weakness.proofs) else "likely"
+        return [
+            [
+                _link(weakness.name, env, weakness),
+                tag("p", with_code(weakness.description)),
+                tag("p.quiet", "Ladders aimed at it: ", with_commas(aimed)) if aimed else None,
+            ],
+            f"{len(weakness.steps_at_fault)} of {len(diagnosis.episodes)}",
+            _trend(diagnosis.trend(weakness)),
+            _link(f"{proof} repair", env, weakness, "proof") if weakness.proofs else "none",
         ]
-        for w in diagnosis.weaknesses
-    ]
-    headings = "Weakness", "Episodes", "Earlier to recent"
+
+    headings = "Weakness", "Episodes", "Earlier to recent", "Proof"
     return [
         tag("h2", "Weaknesses"),
         tag("p.quiet", diagnosis.basis, " The costliest come first."),
-        folded_table(headings, rows, _ON_THE_OVERVIEW) if rows else tag("p", "None was found."),
-        explained("weakness"),
+        folded_table(headings, map(row, diagnosis.weaknesses), _ON_THE_OVERVIEW)
+        if diagnosis.weaknesses
+        else tag("p", "None was found."),
+        explained("weakness", "repair"),
     ]
 
 
 def page(request: PageRequest, diagnoses: Diagnoses) -> Content:
-    request.take_only("id")
-    diagnosis, wanted = diagnoses.of(request), request.text("id")
-    if not (weakness := next((w for w in diagnosis.weaknesses if _id(w) == wanted), None)):
-        raise NoSuchPage("The latest diagnosis no longer has this weakness.")
+    """The address has the name, so that it leads somewhere once the weakness itself has gone.
+
+    Without an id, it is the costliest weakness of that name.
+    """
+    request.take_only("name", "id")
+    env, kind, wanted = request.env, request.text("name"), request.query.get("id")
+    latest = diagnoses.of(request)
+    alike = [each for each in latest.weaknesses if each.name == kind]
+    diagnosis, weakness = latest, next((w for w in alike if not wanted or id_of(w) == wanted), None)
+    if not weakness and wanted and (last := diagnoses.last_with(env, wanted)):
+        diagnosis, weakness = last
+    if not weakness:
+        note = "The latest diagnosis, which is of bare episodes, does not show it."
+    elif diagnosis is not latest:
+        note = f"It is no longer diagnosed. This is how it was at {moment(diagnosis.made_at)} UTC."
+    else:
+        note = ""
+    others = [tag("p", _link(with_code(w.description), env, w)) for w in alike if w is not weakness]
+    showing = (
+        {diagnosis.episodes[n][1].task.id for n in weakness.steps_at_fault} if weakness else ()
+    )
+    return [
+        tag("h1", name(kind)),
+        tag("p.warning", note) if note else None,
+        _evidence(env, diagnosis, weakness) if weakness else explained("weakness", "bare"),
+        _aimed(request, kind, showing),
+        [tag("h2", "Other weaknesses of this name"), others] if others else None,
+    ]
+
+
+def _link(text: Content, env: str, weakness: DiagnosedWeakness, anchor: str = "") -> Markup:
+    return link(text, "weakness", anchor, env=env, name=weakness.name, id=id_of(weakness))
+
+
+def _evidence(env: str, diagnosis: Diagnosis, weakness: DiagnosedWeakness) -> Content:
     shown = [(*diagnosis.episodes[place], step) for place, step in weakness.steps_at_fault.items()]
     rows: list[list[Content]] = [
         [
             link(f"{number:,}", "episode", f"step-{step}", number=number, step=step),
             f"step {step}" if step else "not known",
             outcome(head),
-            task_link(request.env, head.task.id),
+            task_link(env, head.task.id),
         ]
         for number, head, step in sorted(shown, key=lambda row: -row[0])
     ]
     extent = f"{len(rows)} of {len(diagnosis.episodes)} episodes show it. "
+    proof = max(weakness.proofs, key=lambda each: each.proven, default=None)
     return [
-        tag("h1", weakness.name),
         tag("p", with_code(weakness.description)),
         tag("p.quiet", extent, diagnosis.basis),
         tag("p", "Earlier to recent: ", _trend(trend))
         if (trend := diagnosis.trend(weakness))
         else None,
-        explained("weakness", "episode", "uniform draw", "harness"),
-        [tag("h2", "Proof"), weakness.proofs[0].markup()] if weakness.proofs else None,
+        explained("weakness", "repair", "episode", "uniform draw", "harness"),
+        tag("h2", "Proof", id="proof"),
+        proof.markup() if proof else tag("p", "No repair was found, so it is only a symptom."),
         tag("h2", "Episodes that show it"),
         folded_table(("Episode", "At fault", "Outcome", "Task"), rows, _ROWS_SHOWN),
-        tag("h2", f"Harnesses aimed at {weakness.name}"),
-        _harnesses(request, weakness.name, {head.task.id for _, head, _ in shown}),
     ]
 
 
-def _harnesses(request: PageRequest, name: str, showing: set[str]) -> Content:
-    """Those that are drawn now come first, and among them those of the tasks that show it."""
+def _ladders_at(request: PageRequest, kind: str) -> list[Ladder]:
+    return [ladder for ladder in request.ladders.values() if kind in ladder.weaknesses]
+
+
+def _aimed(request: PageRequest, kind: str, showing: Collection[str]) -> Content:
+    rows: list[list[Content]] = [
+        [ladder_link(request.env, ladder.name), ladders.standing(request, ladder)]
+        for ladder in _ladders_at(request, kind)
+    ]
+    harnesses = _harnesses(request, kind, showing)
+    return [
+        tag("h2", "Harnesses aimed at ", name(kind)),
+        [folded_table(("Ladder", "Now"), rows, _ROWS_SHOWN), explained("ladder", "strength")]
+        if rows
+        else None,
+        harnesses or (None if rows else tag("p", "The rigger has written none.")),
+    ]
+
+
+def _harnesses(request: PageRequest, kind: str, showing: Collection[str]) -> Content:
+    """Those on no ladder. The drawn come first, and among them those of the tasks that show it."""
     aimed = {}
     for entry in request.curriculum.entries:
-        if entry.harness and (notes := EntryNotes.of(entry)).weakness == name:
-            aimed[entry.harness, entry.task] = notes.harness, "yes"
+        if entry.harness and (notes := EntryNotes.of(entry)).weakness == kind and not notes.ladder:
+            aimed[entry.harness, entry.task] = notes.harness
     for decision in request.decisions:
-        if decision.harness_digest and decision.weakness == name:
-            aimed.setdefault((decision.harness_digest, decision.task), (decision.harness, "no"))
-    ranked = sorted(aimed.items(), key=lambda pair: (pair[1][1] == "no", pair[0][1] not in showing))
-    rows = [
-        [harness_link(request.env, harness, digest), task_link(request.env, task), is_drawn]
-        for (digest, task), (harness, is_drawn) in ranked
-    ]
-    if not rows:
-        return tag("p", "The rigger has written none.")
-    return folded_table(("Harness", "Task", "Drawn now"), rows, _ROWS_SHOWN)
+        if decision.harness_digest and decision.weakness == kind and not decision.ladder:
+            aimed.setdefault((decision.harness_digest, decision.task), decision.harness)
+    drawn = {(entry.harness_digest, entry.task) for entry in request.drawn}
+
+    def row(key: tuple[str, str]) -> list[Content]:
+        digest, task = key
+        is_banned = request.is_banned(digest) or task in request.bans.tasks
+        return [
+            harness_link(request.env, aimed[key], digest),
+            task_link(request.env, task),
+            "yes" if key in drawn else "no, banned" if is_banned else "no",
+        ]
+
+    ranked = sorted(aimed, key=lambda key: (key not in drawn, key[1] not in showing))
+    headings = "Harness", "Task", "Drawn now"
+    return folded_table(headings, map(row, ranked), _ROWS_SHOWN) if ranked else None
 
 
 def _trend(trend: Trend | None) -> Content:
@@ -193,8 +177,3 @@ def _trend(trend: Trend | None) -> Content:
     style, word = _TRENDS[trend.course]
     rates = f"{percent(trend.earlier.rate)} to {percent(trend.recent.rate)} "
     return [rates, tag(f"span.pill.{style}", word)]
-
-
-def _id(weakness: DiagnosedWeakness) -> str:
-    text = f"{weakness.name} {weakness.habit}"
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]

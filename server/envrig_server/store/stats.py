@@ -1,5 +1,6 @@
 """The counts and lists that the dashboard shows. They read only recent episodes."""
 
+import json
 import sqlite3
 from collections import Counter
 from collections.abc import Collection
@@ -36,6 +37,7 @@ _NAMES = """task || ' ' || harness || ' ' || "group" || ' ' || label"""
 _MENTIONS = f"""(instr({_NAMES}, :text) OR number IN (
     SELECT episode FROM steps WHERE row > (SELECT max(row) FROM steps) - {WINDOW}
     AND instr(record, CAST(:text AS BLOB))))"""
+_LISTED = "(SELECT value FROM json_each(:listed))"
 NumberedEpisode = tuple[int, admin.Trajectory]
 
 
@@ -77,10 +79,23 @@ class Draw(NamedTuple):
     opened_at: float
     numbers: str
     """Those of the episodes that have a verdict, with commas between them."""
+    harness_digest: str = ""
+    rigged: bool = False
+    """Whether the trainer named the task, so that only the harness was drawn."""
+
+
+class Rollout(NamedTuple):
+    """How one episode of a group ended."""
+
+    number: int
+    success: bool
+    score: float
+    last_row: int
+    """For `EpisodeStats.steps_taken`."""
 
 
 class Results(NamedTuple):
-    """How the episodes of one task went under one harness, or those of one label."""
+    """How the episodes of one task went under one harness, or those of one label or of all."""
 
     name: str
     harness: str
@@ -115,16 +130,31 @@ class EpisodeStats:
     def bare_draws(self) -> list[Draw]:
         return self._draws("curriculum_version IS NOT NULL AND harness_digest = ''")
 
+    def draws_under(self, digests: Collection[str]) -> list[Draw]:
+        condition = f"curriculum_version IS NOT NULL AND harness_digest IN {_LISTED}"
+        return self._draws(condition, digests) if digests else []
+
     def latest_versions_draws(self) -> list[Draw]:
         """Those from the latest version of the curriculum that was drawn from."""
         return self._draws(f"curriculum_version = (SELECT max(curriculum_version) {_OWN})")
 
-    def by_task(self, wanted: EpisodeFilter) -> list[Results]:
+    def by_task(self, wanted: EpisodeFilter, most: int) -> list[Results]:
         """For each task and harness, the latest played first."""
-        return self._results("task", wanted.condition, wanted)
+        return self._results("task", wanted.condition, wanted, most=most)
 
-    def by_label(self) -> list[Results]:
-        return self._results("label", " AND label != ''", None)
+    def of_tasks(self, tasks: Collection[str]) -> dict[tuple[str, str], Results]:
+        """By the task and the harness's digest."""
+        found = self._results("task", f" AND task IN {_LISTED}", listed=tasks) if tasks else []
+        return {(results.name, results.harness_digest): results for results in found}
+
+    def of_harnesses(self, digests: Collection[str]) -> dict[str, Results]:
+        """On all tasks together, by digest."""
+        condition = f" AND harness_digest IN {_LISTED}"
+        found = self._results("''", condition, listed=digests) if digests else []
+        return {results.harness_digest: results for results in found}
+
+    def by_label(self, most: int) -> list[Results]:
+        return self._results("label", " AND label != ''", most=most)
 
     def by_mark(self, wanted: EpisodeFilter) -> list[tuple[str, int, int]]:
         """Each mark, with the successes and the verdicts of the episodes that have it."""
@@ -133,15 +163,40 @@ class EpisodeStats:
             FROM ({marked}), json_each(marks) GROUP BY 1 ORDER BY 3 DESC, 1"""
         return [(mark, wins, scored) for mark, wins, scored in self._rows(query, wanted)]
 
-    def groups(self, latest: int) -> tuple[int, int]:
-        """Among the latest verdicts: the groups whose scores differ, and all with two or more."""
-        query = f"""SELECT "group", verdict {_RECENT} AND "group" != '' AND success IS NOT NULL
-            ORDER BY number DESC LIMIT {latest:d}"""
-        scores: dict[str, list[float]] = {}
-        for group, verdict in self._rows(query):
-            scores.setdefault(group, []).append(wire.score_of(pb.Verdict.FromString(verdict)))
-        groups = [own for own in scores.values() if len(own) > 1]
-        return sum(min(own) != max(own) for own in groups), len(groups)
+    def latest_groups(self, verdicts: int) -> dict[str, list[Rollout]]:
+        """Those of the latest verdicts, by name."""
+        return self._groups(f""" "group" != '' ORDER BY number DESC LIMIT {verdicts:d}""")
+
+    def groups(self, names: Collection[str]) -> dict[str, list[Rollout]]:
+        return self._groups(f'"group" IN {_LISTED}', names) if names else {}
+
+    def latest_plays(self, digest: str, verdicts: int) -> list[tuple[str, list[Rollout]]]:
+        """A harness's latest verdicts, in sets of one group, task and seed, with the group."""
+        query = f"""SELECT * {_OWN} AND success IS NOT NULL AND harness_digest = :harness
+            ORDER BY number DESC LIMIT {verdicts:d}"""
+        plays: dict[tuple[str, str, int], list[Rollout]] = {}
+        for row in self._rows(query, EpisodeFilter(harness=digest)):
+            plays.setdefault((row["group"], row["task"], row["seed"]), []).append(_rollout(row))
+        return [(group, rollouts) for (group, _, _), rollouts in plays.items()]
+
+    def steps_taken(self, rollout: Rollout) -> int:
+        """It walks the episode's steps, so ask only where it matters."""
+        query = """WITH RECURSIVE chain (row) AS (
+            SELECT ? UNION ALL SELECT previous FROM steps JOIN chain USING (row) WHERE previous
+        ) SELECT count(*) - 1 FROM chain"""
+        return int(self._db.execute(query, (rollout.last_row,)).fetchone()[0])
+
+    def is_held_out(self, task: str) -> bool:
+        # A store of format 1 has no such table, and tells only by its episodes.
+        if self._rows("SELECT 1 FROM sqlite_master WHERE name = 'held_out_tasks'"):
+            query = "SELECT 1 FROM held_out_tasks WHERE env = :env AND task = :task"
+        else:
+            query = f"SELECT 1 {_RECENT} AND task = :task AND held_out LIMIT 1"
+        return bool(self._rows(query, EpisodeFilter(task=task)))
+
+    def harness_names(self) -> list[tuple[str, str]]:
+        """The name and the digest of every harness in the store."""
+        return [(name, digest) for name, digest in self._rows("SELECT name, digest FROM harnesses")]
 
     def episodes(self, wanted: EpisodeFilter, most: int, before: int = 0) -> list[NumberedEpisode]:
         """The episodes that match, newest first."""
@@ -163,19 +218,44 @@ class EpisodeStats:
             found.get((task, seed), []).append(number)
         return [number for numbers in found.values() for number in numbers[:most]]
 
-    def _draws(self, condition: str) -> list[Draw]:
+    def _draws(self, condition: str, listed: Collection[str] = ()) -> list[Draw]:
         """The oldest first. One with an open episode is left out, since successes end first."""
+        # A trainer that names the task may give each episode of a group a seed of its own.
         query = f"""SELECT iif("group" = '', episode_id, "group"), seed, sum(success),
-                count(success), min(opened_at), group_concat(iif(success IS NULL, NULL, number))
+                count(success), min(opened_at), group_concat(iif(success IS NULL, NULL, number)),
+                harness_digest, rigged
             {_OWN} AND {condition} AND NOT held_out
-            GROUP BY 1, 2 HAVING min(ending) AND count(success) ORDER BY min(number)"""
-        return list(map(Draw._make, self._rows(query)))
+            GROUP BY 1, iif(rigged, task, seed) HAVING min(ending) AND count(success)
+            ORDER BY min(number)"""
+        return list(map(Draw._make, self._rows(query, listed=listed)))
 
-    def _results(self, column: str, condition: str, wanted: EpisodeFilter | None) -> list[Results]:
+    def _groups(self, condition: str, listed: Collection[str] = ()) -> dict[str, list[Rollout]]:
+        query = f"SELECT * {_RECENT} AND success IS NOT NULL AND {condition}"
+        groups: dict[str, list[Rollout]] = {}
+        for row in self._rows(query, listed=listed):
+            groups.setdefault(row["group"], []).append(_rollout(row))
+        return groups
+
+    def _results(
+        self,
+        column: str,
+        condition: str,
+        wanted: EpisodeFilter | None = None,
+        listed: Collection[str] = (),
+        most: int = -1,
+    ) -> list[Results]:
         query = f"""SELECT {column}, harness, harness_digest, ifnull(sum(success), 0),
                 count(success), max(opened_at)
-            {_OWN}{condition} GROUP BY 1, 3 ORDER BY max(number) DESC"""
-        return list(map(Results._make, self._rows(query, wanted)))
+            {_OWN}{condition} GROUP BY 1, 3 ORDER BY max(number) DESC LIMIT {most:d}"""
+        return list(map(Results._make, self._rows(query, wanted, listed)))
 
-    def _rows(self, query: str, wanted: EpisodeFilter | None = None) -> list[sqlite3.Row]:
-        return self._db.execute(query, self._env | (vars(wanted) if wanted else {})).fetchall()
+    def _rows(
+        self, query: str, wanted: EpisodeFilter | None = None, listed: Collection[str] = ()
+    ) -> list[sqlite3.Row]:
+        values = self._env | (vars(wanted) if wanted else {}) | {"listed": json.dumps([*listed])}
+        return self._db.execute(query, values).fetchall()
+
+
+def _rollout(row: sqlite3.Row) -> Rollout:
+    verdict = pb.Verdict.FromString(row["verdict"])
+    return Rollout(row["number"], verdict.success, wire.score_of(verdict), row["last_row"])

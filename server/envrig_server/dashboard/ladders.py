@@ -1,0 +1,145 @@
+"""The ladders on the overview, and each one's page."""
+
+import json
+from collections.abc import Sequence
+
+from envrig.harness.schema import HarnessSpec
+from envrig_common.harness_yaml import harness_text
+from envrig_common.pages.markup import Content, Markup, tag, with_code
+from envrig_server.dashboard import rigger
+from envrig_server.dashboard.ladder_history import LEGEND, LadderHistory
+from envrig_server.dashboard.parts import (
+    MOST_ROWS,
+    folded_table,
+    harness_link,
+    ladder_link,
+    name,
+    percent,
+    share_of_draws,
+    strength,
+    successes,
+    weakness_link,
+    with_commas,
+)
+from envrig_server.dashboard.request import NoSuchPage, PageRequest
+from envrig_server.dashboard.rungs import Ladder, Rung
+from envrig_server.dashboard.terms import explained, is_term
+from envrig_server.dashboard.trend import uniform_draws
+from envrig_server.store.stats import Draw
+
+_CARDS_SHOWN = 6
+_RUNGS_SHOWN = 12
+_AXIS = "Draws in their order, with times in UTC. A shade is the 95% interval."
+
+
+def section(request: PageRequest, uniform: Sequence[Draw]) -> Content:
+    if not (ladders := list(request.ladders.values())[:MOST_ROWS]):
+        return None
+    history = LadderHistory(request.stats, ladders, uniform)
+    charts = [history.chart(ladder) for ladder in ladders]
+    cards = [
+        tag(
+            "div.card.ladder",
+            tag("h3", ladder_link(request.env, ladder.name)),
+            tag("p", standing(request, ladder)),
+            tag("p.quiet", history.lately(ladder)) if ladder.rungs else None,
+            tag("p.quiet", _aim(request.env, ladder)),
+            chart,
+        )
+        for ladder, chart in zip(ladders, charts, strict=True)
+    ]
+    rest = cards[_CARDS_SHOWN:]
+    return tag(
+        "section",
+        tag("h2", "Trouble and hints for any task"),
+        tag("p.quiet", "Each is a ladder, whose strength the rigger fits to the agent."),
+        LEGEND if any(charts) else None,
+        tag("div.ladders", cards[:_CARDS_SHOWN]),
+        tag("details", tag("summary", f"{len(rest)} more ladders"), tag("div.ladders", rest))
+        if rest
+        else None,
+        explained("ladder", "rung", "strength", "draw", "bare"),
+        id="ladders",
+    )
+
+
+def page(request: PageRequest) -> Content:
+    request.take_only("name")
+    if not (ladder := request.ladders.get(request.text("name"))):
+        raise NoSuchPage("Neither the curriculum nor the decisions have such a ladder.")
+    history = LadderHistory(request.stats, [ladder], uniform_draws(request.stats))
+    chart = history.chart(ladder)
+    return [
+        tag("h1", "Ladder ", name(ladder.name)),
+        tag("p", standing(request, ladder), " ", history.lately(ladder)),
+        tag("p", _aim(request.env, ladder)),
+        explained("ladder", "rung", "strength", "harness", "draw", "bare", "weakness"),
+        tag("div.card.ladder", LEGEND, chart, tag("p.axis", _AXIS)) if chart else None,
+        _rungs(request, ladder) if ladder.rungs else None,
+        rigger.decision_section(request, ladder.decisions),
+    ]
+
+
+def standing(request: PageRequest, ladder: Ladder) -> str:
+    """Its share of the draws and its strength now, or why it has neither."""
+    if drawn := ladder.drawn:
+        main, *others = dict.fromkeys(strength(rung.notes.strength) for rung in drawn)
+        also = f", and also at {' and '.join(others)}" if others else ""
+        share = share_of_draws(ladder.share).capitalize()
+        return f"{share} of draws, at strength {main}{also}."
+    states = {_state(request, rung) for rung in ladder.rungs.values()}
+    if not states:
+        return "It has no rung that passed the rigger's checks."
+    if states <= {"banned", "retired"}:
+        return "The steering bans it." if "banned" in states else "It is retired."
+    return "It is not drawn now."
+
+
+def _state(request: PageRequest, rung: Rung) -> str:
+    return "banned" if request.is_banned(rung.digest) else rung.notes.state
+
+
+def _aim(env: str, ladder: Ladder) -> Content:
+    aims = [weakness_link(env, weakness) for weakness in ladder.weaknesses]
+    return ["Aimed at ", with_commas(aims), "."] if aims else None
+
+
+def _rungs(request: PageRequest, ladder: Ladder) -> Content:
+    env, rungs = request.env, list(ladder.rungs.values())
+    played = request.stats.of_harnesses(ladder.rungs)
+
+    def row(rung: Rung) -> list[Content]:
+        results, notes = played.get(rung.digest), rung.notes
+        return [
+            strength(notes.strength),
+            [
+                harness_link(env, request.harness(rung.digest).name or notes.harness, rung.digest),
+                tag("p.quiet", with_code(notes.description or request.description(rung.digest))),
+                tag("p.quiet", with_code(notes.lesson)),
+            ],
+            share_of_draws(rung.share),
+            tag("span.pill", _state(request, rung)),
+            percent(results.successes, results.scored) if results else "-",
+            successes(results, env=env) if results else "not played yet",
+        ]
+
+    headings = "Strength", "Harness", "Draws", "State", "Success", "Successes"
+    return [
+        tag("h2", "Its rungs"),
+        folded_table(headings, map(row, rungs), _RUNGS_SHOWN),
+        explained(*filter(is_term, (_state(request, rung) for rung in rungs)), "band"),
+        tag("h2", "Their files"),
+        (_file(request, rung) for rung in rungs[:MOST_ROWS]),
+    ]
+
+
+def _file(request: PageRequest, rung: Rung) -> Markup | None:
+    if not (stored := request.harness(rung.digest)).content_json:
+        return None
+    content = HarnessSpec.model_validate(json.loads(stored.content_json)).content()
+    return tag(
+        "details",
+        tag("summary", f"Strength {strength(rung.notes.strength)}: ", name(stored.name)),
+        tag("pre.file", harness_text(content)),
+        **({"open": ""} if rung.share else {}),
+    )
