@@ -14,7 +14,7 @@ from envrig_cli.running import run_async
 from plateau.learner import Learner, sigmoid
 from plateau.registry import LEARNERS, TUNED, UNTUNED
 from plateau.rigged import FRESH_GROUPS, MASTERED_TASKS, RiggedRun, rig_mastered, train_rigged
-from plateau.training import BATCH, Group, Setting, is_mixed, successes
+from plateau.training import BATCH, Group, Setting, is_mixed, successes, teaches
 from plateau.workplace import COMMON, numbered_task
 
 MEASURES = {
@@ -70,6 +70,7 @@ class Measures:
         for arm, groups in {"bare": bare, "rigged": rigged}.items():
             row[f"Mixed groups: {arm}"] = percent(groups, is_mixed)
             row[f"2 to 6 successes: {arm}"] = percent(groups, lambda g: 2 <= successes(g) <= 6)
+        row["Mixed, with a habit both ways: rigged"] = percent(rigged, teaches)
         return row
 
     async def common(self, learner: type[Learner], seed: int) -> Row:

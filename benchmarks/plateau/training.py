@@ -96,3 +96,9 @@ def successes(group: Group) -> int:
 
 def is_mixed(group: Group) -> bool:
     return 0 < successes(group) < len(group)
+
+
+def teaches(group: Group) -> bool:
+    """Whether it is mixed, and some habit went both ways in it. Slips alone can mix a group."""
+    drawn = {(d.habit, d.was_careful) for rollout in group for d in rollout.decisions}
+    return is_mixed(group) and len(drawn) > len({habit for habit, _ in drawn})
