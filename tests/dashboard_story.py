@@ -13,15 +13,12 @@ from envrig.transport.addresses import ANY_PORT
 from envrig.v1 import admin_pb2 as admin
 from envrig_adapters.desk import CarefulClerk, Clerk
 from envrig_common.config import ProxyConfig
-from envrig_rigger.live.controller import TaskController
 from envrig_rigger.live.operator import OperatorLink
 from envrig_rigger.live.rigger import CurriculumBounds, LiveRigger
-from envrig_rigger.loop import TaskLoop
+from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import RigOptions
 from envrig_rigger.report.analyst import RiggerAnalyst
-from envrig_rigger.write.naming import make_designer
-from envrig_rigger.write.search.tracking import Tracking
 from envrig_server.proxy.run import run_proxy
 from rigger_support import restart_groups, train
 from support import add, contract, described, server, site, stage
@@ -92,11 +89,8 @@ async def _learn(front):
     # A group's name decides its draw, and so what the pages say.
     restart_groups()
     runner = EpisodeRunner(front.client, front.admin, await described(front, "desk"), 8)
-    options = RigOptions()
-    loop = TaskLoop(runner, options, make_designer(options, Tracking()), None)
-    rigger = await LiveRigger.take_over(
-        TaskController(loop, print), CurriculumBounds(bare_share=0.6)
-    )
+    pool = Pool(runner, RigOptions(), print)
+    rigger = await LiveRigger.take_over(pool, CurriculumBounds(bare_share=0.6))
     await OperatorLink(rigger).take_steering()
     for skill in (0, 0, 0, 0.2, 0.7, 0.9, 0.9, 0.9, 0.9, 0.9):
 

@@ -1,6 +1,7 @@
 """Runs the rigger on the environments of `vault.py`: offline, or beside a scripted trainer."""
 
 import asyncio
+import contextlib
 import itertools
 import random
 import re
@@ -10,14 +11,12 @@ from typer.testing import CliRunner
 import envrig
 from envrig import Action
 from envrig_cli.main import _app
-from envrig_rigger.live.controller import TaskController
 from envrig_rigger.live.rigger import CurriculumBounds, LiveRigger
-from envrig_rigger.loop import TaskLoop
+from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.offline.job import OfflineJob, rig
 from envrig_rigger.options import RigOptions
-from envrig_rigger.write.naming import make_designer
-from envrig_rigger.write.search.tracking import Tracking
+from envrig_rigger.write.naming import open_designer
 from support import (
     described,
     vault,
@@ -27,6 +26,7 @@ from vault import Robot
 FAR = [str(n) for n in range(10, 15)]
 ONLY_FAR = CurriculumBounds(skipped_tasks=[*map(str, range(1, 10)), "broken"])
 _groups = itertools.count()
+_designers = contextlib.AsyncExitStack()
 
 
 def pupil(reach):
@@ -73,10 +73,8 @@ async def rigger_of(running, bounds=ONLY_FAR, expert=True, **options):
     (info,) = await running.client.describe()
     runner = EpisodeRunner(running.client, running.admin, info, 8, expert=expert)
     chosen = RigOptions(**options)
-    controller = TaskController(
-        TaskLoop(runner, chosen, make_designer(chosen, Tracking()), None), print
-    )
-    return await LiveRigger.take_over(controller, bounds)
+    designer = await _designers.enter_async_context(open_designer(chosen))
+    return await LiveRigger.take_over(Pool(runner, chosen, print, designer), bounds)
 
 
 def in_process(*args):

@@ -124,9 +124,9 @@ async def test_the_example_designs_live_and_revises_after_a_group_that_all_fails
         rigger = await rigger_of(front, designer=f"{ROOT}/examples/head_start.py:HeadStart")
         await train(front, pupil(0), groups=1, task="12")
         await rigger.round()
-        (first,) = rigger.entries
-        await train(front, pupil(-3), groups=1, task="12", harness=first.harness_digest)
+        (first,) = rigger.pool.entries.values()
+        await train(front, pupil(-3), groups=1, task="12", harness=first.harness)
         await rigger.round()
-    (second,) = rigger.entries
+    (second,) = rigger.pool.entries.values()
     assert first.variant.candidate.description == "Leaves the last 7 steps of a solution."
     assert second.variant.candidate.description == "Leaves the last 3 steps of a solution."

@@ -12,7 +12,7 @@ from envrig.transport.credentials import Credentials
 from envrig.v1 import admin_pb2 as admin
 from envrig_common import discovery
 from envrig_common.curriculum_notes import EntryNotes
-from envrig_rigger.live.pool import CurriculumConflict, ProxyPool
+from envrig_rigger.live.proxies import CurriculumConflict, Proxies
 from envrig_rigger.live.service import LiveJob, rig_live
 from envrig_server.proxy.backends import discovery as replica_discovery
 from rigger_support import ONLY_FAR, pupil, train
@@ -144,7 +144,7 @@ async def test_a_writer_that_gets_in_just_before_an_update_is_a_conflict(tally, 
             return await put(curriculum)
 
         monkeypatch.setattr(second.admin, "put_curriculum", put_after_another)
-        pool = ProxyPool("tally", lambda: [first.admin, second.admin], pytest.fail)
+        pool = Proxies("tally", lambda: [first.admin, second.admin], pytest.fail)
         await pool.add_version(admin.Curriculum(version=1, bare_share=0.5), first.admin)
         with pytest.raises(CurriculumConflict, match="comes too late"):
             await eventually(pool.update_all)

@@ -20,8 +20,6 @@ from envrig_rigger.live.service import LiveJob, rig_live
 from envrig_rigger.options import RigOptions, SolutionOptions
 from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.solutions.sources import Sources
-from envrig_rigger.write.base import Evidence, FullBrief
-from envrig_rigger.write.search.tracking import training_families
 from rigger_support import (
     FAR,
     ONLY_FAR,
@@ -98,7 +96,11 @@ async def test_scaffolds_bring_mixed_groups_and_fade_as_the_agent_improves(front
     assert mixed_share(await train(front, pupil(2))) == 0
 
     def leaves():
-        return [entry.variant.candidate.difficulty for entry in rigger.entries if entry.scaffold]
+        return [
+            entry.variant.candidate.strength
+            for entry in rigger.pool.entries.values()
+            if entry.scaffold
+        ]
 
     played, notes = [], []
     for _ in range(12):
@@ -107,7 +109,7 @@ async def test_scaffolds_bring_mixed_groups_and_fade_as_the_agent_improves(front
         notes += await notes_of(front)
     assert mixed_share([group for group in played if group[0].harness]) > 0.5
     assert any(note.state == "promoted" and note.scaffold for note in notes)
-    assert rigger.controller.weaknesses[0].name == "stops-early"
+    assert rigger.pool.weaknesses[0].name == "stops-early"
     weak = leaves()
     await rounds(front, rigger, pupil(7), 8)
     assert statistics.fmean(leaves()) > max(weak)
@@ -117,14 +119,14 @@ async def test_scaffolds_bring_mixed_groups_and_fade_as_the_agent_improves(front
 
 async def test_the_curriculum_does_not_depend_on_which_review_is_quickest(backend):
     async def curriculum(pause):
-        async def slow_traces(group, most):
-            await asyncio.sleep(pause(FAR.index(group.task)))
-            return await traces(group, most)
+        async def slow_review(entry):
+            await asyncio.sleep(pause(FAR.index(entry.record.task)))
+            await review(entry)
 
         restart_groups()
         async with proxy(backend) as front:
             rigger = await rigger_of(front, allow=["stage"])
-            traces, rigger.feed.traces = rigger.feed.traces, slow_traces
+            review, rigger.pool.review = rigger.pool.review, slow_review
             await rounds(front, rigger, pupil(2), 4)
             return rigger.curriculum
 
@@ -146,11 +148,11 @@ async def test_with_no_expert_a_search_finds_the_scouts_their_head_starts():
     async with server("Shrunk") as backend, proxy(backend) as front:
         bounds = CurriculumBounds(skipped_tasks=["1", "2", "3", "4"])
         rigger = await rigger_of(front, bounds, expert=False, allow=["stage"])
-        loop = rigger.controller.loop
-        loop.solutions = SolutionBank(loop.runner, None, sources=Sources(SolutionOptions()))
+        pool = rigger.pool
+        pool.solutions = SolutionBank(pool.runner, None, sources=Sources(SolutionOptions()))
         played = {draw.task for draw, _ in await train(front, Idler, groups=2)}
         await rigger.round()
-    scouts = [entry for entry in rigger.entries if entry.record.task not in played]
+    scouts = [entry for entry in rigger.pool.entries.values() if entry.record.task not in played]
     assert {entry.record.solution.source for entry in scouts} == {"search"}
 
 
@@ -159,12 +161,11 @@ async def test_among_many_choices_a_head_start_has_half_steps_that_offer_few():
         rigger = await rigger_of(front, CurriculumBounds())
         await train(front, Masher)
         await rigger.round()
-        record, loop = rigger.entries[0].record, rigger.controller.loop
-        brief = FullBrief(loop.runner.info, loop.options, record, Evidence(observed=[record]))
-        family = next(each for each in training_families(brief) if each.name == "head-start")
-        assert [candidate.difficulty for candidate in family.candidates] == [1, 1.5, 2, 2.5]
-        for half_step in family.candidates[1::2]:
-            digest = await loop.runner.install(half_step)
+        record, pool = next(iter(rigger.pool.observed.values())), rigger.pool
+        (ladder,) = pool.fitter.ladders_for(pool.brief(record))
+        assert [candidate.strength for candidate in ladder.rungs] == [1, 1.5, 2, 2.5]
+        for half_step in ladder.rungs[1::2]:
+            digest = await pool.runner.install(half_step)
             async with await front.client.reset(task=record.task, harness=digest) as episode:
                 first, *rest = half_step.solution
                 assert (len(episode.observation.choices), first in episode.observation.choices) == (
@@ -205,7 +206,7 @@ async def test_held_out_episodes_and_forks_teach_it_nothing(front):
         for _ in range(8):
             await (await episode.fork()).verify()
     await rigger.round()
-    assert (rigger.feed.episodes, rigger.entries, rigger.controller.weaknesses) == (0, [], [])
+    assert (rigger.feed.episodes, rigger.pool.entries, rigger.pool.weaknesses) == (0, {}, [])
 
 
 async def test_a_group_counts_only_once_all_of_it_has_ended(front):
@@ -222,24 +223,26 @@ async def test_a_group_counts_only_once_all_of_it_has_ended(front):
 async def test_rollouts_with_no_group_are_pooled_by_task(front):
     rigger = await rigger_of(front)
     for seed in range(4):
-        assert rigger.entries == []
+        assert not rigger.pool.entries
         await (await front.client.reset(task="12", seed=seed)).verify()
         await rigger.round()
-    assert [(entry.record.task, entry.scaffold) for entry in rigger.entries] == [("12", True)]
+    assert [(entry.record.task, entry.scaffold) for entry in rigger.pool.entries.values()] == [
+        ("12", True)
+    ]
 
 
 async def test_faults_are_no_failures():
     async with server(vault("Flaky")) as flaky, proxy(flaky) as front:
         rigger = await rigger_of(front)
         await rounds(front, rigger, Robot, 1)
-        assert rigger.entries
-        assert all(entry.record.bare.finding == "too-easy" for entry in rigger.entries)
+        assert rigger.pool.observed
+        assert all(record.bare.finding == "too-easy" for record in rigger.pool.observed.values())
 
 
 async def test_without_the_expert_no_stage_needs_it(front):
     rigger = await rigger_of(front, expert=False, allow=["stage"])
     await rounds(front, rigger, pupil(0), 3)
-    assert rigger.entries == []
+    assert not rigger.pool.entries
     assert (await front.admin.curriculum()).bare_share == 1
 
 
@@ -271,7 +274,7 @@ async def test_a_scaffold_from_an_offline_run_fades_too(front, tmp_path):
     assert (notes.state, notes.scaffold, bool(notes.description)) == ("promoted", True, True)
     rigger = await rigger_of(front)
     await rounds(front, rigger, Robot, 2)
-    assert rigger.controller.decisions.counts["faded"] == 1
+    assert rigger.pool.decisions.counts["faded"] == 1
 
 
 async def test_a_model_designs_live_and_a_gift_is_never_drawn(front, model):

@@ -3,7 +3,7 @@
 import pytest
 
 from envrig import Action, Verdict
-from envrig_rigger.observe.traces import Trace
+from envrig_rigger.observe.traces import Trace, TracedObservation, TracedTurn
 from envrig_rigger.observe.winners import winners
 from rigger_support import rig_vault, rigger_of, train
 from support import proxy, server
@@ -49,6 +49,20 @@ def test_winners_are_those_above_the_mean_score(outcomes, expected):
     assert winners([Trace(success=passed, score=score) for passed, score in outcomes]) == expected
 
 
+@pytest.mark.parametrize(
+    ("outcomes", "expected"),
+    [
+        ([(False, 1), (False, 2), (False, 5)], [False] * 3),
+        ([(True, 2), (True, 4)], [True] * 2),
+        ([(True, 1), (False, 4)], [True, False]),
+    ],
+)
+def test_a_group_whose_winners_merely_quit_sooner_is_not_mixed(outcomes, expected):
+    turn = TracedTurn(Action("wait"), TracedObservation())
+    traces = [Trace(success=ok, score=ok - n / 100, turns=[turn] * n) for ok, n in outcomes]
+    assert winners(traces) == expected
+
+
 async def test_a_task_that_is_never_solved_is_kept_bare_if_its_scores_vary(graded, tmp_path):
     results = await rig_vault(
         graded, f"{__file__}:Idler", tmp_path, "graded", task_ids=["10", "11"]
@@ -62,8 +76,8 @@ async def test_the_live_rigger_draws_such_a_task_as_it_is(graded):
     rigger = await rigger_of(graded)
     await train(graded, Idler, groups=1, size=16, task="12")
     await rigger.round()
-    (entry,) = (entry for entry in rigger.entries if entry.record.task == "12")
-    assert (entry.harness_digest, entry.variant.finding, entry.tally.wins) == ("", "in-band", 0)
+    entry = rigger.pool.entries["12"]
+    assert (entry.harness, entry.variant.finding, entry.tally.wins) == ("", "in-band", 0)
     assert rigger.mixed[-1]
     await rigger.aclose()
 

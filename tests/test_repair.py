@@ -12,12 +12,11 @@ from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.policies.plugin import PluginPolicy
-from envrig_rigger.records import Candidate
+from envrig_rigger.records import Candidate, stage
 from envrig_rigger.repair.edits import changes, edited, edits_between
 from envrig_rigger.repair.forks import Forker
 from envrig_rigger.repair.proving import Prover
 from envrig_rigger.support.concurrency import together
-from envrig_rigger.write.remedies.family import stage
 from support import ROOT, contract, described, proxy, server
 
 

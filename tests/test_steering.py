@@ -23,6 +23,8 @@ from envrig_common.steering.bans import Bans
 from envrig_common.steering.schema import REMEDIES
 from envrig_rigger.live.service import LiveJob, rig_live
 from envrig_rigger.options import RigOptions
+from envrig_rigger.perturbations.catalog import BUILT_IN
+from envrig_rigger.perturbations.requires_check import RequiresCheck
 from envrig_server.store.notes import NoteReader
 from envrig_server.store.reader import open_reader
 from rigger_support import FAR, in_process, pupil, rig_vault, train
@@ -323,9 +325,8 @@ async def test_pins_and_bans_hold_through_a_thousand_live_groups_and_a_restart(
 
 def test_every_remedy_can_be_banned_by_its_name():
     source = "".join(file.read_text() for file in ROOT.glob("rigger/envrig_rigger/write/**/*.py"))
-    before = r"remedy=|blocks_at_first\(\s*|authored_candidate\(harness, brief, |base else "
-    named = rf'(?:{before})"([\w-]+)"'
-    assert set(re.findall(named, source)) == set(REMEDIES)
+    named = re.findall(r'(?:remedy=|authored_candidate\(harness, brief, )"([\w-]+)"', source)
+    assert {*named, *BUILT_IN, RequiresCheck.name} <= set(REMEDIES)
     limited = "tight-bad-start-0123abcd"
     assert [
         Bans(remedies={r}).forbids(limited, "") for r in ("bad-start", "tight-budget", "hint")

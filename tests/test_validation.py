@@ -1,23 +1,19 @@
 """What the rigger accepts and rejects, and why. The designer hands over what it is given."""
 
 import contextlib
-import random
 
 import pytest
 
 from envrig import SetupError
-from envrig_rigger.loop import TaskLoop
+from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.band import Band, Tally
 from envrig_rigger.observe.runner import EpisodeRunner
-from envrig_rigger.offline import pricing
 from envrig_rigger.offline.budget import RolloutBudget
-from envrig_rigger.offline.rigger import OfflineRigger
+from envrig_rigger.offline.player import Player
 from envrig_rigger.options import RigOptions
 from envrig_rigger.policies.plugin import PluginPolicy
-from envrig_rigger.records import Candidate, TaskRecord
+from envrig_rigger.records import Candidate
 from envrig_rigger.support.journal import Journal
-from envrig_rigger.validate import beliefs
-from envrig_rigger.validate.sequential import BandTest
 from envrig_rigger.write.base import CandidateDesigner
 from support import contract, described, stage, vault
 
@@ -33,12 +29,10 @@ SOLUTION = [act("walk on"), act("walk on"), act("take key"), act("unlock it")]
 
 
 class Given(CandidateDesigner):
-    def __init__(self, harnesses, weakness):
-        self.candidates = iter(
-            Candidate(
-                remedy="given", layers=layers, description="", weakness=weakness, difficulty=n
-            )
-            for n, layers in enumerate(harnesses)
+    def __init__(self, harnesses):
+        self.candidates = (
+            Candidate(remedy="given", layers=layers, description="", weakness="assumes-success")
+            for layers in harnesses
         )
 
     async def propose(self, brief):
@@ -47,16 +41,14 @@ class Given(CandidateDesigner):
 
 @pytest.fixture
 def validate(vaults, tmp_path):
-    async def validate(*harnesses, policy="Trusting", env="vault", task="2", seed=0, aim=None):
-        info, record = await described(vaults, env), TaskRecord(task, seed)
-        runner = EpisodeRunner(vaults.client, vaults.admin, info, 16)
-        async with contextlib.aclosing(PluginPolicy.load(vault(policy), 1)) as player:
+    async def validate(*harnesses, policy="Trusting", env="vault", task="2", seed=0):
+        runner = EpisodeRunner(vaults.client, vaults.admin, await described(vaults, env), 16)
+        async with contextlib.aclosing(PluginPolicy.load(vault(policy), 1)) as agent:
             with Journal(tmp_path / f"{seed}.jsonl", {}) as journal:
-                designer = Given(harnesses, aim or "assumes-success")
-                loop = TaskLoop(runner, RigOptions(weakness=aim), designer, journal)
-                budget = RolloutBudget(runner, player, journal, 200)
-                await OfflineRigger([record], loop, budget, print).run()
-        return record
+                pool = Pool(runner, RigOptions(), print, Given(harnesses), journal=journal)
+                player = Player(pool, RolloutBudget(runner, agent, journal, 200), [task], seed)
+                await player.run()
+        return player.records[task]
 
     return validate
 
@@ -114,23 +106,10 @@ async def test_the_free_checks_reject_without_a_rollout(validate, layer, finding
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("policy", ["Robot", "Dawdler"])
-async def test_a_coin_toss_is_rejected_as_luck_whichever_way_it_falls(validate, seed, policy):
+async def test_a_coin_toss_is_rejected_whichever_way_it_falls(validate, seed):
     toss = {"when": {"until_step": 1}, "probability": 0.5, "follow_with": [{"tool": "submit"}]}
-    record = await validate([contract(toss)], seed=seed, policy=policy)
-    assert (record.variants[0].finding, record.kept) == ("luck", None)
-
-
-async def test_a_contract_that_never_fires_is_not_carried_by_the_layers_beside_it(validate):
-    idle = contract({"when": {"observation": "dragon"}, "append": "Run."})
-    (variant,) = (await validate([stage(act("walk on")), STICKY_TAKE, idle])).variants
-    assert variant.finding == "never-fires"
-    assert "layers[2].contract" in variant.reason
-
-
-async def test_a_harness_in_the_band_must_provoke_the_weakness_aimed_at(validate):
-    (variant,) = (await validate([STICKY_TAKE], aim="loops")).variants
-    assert (variant.finding, variant.tally.mixed) == ("unprovoked", True)
+    record = await validate([contract(toss)], seed=seed, policy="Dawdler")
+    assert (len(record.variants), record.kept) == (1, None)
 
 
 async def test_a_harness_that_crashes_the_policy_is_rejected_and_the_crash_not_scored(validate):
@@ -142,39 +121,6 @@ async def test_a_harness_that_crashes_the_policy_is_rejected_and_the_crash_not_s
 async def test_a_task_in_the_band_is_kept_bare_and_the_designer_is_not_asked(validate):
     records = [await validate([STICKY_TAKE], policy="Moody", seed=seed) for seed in range(20)]
     assert sum(record.kept is record.bare and not record.variants for record in records) >= 14
-
-
-def run_test(test, rate, chance):
-    tally = Tally()
-    while not (decision := test.decide(tally)):
-        batch = test.batch(tally)
-        wins = sum(chance.random() < rate for _ in range(batch))
-        tally = Tally(tally.wins + wins, tally.losses + batch - wins)
-    return decision, tally
-
-
-@pytest.mark.parametrize("tasks", [1, 20, 500])
-@pytest.mark.parametrize("band", [Band(), Band(0.1, 0.5), Band(0.3, 0.7)])
-def test_the_sequential_test_is_quick_at_the_extremes_and_right_in_between(band, tasks):
-    chance = random.Random(0)
-    test = BandTest(band, beliefs.learn(), pricing.worth(band, tasks, []), fewest=3)
-    runs = [(n / 1000, *run_test(test, n / 1000, chance)) for n in range(1001)]
-    accepted = [(rate, tally) for rate, decision, tally in runs if decision == "in-band"]
-    holds = sum(band.chance_to_hold(rate) for rate, _ in accepted) / len(accepted)
-    assert holds > 0.83 * band.chance_to_hold(band.centre)
-    assert all(tally.mixed and tally.rate in band for _, tally in accepted)
-    assert (runs[0][1], runs[-1][1]) == ("too-hard", "too-easy")
-    assert runs[-1][2].total <= (6 if tasks == 1 else 3)
-    at_the_centre = [run_test(test, band.centre, chance)[0] for _ in range(400)]
-    assert at_the_centre.count("in-band") > 400 * (0.8 if tasks == 1 else 0.4)
-
-
-def test_experience_of_like_harnesses_shortens_the_test():
-    def variants_to_accept(prior):
-        test = BandTest(Band(), prior, worth=40, fewest=2)
-        return next(2 * n for n in range(1, 20) if test.decide(Tally(n, n)) == "in-band")
-
-    assert variants_to_accept(beliefs.learn([Tally(4, 4)] * 20)) < variants_to_accept(beliefs.FLAT)
 
 
 @pytest.mark.parametrize("text", ["0.5", "a:b", "0.8:0.2", "20:80", "nan:1", "0.51:0.52", ""])

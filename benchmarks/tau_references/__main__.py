@@ -12,9 +12,10 @@ from envrig_cli.running import run_async
 from envrig_rigger.certify.replays import TaskReplayer
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.perturbations.catalog import BUILT_IN
+from envrig_rigger.perturbations.certifying import PerturbationCertifier
+from envrig_rigger.perturbations.sampling import survey_tasks
 from envrig_rigger.perturbations.survey import Sample, Survey
-from envrig_rigger.stress.certifying import PerturbationCertifier
-from envrig_rigger.stress.sampling import survey_tasks
+from envrig_rigger.records import TaskRecord
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal
 from running_env import running_env
@@ -33,7 +34,7 @@ async def measure(env: str, options: list[str], data: str | None, out: Path) -> 
         target = running.target
         runner = EpisodeRunner(target.client, target.admin, target.info, _CONCURRENCY)
         listed = await target.client.tasks(split="train")
-        surveyed = await survey_tasks(runner, 0, {task.id: [] for task in listed}, None)
+        surveyed = await survey_tasks(runner, [TaskRecord(task.id, 0) for task in listed], None)
         survey = surveyed.survey
         writing = await together(has_a_write(sample, survey, runner) for sample in survey.samples)
         tasks = {s.task for s, writes in zip(survey.samples, writing, strict=True) if writes}
@@ -42,7 +43,7 @@ async def measure(env: str, options: list[str], data: str | None, out: Path) -> 
         with Journal(out, {"the environment": target.info.name}) as journal:
             # A journal with nothing scored is taken for a false start.
             journal.put(None, scored=1)
-            certifier = PerturbationCertifier(survey, runner, 0, journal)
+            certifier = PerturbationCertifier(surveyed, runner, journal)
             for name, kind in BUILT_IN.items():
                 found = await certifier.certify(kind, 1)
                 share = len(tasks & found.harnesses.keys()) / len(tasks)

@@ -17,14 +17,11 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 
 from envrig_adapters.desk import CarefulClerk, Clerk, Desk
 from envrig_cli.running import run_async
-from envrig_rigger.live.controller import TaskController
 from envrig_rigger.live.rigger import CurriculumBounds, LiveRigger
-from envrig_rigger.loop import TaskLoop
+from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import RigOptions
 from envrig_rigger.support.concurrency import together
-from envrig_rigger.write.naming import make_designer
-from envrig_rigger.write.search.tracking import Tracking
 from running_env import running_env
 from tool_flaws.habit_learner import ExactSuccess, Experience, HabitLearner, play_directly
 
@@ -63,13 +60,10 @@ async def rigged_batches(learner: HabitLearner, seed: int) -> Batches:
 
 @contextlib.asynccontextmanager
 async def live_rigger(runner: EpisodeRunner) -> AsyncIterator[LiveRigger]:
-    options = RigOptions()
-    async with contextlib.aclosing(make_designer(options, Tracking())) as designer:
-        loop = TaskLoop(runner, options, designer, None)
-        controller = TaskController(loop, lambda warning: print(warning, file=sys.stderr))
-        rigger = await LiveRigger.take_over(controller, CurriculumBounds(["train"], (), None))
-        async with contextlib.aclosing(rigger):
-            yield rigger
+    pool = Pool(runner, RigOptions(), lambda warning: print(warning, file=sys.stderr))
+    rigger = await LiveRigger.take_over(pool, CurriculumBounds(["train"], (), None))
+    async with contextlib.aclosing(rigger):
+        yield rigger
 
 
 async def train(learner: HabitLearner, batches: Batches, most: int) -> tuple[float, float]:

@@ -64,6 +64,10 @@ def rig(
     weakness: Annotated[
         str | None, flag("weakness", "Target this, and not what is diagnosed.", "TEXT")
     ] = None,
+    perturbation: Annotated[
+        list[str] | None,
+        flag("perturbation", "A name, all, or file.py:Class; repeatable. [default: all]", "NAME"),
+    ] = None,
     allow: Annotated[
         str, flag("allow", "The kinds of layer that harnesses may have.", "KINDS")
     ] = "stage,contract,chain",
@@ -97,6 +101,7 @@ def rig(
         band=Band.parse(band),
         allow=_kinds(allow),
         weakness=weakness,
+        perturbations=perturbation or (),
         candidates=candidates,
         designer=designer,
         designer_chat=designer_model.settings(model.retries),
@@ -166,7 +171,14 @@ async def run_job(wanted: TargetFlags, job: "OfflineJob") -> "OfflineResults":
 def show(results: "OfflineResults", out: Path) -> None:
     from envrig_rigger.offline.folder import OutputFolder
 
-    output.say("Weaknesses" if results.weaknesses else "No weakness was found.", "bold")
+    if costly := [each for each in results.ladders if each.costs_success]:
+        output.say("Trouble that the agent does not cope with", "bold")
+        for each in costly:
+            rates = f"{each.bare.rate:.0%} of rollouts pass bare, and {each.under} under it"
+            output.say(f"  {each.ladder.name:22} {rates}")
+            output.say(f"    {each.ladder.rungs[0].description}", "dim")
+        output.say("")
+    output.say("Weaknesses" if results.weaknesses else "No weakness shows in the failures.", "bold")
     for weakness in results.weaknesses[:_WEAKNESSES_SHOWN]:
         output.say(f"  {weakness.name:22} {weakness.extent}")
         output.say(f"    {weakness.description} {weakness.explanation}".rstrip(), "dim")
@@ -191,18 +203,16 @@ def show(results: "OfflineResults", out: Path) -> None:
     if spent := results.solutions.spending():
         output.say(spent)
     _show_dropped(results)
-    if results.harnesses:
+    if results.drawn:
         output.say(f"Harnesses: {folder.harnesses}")
     output.say(f"Report: {folder.report}", "bold")
 
 
 def _show_dropped(results: "OfflineResults") -> None:
-    from envrig_rigger.offline.advice import advice
-
     by_advice: dict[str, list[str]] = {}
     for record in results.records:
         if not record.kept:
-            by_advice.setdefault(advice(record), []).append(record.task)
+            by_advice.setdefault(results.advice(record), []).append(record.task)
     for text, tasks in by_advice.items():
         listed = ", ".join(tasks[:_TASKS_SHOWN]) + ", ..." * bool(tasks[_TASKS_SHOWN:])
         output.say(f"Dropped {count(len(tasks), 'task')}: {listed}", "yellow")

@@ -19,6 +19,11 @@ SUMMARY_VERSION = 2
 """Version 2 only added keys."""
 RARE_TASK_WEIGHT = 2
 """A task that is solved only rarely is drawn this many times as often."""
+# The harnesses that fit any task get this many draws for each that repeats one of the run's tasks.
+_OPEN_DRAWS_FOR_A_REPEAT = 4
+
+_FileName = Annotated[str, Field(pattern=r"^[^/\x00]+$")]
+
 log = logging.getLogger(__name__)
 
 
@@ -27,12 +32,32 @@ class _Accepted(BaseModel):
 
     task: str
     seed: Annotated[int, Field(ge=-(2**63), lt=2**63)]
-    harness: Annotated[str, Field(pattern=r"^[^/\x00]+$")] | None = None
+    harness: _FileName | None = None
     weakness: str = ""
     successes: int = 0
     trials: int = 0
     weight: object = None
     """The rigger never writes this, and it has no effect."""
+
+
+class _Rung(BaseModel):
+    """One harness of a ladder. It has a file if it has a weight."""
+
+    harness: _FileName
+    strength: float = 1
+    successes: int = 0
+    trials: int = 0
+    weight: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
+
+
+class _Ladder(BaseModel):
+    """Harnesses that fit any task."""
+
+    name: str
+    weakness: str = ""
+    scaffold: bool = False
+    skipped_tasks: list[str] = []
+    rungs: list[_Rung]
 
 
 class _BareResult(BaseModel):
@@ -60,6 +85,7 @@ class _Summary(_Versioned):
     env: str
     accepted: list[_Accepted]
     rare: list[_Accepted] = []
+    ladders: list[_Ladder] = []
     split: str | None = None
     flagged: list[str] = []
     tasks: list[_Task] = []
@@ -76,14 +102,16 @@ class RiggerOutput:
 
 
 def read_rigger_output(folder: Path, limits: Limits = DEFAULT_LIMITS) -> RiggerOutput:
-    """Each task that the rigger kept is an entry, and so is each rarely solved one, bare."""
+    """Each task that the rigger kept is an entry, as is each rare one, and each rung in use."""
     file = folder if folder.is_file() else folder / "summary.json"
     summary = _read_summary(file)
     if any(kept.weight is not None for kept in summary.accepted + summary.rare):
         log.warning("%s: `weight` has no effect; pin the task in a file for --steer", file)
+    rungs = [(ladder, rung) for ladder in summary.ladders for rung in ladder.rungs if rung.weight]
+    named = [kept.harness for kept in summary.accepted + summary.rare]
     harnesses = {
         name: load_paths([file.parent / "harnesses" / f"{name}.yaml"], limits)[0]
-        for name in dict.fromkeys(kept.harness for kept in summary.accepted)
+        for name in dict.fromkeys([*named, *(rung.harness for _, rung in rungs)])
         if name
     }
     entries = [
@@ -96,6 +124,11 @@ def read_rigger_output(folder: Path, limits: Limits = DEFAULT_LIMITS) -> RiggerO
         for listed, weight in [(summary.accepted, 1), (summary.rare, RARE_TASK_WEIGHT)]
         for kept in listed
     ]
+    total = _OPEN_DRAWS_FOR_A_REPEAT * max(1, sum(entry.weight for entry in entries))
+    for ladder, rung in rungs:
+        weight = total * rung.weight / sum(each.weight for _, each in rungs)
+        digest, skipped = harnesses[rung.harness].digest, ladder.skipped_tasks
+        entries.append(admin.CurriculumEntry(harness=digest, weight=weight, skipped_tasks=skipped))
     curriculum = admin.Curriculum(
         env=summary.env,
         splits=[summary.split] if summary.split else [],
@@ -105,18 +138,26 @@ def read_rigger_output(folder: Path, limits: Limits = DEFAULT_LIMITS) -> RiggerO
     digest = hashlib.sha256(curriculum.SerializeToString(deterministic=True)).hexdigest()
     # The notes are left out of the digest, so that a change in their format does not change it.
     too_hard = {task.task for task in summary.tasks if task.bare.finding == "too-hard"}
-    for entry, kept in zip(curriculum.entries, summary.accepted + summary.rare, strict=True):
-        notes = _notes(kept, harnesses.get(kept.harness or ""), kept.task in too_hard)
-        entry.notes_json = notes.model_dump_json()
+    notes = [
+        _notes(kept, harnesses.get(kept.harness or ""), kept.weakness, kept.task in too_hard)
+        for kept in summary.accepted + summary.rare
+    ]
+    for ladder, rung in rungs:
+        notes.append(_notes(rung, harnesses[rung.harness], ladder.weakness, ladder.scaffold))
+        notes[-1].ladder, notes[-1].strength = ladder.name, rung.strength
+    for entry, own in zip(curriculum.entries, notes, strict=True):
+        entry.notes_json = own.model_dump_json()
     return RiggerOutput(folder, curriculum, list(harnesses.values()), digest)
 
 
-def _notes(kept: _Accepted, harness: LoadedHarness | None, too_hard: bool) -> EntryNotes:
+def _notes(
+    kept: _Accepted | _Rung, harness: LoadedHarness | None, weakness: str, scaffold: bool
+) -> EntryNotes:
     """The notes that a live rigger would have written, so that one knows which must fade."""
     notes = EntryNotes(state="promoted", successes=kept.successes, trials=kept.trials)
     if harness:
         notes.harness, notes.description = harness.name, harness.spec.description or ""
-        notes.weakness, notes.scaffold = kept.weakness, too_hard
+        notes.weakness, notes.scaffold = weakness, scaffold
     return notes
 
 

@@ -1,6 +1,6 @@
 """What the user asks of the rigger, offline or live."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,6 +33,8 @@ class RigOptions:
     allow: Collection[str] = LAYER_KINDS
     weakness: str | None = None
     """The weakness to target, in the user's words."""
+    perturbations: Sequence[str] = ()
+    """As `--perturbation` names them. By default, all that are built in."""
     candidates: int = 10
     """The most to try on one task."""
     designer: str = "search"

@@ -3,8 +3,8 @@
 import functools
 import hashlib
 import json
-import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -24,35 +24,28 @@ Finding = Literal[
     "gift",
     "unsolvable",
     "never-fires",
-    "unprovoked",
-    "luck",
     "unsound",
     "unfinished",
 ]
 """What the rigger concluded about a variant. `docs/rigger.md` explains each."""
 # A call that is only tried again after an error does not recur this often.
-_USES_OF_A_MOVE = 4
-_LONGEST_REMEDY = 60
+USES_OF_A_MOVE = 4
 Layers = list[dict[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
-    """A harness that a designer proposes for one task."""
+    """A harness that the rigger may try, on one task or on any."""
 
     remedy: str
-    """What sort of change it is. Results carry over between candidates of one remedy."""
+    """What sort of change it is. Its name begins with this."""
     layers: Layers
     description: str
     weakness: str
-    prospect: float = 1.0
-    """The designer's estimate of the chance that it makes the task learnable."""
-    family: str = ""
-    """Candidates of one family differ only in `difficulty`."""
-    difficulty: float = 0
-    """Higher is harder. It is 0 for a candidate that belongs to no family."""
-    forecast: Tally | None = None
-    """How earlier rollouts would have ended under it, where that is certain."""
+    ladder: str = ""
+    """Candidates of one ladder differ only in `strength`, and their results are pooled."""
+    strength: float = 1
+    """Higher is harder. On a ladder that fits any task, it is at most 1."""
     solution: list[Action] = field(default_factory=list)
     """Actions that may solve the task under it."""
     recorded: str = ""
@@ -63,8 +56,10 @@ class Candidate:
         """A hash of its layers."""
         return hashlib.sha256(json.dumps(self.layers, sort_keys=True).encode()).hexdigest()[:16]
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
+        if self.recorded:
+            return str(json.loads(self.recorded)["name"])
         return f"{self.remedy}-{self.key[:8]}"
 
     def harness(self, env: str) -> dict[str, Any]:
@@ -85,6 +80,15 @@ class Candidate:
         """Whether its Contracts may add or change actions, so that a win is not the agent's own."""
         return any(word in json.dumps(self.layers) for word in ("follow_with", '"rewrite"'))
 
+    @property
+    def changes_tools(self) -> bool:
+        """Whether it renames or adds a tool, which no record shows as a rule that fired."""
+        return any(word in json.dumps(self.layers) for word in ('"rename"', "add_tool", "on_tools"))
+
+    @property
+    def holds_a_tasks_actions(self) -> bool:
+        return any(layer.get("stage", {}).get("actions") for layer in self.layers)
+
     def has(self, *kinds: str) -> bool:
         """Whether it has a layer of any of these kinds."""
         return any(kind in layer for layer in self.layers for kind in kinds)
@@ -99,15 +103,13 @@ class Variant:
     """Its rollouts on the task's seed, faults included."""
     finding: Finding = "unfinished"
     reason: str = ""
-    evidence: list[str] = field(default_factory=list)
-    """What each check that it passed showed."""
     lesson: str = ""
     """What its winners did that its losers did not."""
     proven_solvable: bool = False
     certified: bool = False
     """Replays have shown a careful play to pass under it, by what that play was shown."""
     confirmed: bool = False
-    """Its own rollouts have been replayed too."""
+    """Its own rollouts have been replayed too, or need not be."""
 
     @property
     def scored(self) -> list[Trace]:
@@ -122,17 +124,14 @@ class Variant:
         """The same as `tally`, unless the verifier gives partial credit."""
         return tally_by_score(self.traces)
 
-    @property
-    def starts_elsewhere(self) -> bool:
-        return self.candidate is not None and self.candidate.has("stage")
-
-    def is_in_band_but_unsure(self, band: Band) -> bool:
-        """It was found too hard or too easy, though the rate measured so far is within the band."""
-        is_miss = self.finding in ("too-easy", "too-hard")
-        return is_miss and bool(self.scored) and self.tally.rate in band
-
     def conclude(self, finding: Finding, reason: str) -> None:
         self.finding, self.reason = finding, reason
+
+    def judge(self, band: Band, successes: Tally, by_score: Tally) -> None:
+        """Concludes from these results, which may be of more groups than `traces`."""
+        graded = f", and beats its mean score in {by_score}" * (by_score != successes)
+        reason = f"the agent succeeds in {successes}{graded}"
+        self.conclude(finding_of(successes, by_score, band), reason)
 
 
 @dataclass
@@ -164,8 +163,6 @@ class TaskRecord:
     bare: Variant = field(default_factory=Variant)
     variants: list[HarnessedVariant] = field(default_factory=list)
     """One for each candidate that was tried, in order."""
-    rollout_keys: set[str] = field(default_factory=set)
-    """Every rollout spent on it, by its key in the journal."""
     solution: Solution | None = None
     """The best that the bank has found so far."""
     references: list[list[Action]] = field(default_factory=list)
@@ -187,6 +184,10 @@ class TaskRecord:
         return next((v for v in [self.bare, *self.variants] if v.finding == "in-band"), None)
 
     @property
+    def rollouts(self) -> int:
+        return sum(len(variant.traces) for variant in [self.bare, *self.variants])
+
+    @property
     def has_choices(self) -> bool:
         """Whether the environment lists the valid actions of this task."""
         solved = [self.solution.trace] if self.solution else []
@@ -196,7 +197,7 @@ class TaskRecord:
     def is_navigated(self) -> bool:
         """Whether it is played by moves that recur, as in a grid, and not by distinct calls."""
         uses = Counter(self.solution.actions if self.solution else ())
-        return self.has_choices or max(uses.values(), default=0) >= _USES_OF_A_MOVE
+        return self.has_choices or max(uses.values(), default=0) >= USES_OF_A_MOVE
 
     @property
     def is_rarely_solved(self) -> bool:
@@ -216,28 +217,15 @@ class TaskRecord:
         return [trace for variant in [self.bare, *variants] for trace in variant.scored]
 
 
-def as_remedy(name: str) -> str:
-    """The name of someone else's harness, made fit to be a part of a file's name."""
-    return re.sub(r"[^\w-]", "-", name, flags=re.ASCII)[:_LONGEST_REMEDY]
+def finding_of(successes: Tally, by_score: Tally, band: Band) -> Finding:
+    """The band is for the share of winners. With partial credit, most may win and none succeed."""
+    if by_score.rate in band and by_score.mixed:
+        return "in-band"
+    is_easy = by_score.rate > band.centre if successes.mixed else successes.wins > 0
+    return "too-easy" if is_easy else "too-hard"
 
 
-def miss(finding: Finding, successes: Tally) -> Finding:
-    """Corrects a finding by scores. With partial credit, most may win though none succeeds."""
-    if finding == "in-band" or successes.mixed:
-        return finding
-    return "too-easy" if successes.wins else "too-hard"
-
-
-def describe(successes: Tally, by_score: Tally) -> str:
-    """The end of a sentence about the policy."""
-    graded = f", and beats its mean score in {by_score}" * (by_score != successes)
-    return f"succeeds in {successes}{graded}"
-
-
-def similarity(record: TaskRecord, other: TaskRecord) -> float:
-    """The overlap of the words that two tasks open with, from 0 to 1."""
-    ours, theirs = (
-        {word for t in r.bare.scored[:1] for word in re.findall(r"[^\W\d]+", t.first.text)}
-        for r in (record, other)
-    )
-    return len(ours & theirs) / len(ours | theirs) if ours | theirs else 1
+def stage(actions: Iterable[Action]) -> dict[str, Any]:
+    """A layer. It is shown, since an agent that takes over needs what the calls returned."""
+    listed = [{"tool": action.tool, "args": action.args} for action in actions]
+    return {"stage": {"shown": True, "actions": listed}}

@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from envrig import RequestError, SetupError
 from envrig.harness.schema import HarnessSpec
 from envrig.transport.admin import AdminConnection
 from envrig.v1 import admin_pb2 as admin
-from envrig_common.steering.bans import Bans, chained_tasks, is_banned
+from envrig_common.steering.bans import Bans, as_remedy, chained_tasks, is_banned
 from envrig_common.steering.file import LoadedSteering
-from envrig_rigger.records import Candidate, TaskRecord, as_remedy
+from envrig_rigger.loop.ladders import OpenLadder
+from envrig_rigger.records import Candidate
 
 BANNED = "the steering bans it"
+_MISSES = ("too-easy", "too-hard")
 
 
 @dataclass(frozen=True)
@@ -40,22 +43,22 @@ class LoopSteering:
         legs = chained_tasks(candidate.layers, self.env)
         return is_banned({self.env: self.bans}, self.env, candidate.name, digest, legs)
 
-    def untried_candidate(self, record: TaskRecord, weakness: str) -> Candidate | None:
-        """The first of the operator's own that is meant for the task, and has not been tried."""
-        tried = {variant.candidate.key for variant in record.variants}
+    def own_ladders(self, weakness: str) -> list[OpenLadder]:
+        """One for each of the operator's candidates, so far with that harness alone."""
+        ladders = []
         for wanted, harness in self.candidates:
-            candidate = Candidate(
+            top = Candidate(
                 remedy=as_remedy(harness.name or ""),
                 layers=harness.model_dump(by_alias=True, exclude_defaults=True)["layers"],
                 description=harness.description or "A harness of the operator's own.",
                 weakness=weakness,
             )
-            is_meant = wanted.finding in ("", record.bare.finding) and (
-                not wanted.tasks or record.task in wanted.tasks
+            suits = [miss for miss in _MISSES if wanted.finding in ("", miss)]
+            about: dict[str, Any] = {"suits": suits, "tasks": tuple(wanted.tasks), "is_own": True}
+            ladders.append(
+                OpenLadder(name=top.name, rungs=[replace(top, ladder=top.name)], **about)
             )
-            if is_meant and candidate.key not in tried and not self.forbids(candidate):
-                return candidate
-        return None
+        return ladders
 
 
 async def send(loaded: LoadedSteering, proxy: AdminConnection, *, check_only: bool = False) -> None:

@@ -23,13 +23,12 @@ BOUNDS = {
     "envrig_server.proxy.harnesses": "_MOST_CACHED_BY_DIGEST",
     "envrig_server.proxy.backends.expert_plans": "_MOST_PLANS",
     "envrig_rigger.live.feed": "_MOST_WAITING",
-    "envrig_rigger.live.pool": "_VERSIONS_KEPT",
-    "envrig_rigger.live.rigger": "_MOST_TASKS",
+    "envrig_rigger.live.proxies": "_VERSIONS_KEPT",
+    "envrig_rigger.loop.ladders": "_MOST_TASKS_SKIPPED",
+    "envrig_rigger.loop.pool": "MOST_TASKS",
     "envrig_rigger.observe.runner": "_MOST_DIGESTS_KEPT",
     "envrig_rigger.solutions.bank": "_TASKS_KEPT",
     "envrig_rigger.solutions.memory": "_ANSWERS_KEPT",
-    "envrig_rigger.validate.screening": "_TASKS_REMEMBERED",
-    "envrig_rigger.write.search.tracking": "_OFFSETS_KEPT",
 }
 _lru_cache = functools.lru_cache
 

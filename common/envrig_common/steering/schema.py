@@ -9,9 +9,11 @@ from envrig.harness.fields import Model, Name, Probability, Problem, Text, plain
 
 VERSION = 1
 REMEDIES = (
-    *("hint", "drill", "head-start", "break-the-loop", "injects-error", "requires-check"),
-    *("bad-start", "fails-at-first", "cuts-text", "hides-choices", "hides-reminder"),
-    *("more-tasks", "tight-budget", "designed"),
+    *("hint", "drill", "head-start", "bad-start", "requires-check", "designed"),
+    *("injects-error", "lost-reply", "dropped-write", "stale-read", "pages", "planted-order"),
+    *("closed-route", "renamed", "lookalike", "more-tasks", "tight-budget"),
+    # Only a curriculum that an earlier release wrote can have these.
+    *("break-the-loop", "fails-at-first", "cuts-text", "hides-choices", "hides-reminder"),
 )
 
 

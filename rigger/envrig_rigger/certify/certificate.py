@@ -14,7 +14,7 @@ from envrig_rigger.certify.replays import Script, TaskReplayer
 from envrig_rigger.records import Layers
 
 # Only a harness with one of these can do the work of an agent that gives up.
-_ACTS_FOR_THE_AGENT = ('"stage"', "follow_with", '"rewrite"', "on_action")
+ACTS_FOR_THE_AGENT = ('"stage"', "follow_with", '"rewrite"', "on_action")
 _LONGEST_QUOTE = 80
 
 Kind = Literal["invalid", "fault", "gift", "unsound", "harmless", "unproven", "unfair"]
@@ -94,7 +94,7 @@ class Certifier:
         claim = self._claim
         if (await self._play([], 0)).success:
             raise Objection("gift", "it passes the verifier with no action at all")
-        if not any(word in json.dumps(claim.layers) for word in _ACTS_FOR_THE_AGENT):
+        if not any(word in json.dumps(claim.layers) for word in ACTS_FOR_THE_AGENT):
             return
         for last in dict.fromkeys([*claim.bare.ending, *claim.endings]):
             play = await self._play([last], 0)

@@ -46,6 +46,7 @@ class Play:
         terminated: The last call ended the task.
         truncated: The episode ran out of steps.
         has_choices: The environment listed the valid actions.
+        fired: A rule or a hook fired, at the opening or at any step.
     """
 
     opening: str = ""
@@ -55,11 +56,15 @@ class Play:
     terminated: bool = False
     truncated: bool = False
     has_choices: bool = False
+    fired: bool = False
 
     @classmethod
     def of_trace(cls, trace: Trace) -> Self:
         """The play of a recorded `trace`, whose texts may have been cut."""
-        calls = (Call(t.action, t.observation.text, "", t.invalid, t.blocked) for t in trace.turns)
+        calls = (
+            Call(t.action, t.observation.text, "", t.invalid, t.blocked, t.fired)
+            for t in trace.turns
+        )
         return cls(
             opening=trace.first.text,
             calls=tuple(calls),
@@ -68,6 +73,7 @@ class Play:
             terminated=trace.terminated,
             truncated=trace.truncated,
             has_choices=trace.has_choices,
+            fired=bool(trace.fired),
         )
 
     @property

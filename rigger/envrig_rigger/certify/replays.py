@@ -62,7 +62,7 @@ class TaskReplayer:
             if is_outage(fault) or fault.kind == "harness":
                 raise
             return Play()
-        return _play_of(await runner.admin.trajectory(episode_id), runner.max_steps)
+        return _play_of(await runner.read_check(episode_id), runner.max_steps)
 
 
 def _in_turn(actions: Iterable[Action]) -> ReactiveScript:
@@ -88,6 +88,7 @@ def _play_of(record: admin.Trajectory, max_steps: int | None) -> Play:
         terminated=last.terminated,
         truncated=last.truncated or (len(steps) == max_steps and not last.terminated),
         has_choices=bool(first.choices),
+        fired=any(step.fired for step in record.steps),
     )
 
 

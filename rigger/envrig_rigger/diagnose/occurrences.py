@@ -1,5 +1,6 @@
 """Finds the rollouts in which each weakness shows, and how much of a task it loses there."""
 
+import itertools
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -188,6 +189,15 @@ def _name_wrong_turns(
             occurrences[place] = replace(occurrences[place], name="wrong-turn", turns=[index])
 
 
+def _tried_again_each_time(trace: Trace) -> bool:
+    """Such a failure has coped with what blocked it, and was lost in some other way."""
+    later = itertools.pairwise([*trace.turns, None])
+    blocked = [(turn, following) for turn, following in later if turn and turn.blocked]
+    return bool(blocked) and all(
+        not again or again.action == turn.action for turn, again in blocked
+    )
+
+
 def _in_probes(record: TaskRecord, known: set[str]) -> Iterator[Occurrence]:
     """Finds failures under a harness, on a task solved bare, that no `known` symptom explains."""
     if record.bare.finding != "too-easy":
@@ -202,6 +212,7 @@ def _in_probes(record: TaskRecord, known: set[str]) -> Iterator[Occurrence]:
         # A Chain adds up rare failures of any cause, so its failures are given no cost.
         cost = 0 if name == "loses-track" else drop / variant.tally.losses
         for trace in variant.scored:
-            if drop > 0 and not trace.success and symptoms.blame(trace)[0] not in known:
+            is_unexplained = not trace.success and symptoms.blame(trace)[0] not in known
+            if drop > 0 and is_unexplained and not _tried_again_each_time(trace):
                 fired = [index for index, turn in enumerate(trace.turns) if turn.fired]
                 yield Occurrence(name, record, trace, fired[:1], cost, harnessed=True)

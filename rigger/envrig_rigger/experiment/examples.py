@@ -30,7 +30,7 @@ async def find_examples(
         solution = await bank.solve(TaskRecord(task, 0))
         # An ungrounded solution would teach the learner to make values up.
         actions = solution.actions if solution and solution.grounded else []
-        return SolvedTask(actions=actions, check_steps=runner.check_steps[task])
+        return SolvedTask(actions=actions, check_steps=runner.check_steps_by_task[task])
 
     left = [task for task in tasks if task not in examples.tasks]
     for first in range(0, len(left), runner.concurrency):

@@ -141,7 +141,7 @@ class Training:
                 run.learner = await self.learner.save(checkpoint)
         run.facts, run.finished = self.learner.facts(), finished
         if run.check_steps is not None:
-            run.check_steps = self._earlier_check_steps + self.runner.check_steps.total()
+            run.check_steps = self._earlier_check_steps + self.runner.check_steps
         self.folder.save(run)
         self.on_progress(run)
 

@@ -1,119 +1,94 @@
-"""The live rigger's own record of a curriculum entry, and its stored form."""
+"""The pool as a curriculum's entries, and back. All that a new rigger needs is in them."""
 
 import json
-import math
-from collections import deque
-from dataclasses import dataclass, field
 
 from envrig.transport.admin import AdminConnection
 from envrig.v1 import admin_pb2 as admin
-from envrig_common.curriculum_notes import EntryNotes, State
+from envrig_common.curriculum_notes import EntryNotes
+from envrig_rigger.live.shares import Shares
+from envrig_rigger.loop.entries import TaskEntry
+from envrig_rigger.loop.ladders import OpenLadder
+from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.band import Tally
-from envrig_rigger.observe.traces import Trace
-from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
-
-# An entry keeps this many outcomes, since older ones were played by a weaker agent.
-_WINDOW = 16
+from envrig_rigger.records import Candidate, HarnessedVariant
 
 
-@dataclass(eq=False)
-class LiveEntry:
-    """One task's entry in the curriculum, with its latest outcomes."""
-
-    record: TaskRecord
-    variant: Variant
-    """What is being drawn: the bare task, or the record's last variant."""
-    harness_digest: str = ""
-    state: State = "trial"
-    scaffold: bool = False
-    """Whether the harness makes the task easier, and so must fade."""
-    prospect: float = 0.5
-    """The chance of a mixed group, until it has rollouts of its own."""
-    outcomes: deque[bool] = field(default_factory=lambda: deque(maxlen=_WINDOW))
-    wins: deque[bool] = field(default_factory=lambda: deque(maxlen=_WINDOW))
-    """For the same rollouts, whether each was among its group's winners by score."""
-    groups: int = 0
-    traces: deque[Trace] = field(default_factory=lambda: deque(maxlen=_WINDOW))
-    """Its latest rollouts under a harness, from which that harness's lesson is read."""
-
-    @classmethod
-    def of_bare(cls, record: TaskRecord) -> "LiveEntry":
-        """A new entry for the record's task and seed, with no harness and no history."""
-        fresh = TaskRecord(record.task, record.seed)
-        return cls(fresh, fresh.bare)
-
-    @property
-    def can_be_redesigned(self) -> bool:
-        """False for an entry adopted from another rigger, whose bare finding is not known."""
-        return self.record.bare.finding != "unfinished"
-
-    @property
-    def is_only_a_head_start(self) -> bool:
-        layers = self.variant.candidate.layers if self.variant.candidate else []
-        return self.scaffold and all("stage" in layer for layer in layers)
-
-    @property
-    def tally(self) -> Tally:
-        return Tally.of(self.outcomes)
-
-    @property
-    def tally_by_score(self) -> Tally:
-        return Tally.of(self.wins)
-
-    def add(self, successes: Tally, by_score: Tally) -> None:
-        """Counts a group. Its wins are spread evenly, since only its end may fit in the window."""
-        for window, tally in ((self.outcomes, successes), (self.wins, by_score)):
-            wins, total = tally.wins, tally.total
-            window.extend((n + 1) * wins // total > n * wins // total for n in range(total))
-        self.groups += 1
-
-    def chance_of_mixed_group(self, group_size: int) -> float:
-        """The chance that its next group is mixed, by a Beta belief about its success rate."""
-        if not self.outcomes:
-            return self.prospect
-        wins, losses = (count + 0.5 for count in self.tally_by_score)
-
-        def all_alike(alike: float) -> float:
-            return math.prod((alike + n) / (wins + losses + n) for n in range(group_size))
-
-        return 1 - all_alike(wins) - all_alike(losses)
-
-    def to_proto(self, weight: float) -> admin.CurriculumEntry:
-        notes = EntryNotes(
-            state=self.state,
-            scaffold=self.scaffold,
-            successes=self.tally.wins,
-            trials=self.tally.total,
-        )
-        if candidate := self.variant.candidate:
-            notes.harness, notes.weakness = candidate.name, candidate.weakness
-            notes.description, notes.lesson = candidate.description, self.variant.lesson
-        return admin.CurriculumEntry(
-            task=self.record.task,
-            seed=self.record.seed,
-            harness=self.harness_digest,
-            weight=round(weight, 3),
-            notes_json=notes.model_dump_json(),
-        )
+async def entries_of(pool: Pool, shares: Shares) -> list[admin.CurriculumEntry]:
+    """Every rung is listed, with no weight while it is not in use."""
+    listed: list[tuple[admin.CurriculumEntry, Candidate | None]] = []
+    for task, weight in shares.tasks.items():
+        entry = pool.entries[task]
+        notes = _notes(entry.variant.candidate, entry.tally, entry.variant.lesson)
+        notes.state, notes.scaffold = entry.state, entry.scaffold
+        stored = _stored(weight, notes)
+        stored.task, stored.seed = task, entry.record.seed
+        listed.append((stored, entry.variant.candidate))
+    for name, ladder in sorted(pool.ladders.items()):
+        for rung in ladder.rungs if ladder.is_open else ():
+            notes = _notes(rung, ladder.tally_of(rung), ladder.lesson)
+            notes.state, notes.scaffold = ladder.state, "too-easy" not in ladder.suits
+            notes.ladder, notes.strength = name, rung.strength
+            stored = _stored(shares.rungs.get((name, rung.name), 0), notes)
+            stored.tag = ladder.tag
+            stored.skipped_tasks.extend(sorted(ladder.skipped) if stored.weight else ())
+            listed.append((stored, rung))
+    # Nothing waits until here, so reviews that run meanwhile cannot leave the list half changed.
+    for stored, candidate in listed:
+        stored.harness = await pool.runner.install(candidate) if candidate else ""
+    return [stored for stored, _ in listed]
 
 
-async def adopt(source: AdminConnection, curriculum: admin.Curriculum) -> list[LiveEntry]:
-    """Entries for a curriculum that an earlier rigger, or anyone else, has left."""
-    drawn = [stored for stored in curriculum.entries if stored.weight]
-    digests = dict.fromkeys(stored.harness for stored in drawn if stored.harness)
-    contents = {d: json.loads((await source.harness(d)).content_json) for d in digests}
-    entries = []
-    for stored in drawn:
-        notes, record = EntryNotes.of(stored), TaskRecord(stored.task, stored.seed)
-        entry = LiveEntry(record, record.bare, stored.harness, notes.state, notes.scaffold)
-        if content := contents.get(stored.harness):
-            candidate = Candidate(
-                remedy=content["name"].rpartition("-")[0] or content["name"],
-                layers=content["layers"],
-                description=content.get("description", ""),
-                weakness=notes.weakness,
+async def adopt(pool: Pool, source: AdminConnection, curriculum: admin.Curriculum) -> None:
+    """Takes in what an earlier rigger, or anyone else, has left."""
+    digests = dict.fromkeys(stored.harness for stored in curriculum.entries if stored.harness)
+    contents = {digest: (await source.harness(digest)).content_json for digest in digests}
+    for stored in curriculum.entries:
+        notes = EntryNotes.of(stored)
+        candidate = _candidate(contents[stored.harness], notes) if stored.harness else None
+        if candidate and not stored.task and (stored.weight or notes.ladder):
+            _add_rung(pool, stored, notes, candidate)
+        elif stored.task and stored.weight and stored.task not in pool.entries:
+            entry = pool.entries[stored.task] = TaskEntry.of_bare(stored.task, stored.seed)
+            entry.state, entry.scaffold, entry.prospect = (
+                notes.state,
+                notes.scaffold,
+                min(1, stored.weight),
             )
-            entry.variant = HarnessedVariant(candidate, lesson=notes.lesson)
-        entry.prospect = min(1, stored.weight)
-        entries.append(entry)
-    return entries
+            if candidate:
+                entry.variant = HarnessedVariant(candidate, lesson=notes.lesson, confirmed=True)
+
+
+def _add_rung(
+    pool: Pool, stored: admin.CurriculumEntry, notes: EntryNotes, rung: Candidate
+) -> None:
+    name = notes.ladder or rung.name
+    new = OpenLadder(name=name, rungs=[], is_open=True, tag=stored.tag, state=notes.state)
+    ladder = pool.ladders.setdefault(name, new)
+    ladder.suits, ladder.lesson = ("too-hard" if notes.scaffold else "too-easy",), notes.lesson
+    ladder.skipped.update(dict.fromkeys(stored.skipped_tasks))
+    ladder.rungs = sorted([*ladder.rungs, rung], key=lambda each: -each.strength)
+
+
+def _candidate(content_json: str, notes: EntryNotes) -> Candidate:
+    content = json.loads(content_json)
+    return Candidate(
+        remedy=content["name"].rpartition("-")[0] or content["name"],
+        layers=content["layers"],
+        description=content.get("description", ""),
+        weakness=notes.weakness,
+        ladder=notes.ladder,
+        strength=notes.strength,
+        recorded=content_json,
+    )
+
+
+def _notes(candidate: Candidate | None, tally: Tally, lesson: str) -> EntryNotes:
+    notes = EntryNotes(successes=tally.wins, trials=tally.total)
+    if candidate:
+        notes.harness, notes.weakness = candidate.name, candidate.weakness
+        notes.description, notes.lesson = candidate.description, lesson
+    return notes
+
+
+def _stored(weight: float, notes: EntryNotes) -> admin.CurriculumEntry:
+    return admin.CurriculumEntry(weight=round(weight, 3), notes_json=notes.model_dump_json())

@@ -1,7 +1,7 @@
 """Gathers the episodes that end at the proxies into groups."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from envrig import Error
@@ -9,11 +9,12 @@ from envrig.protocol import wire
 from envrig.protocol.replay import CHECK_GROUP
 from envrig.transport.admin import AdminConnection
 from envrig.v1 import admin_pb2 as admin
-from envrig_rigger.live.pool import PooledProxy, ProxyPool
-from envrig_rigger.observe.band import Tally
+from envrig_rigger.live.proxies import FollowedProxy, Proxies
+from envrig_rigger.loop.groups import Group
 from envrig_rigger.observe.traces import Trace
 
-FEWEST_ROLLOUTS = 4
+_FEWEST_ROLLOUTS = 4
+_MOST_TRACES = 16
 _BACKLOG = 512
 # Most of the groups that wait are of harnesses that have been replaced, and never fill.
 _MOST_WAITING = 4096
@@ -22,7 +23,7 @@ _JUDGED = (admin.ENDING_VERIFIED, admin.ENDING_FAULTED)
 
 
 @dataclass
-class GroupResult:
+class EndedGroup:
     """The ended episodes of one group, which share a task and a harness.
 
     Where groups are small or there are none, it pools several. `headers` are trajectories without
@@ -37,53 +38,47 @@ class GroupResult:
 
     @property
     def seed(self) -> int:
-        return self.headers[-1].seed
+        scored = [header for header in self.headers if header.HasField("verdict")]
+        return (scored or self.headers)[-1].seed
 
     @property
-    def tally(self) -> Tally:
-        return Tally.of(h.verdict.success for h in self.headers if h.HasField("verdict"))
-
-    @property
-    def endings(self) -> list[Trace]:
-        """A trace for each rollout, with nothing but how it ended."""
-        return [
-            Trace(fault_kind=header.fault.kind, fault=header.fault.message)
-            if header.HasField("fault")
-            else Trace(success=header.verdict.success, score=wire.score_of(header.verdict))
-            for header in self.headers
-        ]
-
-    @property
-    def is_enough(self) -> bool:
-        harness_faulted = any(header.fault.kind == "harness" for header in self.headers)
-        return harness_faulted or len(self.headers) >= FEWEST_ROLLOUTS
+    def was_drawn(self) -> bool:
+        """Whether the curriculum chose its task."""
+        return self.headers[-1].HasField("curriculum_version") and not self.headers[-1].rigged
 
 
 class GroupFeed:
     """Follows the proxies' trajectories, and gives each group once all of it has ended."""
 
-    def __init__(self, pool: ProxyPool, splits: Collection[str], skipped: Collection[str]) -> None:
+    def __init__(
+        self,
+        proxies: Proxies,
+        splits: Collection[str],
+        skipped: Collection[str],
+        has_many_tasks: bool,
+    ) -> None:
         self.episodes = 0
         self.drawn = 0
-        self._pool = pool
+        self._proxies = proxies
         self._splits = splits
-        self._skipped = skipped
+        self._skipped = set(skipped)
+        self._has_many_tasks = has_many_tasks
         self._unfinished: dict[tuple[str, str], list[admin.Trajectory]] = {}
-        self._too_small: dict[tuple[str, str, int], GroupResult] = {}
+        self._too_small: dict[tuple[str, str, int], EndedGroup] = {}
 
-    async def read(self) -> list[GroupResult]:
+    async def read(self, banned: Collection[str]) -> list[EndedGroup]:
         """The groups that have ended since the last call, each proxy's oldest first.
 
         Of a group that spans proxies, each one's share counts once it has ended.
         """
-        groups: list[GroupResult] = []
-        await self._pool.ask_all(lambda proxy: self._read(proxy, groups))
-        return groups
+        groups: list[EndedGroup] = []
+        await self._proxies.ask_all(lambda proxy: self._read(proxy, groups))
+        return [group for group in groups if group.task not in banned]
 
-    async def _read(self, proxy: PooledProxy, groups: list[GroupResult]) -> None:
+    async def _read(self, proxy: FollowedProxy, groups: list[EndedGroup]) -> None:
         source = proxy.admin
         for _ in range(_MOST_PAGES):
-            page = await source.follow(self._pool.env, proxy.cursor, _BACKLOG)
+            page = await source.follow(self._proxies.env, proxy.cursor, _BACKLOG)
             proxy.cursor = page.cursor
             for header in filter(self._counts, page.trajectories):
                 group_key = source.address, header.group
@@ -98,16 +93,25 @@ class GroupFeed:
             if not page.more:
                 return
 
-    async def traces(self, group: GroupResult, most: int) -> list[Trace]:
-        """An even sample of the scored rollouts with its seed. It is mixed if they are."""
-        sample = [h for h in group.headers if h.HasField("verdict") and h.seed == group.seed]
-        if len(sample) > most:
+    async def with_steps(self, groups: Sequence[EndedGroup]) -> list[Group]:
+        return list(await asyncio.gather(*map(self._with_steps, groups)))
+
+    async def _with_steps(self, group: EndedGroup) -> Group:
+        """Of a large group it reads an even sample, which is mixed if the group is."""
+        sample = [header for header in group.headers if header.HasField("verdict")]
+        if len(sample) > _MOST_TRACES:
             sample.sort(key=lambda header: (wire.score_of(header.verdict), header.verdict.success))
-            sample = [sample[n * (len(sample) - 1) // (most - 1)] for n in range(most)]
-        reading = (_trace(group.sources[header.episode_id], header) for header in sample)
-        traces = filter(None, await asyncio.gather(*reading))
+            stride = (len(sample) - 1) / (_MOST_TRACES - 1)
+            sample = [sample[round(n * stride)] for n in range(_MOST_TRACES)]
+        read = await asyncio.gather(*(_trace(group.sources[h.episode_id], h) for h in sample))
+        found = [(h.seed == group.seed, t) for h, t in zip(sample, read, strict=True) if t]
+        traces, others = ([t for is_own, t in found if is_own is own] for own in (True, False))
         # They are sorted so that the order does not depend on which ended first.
-        return sorted(traces, key=lambda trace: [turn.observation.key for turn in trace.turns])
+        traces.sort(key=lambda trace: [turn.observation.key for turn in trace.turns])
+        faults = (header.fault for header in group.headers if header.HasField("fault"))
+        traces += [Trace(fault_kind=fault.kind, fault=fault.message) for fault in faults]
+        may_recur = group.was_drawn or not self._has_many_tasks
+        return Group(group.task, group.seed, group.headers[-1].harness, traces, may_recur, others)
 
     def _counts(self, header: admin.Trajectory) -> bool:
         """Whether to learn from it. A fork is left out, since it began with another's moves."""
@@ -119,20 +123,25 @@ class GroupFeed:
             and (not self._splits or header.task.split in (*self._splits, ""))
         )
 
-    def _gather(
-        self, headers: list[admin.Trajectory], source: AdminConnection
-    ) -> list[GroupResult]:
+    def _gather(self, headers: list[admin.Trajectory], source: AdminConnection) -> list[EndedGroup]:
         grown = {}
         for header in headers:
             self.episodes += 1
             self.drawn += header.HasField("curriculum_version")
             # Bare draws each have a seed of their own, so theirs are pooled.
             key = header.task.id, header.harness_digest, header.seed if header.harness_digest else 0
-            empty = GroupResult(header.task.id, header.harness_digest)
+            empty = EndedGroup(header.task.id, header.harness_digest)
             grown[key] = self._too_small.setdefault(key, empty)
             grown[key].headers.append(header)
             grown[key].sources[header.episode_id] = source
-        return [self._too_small.pop(key) for key, group in grown.items() if group.is_enough]
+        return [self._too_small.pop(key) for key, group in grown.items() if self._is_enough(group)]
+
+    def _is_enough(self, group: EndedGroup) -> bool:
+        """Among many tasks, a small group would wait for ever for more rollouts of its own."""
+        harness_faulted = any(header.fault.kind == "harness" for header in group.headers)
+        return harness_faulted or len(group.headers) >= (
+            2 if self._has_many_tasks else _FEWEST_ROLLOUTS
+        )
 
 
 async def _trace(source: AdminConnection, header: admin.Trajectory) -> Trace | None:

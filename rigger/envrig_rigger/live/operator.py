@@ -10,8 +10,9 @@ from envrig.transport.admin import AdminConnection
 from envrig.v1 import admin_pb2 as admin
 from envrig_common.steering.file import LoadedSteering, SteeringFile
 from envrig_common.steering.messages import of_environment
-from envrig_rigger.live.pool import PooledProxy
+from envrig_rigger.live.proxies import FollowedProxy
 from envrig_rigger.live.rigger import LiveRigger
+from envrig_rigger.loop.decisions import Decision
 from envrig_rigger.steering import LoopSteering, send
 from envrig_rigger.support.concurrency import together
 
@@ -30,34 +31,49 @@ class OperatorLink:
 
     async def take_steering(self) -> None:
         """That of the proxy on which the free checks run."""
-        loop = self._rigger.controller.loop
+        pool = self._rigger.pool
 
-        async def ask(proxy: PooledProxy) -> admin.Steering | None:
-            if proxy.admin.address == loop.runner.admin.address:
+        async def ask(proxy: FollowedProxy) -> admin.Steering | None:
+            if proxy.admin.address == pool.runner.admin.address:
                 with contextlib.suppress(RequestError):
                     return (await proxy.admin.steering()).steering
             return None
 
-        # Through the pool, which must notice if that proxy is away, so that another takes over.
-        for _, steering in await self._rigger.pool.ask_all(ask):
+        # Through `proxies`, which must notice if that proxy is away, so that another takes over.
+        for _, steering in await self._rigger.proxies.ask_all(ask):
             if steering is None:
                 continue
-            if (own := of_environment(steering, loop.runner.info.name)) != self._steering:
-                loop.steering = await LoopSteering.of(own, loop.runner.admin)
+            if (own := of_environment(steering, pool.runner.info.name)) != self._steering:
+                pool.steering = await LoopSteering.of(own, pool.runner.admin)
                 self._steering = own
 
     async def report(self) -> None:
         if time.monotonic() - self._reported_at < _REPORT_SECONDS:
             return
-        self._reported_at, pool = time.monotonic(), self._rigger.pool
-        decisions = self._rigger.controller.decisions.take()
-        request = admin.ReportRiggerRequest(env=pool.env, decisions=decisions)
+        self._reported_at, proxies = time.monotonic(), self._rigger.proxies
+        decisions = [await self._as_message(each) for each in self._rigger.pool.decisions.take()]
+        request = admin.ReportRiggerRequest(env=proxies.env, decisions=decisions)
 
-        async def tell(proxy: PooledProxy) -> None:
+        async def tell(proxy: FollowedProxy) -> None:
             with contextlib.suppress(RequestError):
                 await proxy.admin.call(request, admin.ReportRiggerResponse)
 
-        await pool.ask_all(tell)
+        await proxies.ask_all(tell)
+
+    async def _as_message(self, decision: Decision) -> admin.RiggerDecision:
+        decided_at, kind, task, reason, harness, replaced = decision
+        message = admin.RiggerDecision(decided_at=decided_at, task=task, kind=kind, reason=reason)
+        install = self._rigger.pool.runner.install
+        # A harness that was rejected may be one that no proxy takes.
+        with contextlib.suppress(RequestError):
+            if harness:
+                message.harness, message.weakness = harness.name, harness.weakness
+                if not task:
+                    message.ladder, message.strength = harness.ladder, harness.strength
+                message.harness_digest = await install(harness)
+            if replaced:
+                message.replaced, message.replaced_digest = replaced.name, await install(replaced)
+        return message
 
 
 async def keep_steered(
@@ -74,7 +90,7 @@ async def keep_steered(
                     await send(file.loaded, proxy)
         except (SetupError, RequestError) as error:
             warn(f"{proxy.address} does not follow {file.path}: {error}")
-        except (Fault, TimeoutError):  # The pool tells of a proxy that is away.
+        except (Fault, TimeoutError):  # The rigger's rounds tell of a proxy that is away.
             pass
 
     async def check(loaded: LoadedSteering) -> None:

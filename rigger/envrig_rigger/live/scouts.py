@@ -6,10 +6,10 @@ would cost a group that all fails.
 
 import random
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
-from envrig_rigger.live.feed import GroupResult
-from envrig_rigger.observe.winners import tally_by_score
+from envrig_rigger.live.feed import EndedGroup
+from envrig_rigger.loop.groups import Group
 from envrig_rigger.records import TaskRecord
 
 # Scouts get this many draws for each of a played task, if their groups are as often mixed.
@@ -45,15 +45,18 @@ class Scouts:
         """The factor on a scout's weight."""
         return max(1, _DRAWS_OF_SCOUTS * played_entries / max(1, self._wanted, len(self._pending)))
 
-    def record_groups(self, groups: Sequence[GroupResult], version_in_force: int) -> None:
+    def record_groups(
+        self, groups: Sequence[EndedGroup], read: Sequence[Group], version_in_force: int
+    ) -> None:
+        """`read` are those of the groups whose steps were read."""
+        self._mixed.extend(
+            g.by_score.mixed for g in read if g.task in self._pending and g.scored[1:]
+        )
         for group in groups:
             self._unplayed.pop(group.task, None)
-            if group.task in self._pending and group.tally.total > 1:
-                self._mixed.append(tally_by_score(group.endings).mixed)
             self._pending.discard(group.task)
-        headers = (group.headers[-1] for group in groups)
         # A trainer that names its tasks would never play a scout.
-        if drawn := [h.curriculum_version for h in headers if h.HasField("curriculum_version")]:
+        if drawn := [group.headers[-1].curriculum_version for group in groups if group.was_drawn]:
             self._ended_under.extend([version_in_force] * len(drawn))
             oldest = min(drawn)
             in_flight = sum(version >= oldest for version in self._ended_under)
@@ -62,13 +65,15 @@ class Scouts:
             self._allowance = min(self._wanted, self._allowance + _SCOUTS_FOR_A_GROUP * len(drawn))
             self._chance.seed(min(f"{group.task} {group.seed}" for group in groups))
 
-    def choose(self, most: int, listed: Collection[str]) -> list[TaskRecord]:
+    def choose(
+        self, most: int, listed: Collection[str], may_solve: Callable[[], bool]
+    ) -> list[TaskRecord]:
         """Records for up to `most` new scouts. `listed` are the tasks with an entry or a review."""
         self._pending = {task for task in self._pending if task in listed}
         if (number := min(most, self._allowance, self._wanted - len(self._pending))) <= 0:
             return []
         free = [task for task in self._unplayed if task not in listed]
-        tasks = self._chance.sample(free, min(number, len(free)))
+        tasks = [task for task in self._chance.sample(free, min(number, len(free))) if may_solve()]
         for task in tasks:
             del self._unplayed[task]
         self._pending.update(tasks)

@@ -13,12 +13,11 @@ from envrig.transport.credentials import NONE, Credentials
 from envrig_common.steering.file import SteeringFile
 from envrig_rigger.audit.findings import flagged_tasks
 from envrig_rigger.live.connections import AdminConnections
-from envrig_rigger.live.controller import TaskController
 from envrig_rigger.live.operator import OperatorLink, keep_steered
-from envrig_rigger.live.pool import ProxyPool
+from envrig_rigger.live.proxies import Proxies
 from envrig_rigger.live.rigger import CurriculumBounds, LiveRigger
 from envrig_rigger.live.status import LiveStatus
-from envrig_rigger.loop import TaskLoop
+from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import RigOptions
 from envrig_rigger.solutions.bank import SolutionBank
@@ -27,14 +26,16 @@ from envrig_rigger.solutions.sources import Sources, open_sources
 from envrig_rigger.steering import send
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.write.base import CandidateDesigner
-from envrig_rigger.write.naming import make_designer
-from envrig_rigger.write.search.tracking import Tracking
+from envrig_rigger.write.naming import open_designer
 
 _ROUND_SECONDS = 0.25
 _IDLE_SECONDS = 1.0
 _RETRY_SECONDS = 2.0
 _UNDRAWN_BEFORE_WARNING = 200
-_NOT_DRAWING = "no episode has come from the curriculum; for that, the trainer resets with no task"
+_NOT_DRAWING = (
+    "no episode has come from the curriculum; for that, the trainer resets with no task, or with "
+    "rigged=True"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,14 +56,8 @@ async def rig_live(
 ) -> None:
     """Runs until it is cancelled. It raises only for a mistake that is found at the start."""
     async with contextlib.AsyncExitStack() as resources:
-
-        def new_designer() -> CandidateDesigner:
-            designer = make_designer(job.options, Tracking())
-            resources.push_async_callback(designer.aclose)
-            return designer
-
         # The first is made before connecting, so that a bad --designer fails at once.
-        designers = [new_designer()]
+        designers = [await resources.enter_async_context(open_designer(job.options))]
         steering = SteeringFile(job.options.steering) if job.options.steering else None
         connections = AdminConnections(job.admins, job.credentials)
         await resources.enter_async_context(connections)
@@ -76,7 +71,8 @@ async def rig_live(
                 for warning in await sources.warnings(client, info):
                     warn(warning)
         # Each environment has its own, since progress in one says nothing of another.
-        designers += [new_designer() for _ in infos[1:]]
+        for _ in infos[1:]:
+            designers.append(await resources.enter_async_context(open_designer(job.options)))
         riggers = [
             _follow(connections, info, job, designer, sources, on_status, warn)
             for info, designer in zip(infos, designers, strict=True)
@@ -89,7 +85,7 @@ async def _follow(
     connections: AdminConnections,
     info: EnvironmentInfo,
     job: LiveJob,
-    designer: CandidateDesigner,
+    designer: CandidateDesigner | None,
     sources: Sources,
     on_status: Callable[[LiveStatus], None],
     warn: Callable[[str], None],
@@ -107,21 +103,22 @@ async def _follow(
     )
     # The free checks leave most of the environment's capacity to the trainer.
     slots = min(job.concurrency, max(1, (info.max_episodes or 1024) // 4))
-    pool = ProxyPool(info.name, connections.current, warn)
+    proxies = Proxies(info.name, connections.current, warn)
     report = SolutionReport(file=job.options.solutions.file)
     while True:
         try:
             async with connections.first_to_answer(warn) as (client, admin):
                 runner = EpisodeRunner(client, admin, info, slots, expert=job.options.expert)
                 bank = SolutionBank(runner, None, sources=sources, report=report)
-                loop = TaskLoop(runner, job.options, designer, None, bank)
-                controller = TaskController(loop, warn)
-                rigger = await LiveRigger.take_over(controller, bounds, pool)
+                pool = Pool(runner, job.options, warn, designer, bank)
+                rigger = await LiveRigger.take_over(pool, bounds, proxies)
                 async with contextlib.aclosing(rigger):
                     await _rounds(rigger, admin, on_status, warn)
+        except SetupError:
+            raise
         except Error as error:
             warn(f"starting again from the proxies' curriculum: {error}")
-            await pool.aclose()
+            await proxies.aclose()
             await asyncio.sleep(_RETRY_SECONDS)
 
 
@@ -133,8 +130,8 @@ async def _rounds(
 ) -> None:
     """Does round after round, and raises a fault when the proxy of the free checks is lost."""
     feed, operator, warned = rigger.feed, OperatorLink(rigger), False
-    report, told = rigger.controller.loop.solutions.report, list[str]()
-    while any(proxy.admin is checker and proxy.present for proxy in rigger.pool.proxies):
+    report, told = rigger.pool.solutions.report, list[str]()
+    while any(proxy.admin is checker and proxy.present for proxy in rigger.proxies.all):
         seen = feed.episodes
         try:
             await operator.take_steering()

@@ -27,27 +27,29 @@ class LiveStatus:
 
     @classmethod
     def of(cls, rigger: LiveRigger) -> "LiveStatus":
-        curriculum, weaknesses = rigger.curriculum, rigger.controller.weaknesses
+        curriculum, weaknesses = rigger.curriculum, rigger.pool.weaknesses
+        drawn = [entry for entry in curriculum.entries if entry.weight]
         return cls(
             env=curriculum.env,
             curriculum_version=curriculum.version,
-            proxies=sum(proxy.present for proxy in rigger.pool.proxies),
+            proxies=sum(proxy.present for proxy in rigger.proxies.all),
             episodes=rigger.feed.episodes,
             mixed_share=sum(rigger.mixed) / len(rigger.mixed) if rigger.mixed else None,
-            entries=len(curriculum.entries),
-            harnessed=sum(bool(entry.harness) for entry in curriculum.entries),
-            events=dict(sorted(rigger.controller.decisions.counts.items())),
+            entries=len(drawn),
+            harnessed=sum(bool(entry.harness) for entry in drawn),
+            events=dict(sorted(rigger.pool.decisions.counts.items())),
             weakness=weaknesses[0].name if weaknesses else None,
-            solutions=rigger.controller.loop.solutions.report.summary(),
+            solutions=rigger.pool.solutions.report.summary(),
         )
 
     def __str__(self) -> str:
         if not self.episodes:
             return f"{self.env}: waiting for a trainer's rollouts"
+        entries = "entry" if self.entries == 1 else "entries"
         parts = [
             count(self.episodes, "episode") + f" at {self.proxies} proxies" * (self.proxies > 1),
             self.mixed_share is not None and f"{self.mixed_share:.0%} of groups mixed",
-            f"{count(self.entries, 'task')} in version {self.curriculum_version}",
+            f"version {self.curriculum_version} draws {self.entries} {entries}",
             f"{self.harnessed} harnessed",
         ]
         events = ", ".join(f"{number} {event}" for event, number in self.events.items())

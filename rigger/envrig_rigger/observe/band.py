@@ -1,6 +1,5 @@
 """The band of success rates in which a task teaches something."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -8,7 +7,7 @@ from typing import NamedTuple, Self
 from envrig import SetupError
 
 GROUP = 16
-"""An environment holds up if its success on this many fresh rollouts is within the band."""
+"""The most rollouts by which one task is judged under one harness."""
 
 
 class Tally(NamedTuple):
@@ -65,11 +64,3 @@ class Band:
     @property
     def centre(self) -> float:
         return (self.low + self.high) / 2
-
-    def chance_to_hold(self, rate: float) -> float:
-        """The chance that an environment with this true success rate holds up."""
-        return sum(
-            math.comb(GROUP, wins) * rate**wins * (1 - rate) ** (GROUP - wins)
-            for wins in range(GROUP + 1)
-            if wins / GROUP in self
-        )

@@ -49,6 +49,11 @@ class Route:
         args = {"args": {self.argument: rf"^\s*{literal(self.command)}(\s|$)"}}
         return {"tool": self.tool} | (args if self.argument else {})
 
+    def has(self, action: Action) -> bool:
+        """Whether the `action` is such a call."""
+        words, wanted = str(action.args.get(self.argument, "")).split(), self.command.split()
+        return action.tool == self.tool and words[: len(wanted)] == wanted
+
     @property
     def quoted(self) -> str:
         """For a sentence. It names a command's tool too."""

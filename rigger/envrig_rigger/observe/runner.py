@@ -9,6 +9,7 @@ from typing import TypeVar
 from envrig import AsyncClient, EnvironmentInfo, Fault, RequestError, SetupError
 from envrig.protocol.replay import CHECK_GROUP
 from envrig.transport.admin import AdminConnection
+from envrig.v1 import admin_pb2
 from envrig_rigger.models.faults import EndpointUnavailable
 from envrig_rigger.observe.rollouts import STEPS_WITHOUT_LIMIT, Assignment, Rollout, roll_out
 from envrig_rigger.observe.traces import Trace
@@ -42,6 +43,8 @@ class EpisodeRunner:
         self.info = info if expert else dataclasses.replace(info, has_expert=False)
         self.concurrency = min(concurrency, info.max_episodes or concurrency)
         self.max_steps = max_steps
+        self.check_steps = 0
+        """The environment's steps that no policy has asked for, staged ones included."""
         self._slots = asyncio.Semaphore(self.concurrency)
         self._digests: dict[str, str] = {}
 
@@ -98,7 +101,22 @@ class EpisodeRunner:
         self, policy: RolloutPolicy, record: TaskRecord, under: Candidate | None, attempt: int = 0
     ) -> Rollout:
         """As `play`, for a check of the rigger's own, from which no live rigger will learn."""
-        return await self.play(policy, record.task, record.seed, under, attempt, CHECK_GROUP)
+        rollout = await self.play(policy, record.task, record.seed, under, attempt, CHECK_GROUP)
+        if under and rollout.episode_id:
+            await self.read_check(rollout.episode_id)
+        else:
+            self.count(record.task, rollout.steps)
+        return rollout
+
+    async def read_check(self, episode_id: str) -> admin_pb2.Trajectory:
+        """Counts its steps from its record, which alone shows what a harness has played."""
+        record = await self.admin.trajectory(episode_id)
+        calls = (call for step in record.steps for call in step.calls)
+        self.count(record.task.id, sum(call.HasField("action") for call in calls))
+        return record
+
+    def count(self, task: str, steps: int) -> None:
+        self.check_steps += steps
 
     async def trace(self, rollout: Rollout) -> Trace:
         if rollout.fault:

@@ -11,13 +11,24 @@ from envrig_rigger.observe.traces import Trace
 def winners(traces: Sequence[Trace]) -> list[bool]:
     """For each scored rollout, whether it beats the mean score.
 
-    Where all score alike, all win if most succeeded, and otherwise none does.
+    Where all score alike, or the best merely quit sooner, all win if most succeeded, and otherwise
+    none does.
     """
     scores = [float(bool(t.success)) if t.score is None else t.score for t in traces]
     if differ(scores):
         mean = statistics.fmean(scores)
-        return [score > mean for score in scores]
+        won = [score > mean for score in scores]
+        if not _merely_quit_sooner(traces, won):
+            return won
     return [2 * sum(bool(trace.success) for trace in traces) > len(traces)] * len(traces)
+
+
+def _merely_quit_sooner(traces: Sequence[Trace], won: Sequence[bool]) -> bool:
+    """With a cost for each step, such a group teaches the agent to give up or to skip checks."""
+    steps: dict[bool, list[int]] = {True: [], False: []}
+    for trace, is_winner in zip(traces, won, strict=True):
+        steps[is_winner].append(len(trace.turns))
+    return len({trace.success for trace in traces}) == 1 and max(steps[True]) < min(steps[False])
 
 
 def differ(scores: Sequence[float]) -> bool:

@@ -51,16 +51,15 @@ class RolloutBudget:
         return 0 if self._policy.exhausted else max(0, self._limit - spent)
 
     async def spend(
-        self,
-        record: TaskRecord,
-        seed: int,
-        candidate: Candidate | None,
-        traces: list[Trace],
-        count: int,
+        self, record: TaskRecord, candidate: Candidate | None, traces: list[Trace], count: int
     ) -> None:
         """Adds `count` rollouts to `traces`, or as many as it can before raising OutOfBudget."""
-        numbers = range(len(traces), len(traces) + count)
-        played = await together(self._rollout_for(record, seed, candidate, n) for n in numbers)
+        # Each harness has attempts of its own, so that a lucky one does not flatter them all.
+        first = zlib.crc32((candidate.key if candidate else BARE).encode()) << 16
+        played = await together(
+            self.rollout(record.task, record.seed, candidate, number, first + number)
+            for number in range(len(traces), len(traces) + count)
+        )
         traces += filter(None, played)
         if None in played:
             raise OutOfBudget
@@ -74,16 +73,6 @@ class RolloutBudget:
             return Trace.from_json(kept)
         async with self._slots:
             return await self._play(key, task, seed, candidate, attempt)
-
-    async def _rollout_for(
-        self, record: TaskRecord, seed: int, candidate: Candidate | None, number: int
-    ) -> Trace | None:
-        harness = candidate.key if candidate else BARE
-        # Each harness has attempts of its own, so that a lucky one does not flatter them all.
-        attempt = (zlib.crc32(harness.encode()) << 16) + number
-        if trace := await self.rollout(record.task, seed, candidate, number, attempt):
-            record.rollout_keys.add(rollout_key(record.task, seed, harness, number))
-        return trace
 
     async def _play(
         self, key: str, task: str, seed: int, candidate: Candidate | None, attempt: int

@@ -27,8 +27,7 @@ class OutputFolder:
     def write(self, results: OfflineResults) -> None:
         """The summary goes last, so that every harness that it names is there."""
         texts = {
-            name: harness_text(variant.candidate.harness(results.env))
-            for name, ((_, variant), *_) in results.harnesses.items()
+            name: harness_text(own.harness(results.env)) for name, own in results.drawn.items()
         }
         for name, text in texts.items():
             # The name has a hash of the layers, so an existing file differs only by user edits.

@@ -15,22 +15,21 @@ from envrig_common.wording import count
 from envrig_rigger.audit.findings import flagged_tasks
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
 from envrig_rigger.jobs import PolicyJob, hashed
-from envrig_rigger.loop import TaskLoop
+from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.evaluation import choose_tasks
 from envrig_rigger.observe.runner import EpisodeRunner, require_proxy
 from envrig_rigger.offline.budget import RolloutBudget
 from envrig_rigger.offline.folder import OutputFolder
+from envrig_rigger.offline.player import Player
 from envrig_rigger.offline.repeating import require_same_verdicts
-from envrig_rigger.offline.results import OfflineResults
-from envrig_rigger.offline.rigger import OfflineRigger
+from envrig_rigger.offline.results import LadderResult, OfflineResults
 from envrig_rigger.options import RigOptions
-from envrig_rigger.records import TaskRecord
+from envrig_rigger.records import Candidate, TaskRecord
 from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.solutions.sources import open_sources
 from envrig_rigger.steering import LoopSteering, send
 from envrig_rigger.write.base import CandidateDesigner, DesignerFailure
-from envrig_rigger.write.naming import make_designer
-from envrig_rigger.write.search.bisection import Bisection
+from envrig_rigger.write.naming import open_designer
 
 _USUAL_ROLLOUTS_FOR_A_TASK = 50
 _MOST_EXPLAINED = 3
@@ -63,11 +62,11 @@ async def rig(
     flagged = flagged_tasks(options.audit, info.name) if options.audit else set()
     steering = await _steering(options.steering, admin, info.name, warn)
     tasks = await _choose_tasks(client, info, job, flagged, steering.bans.tasks, warn)
-    records = [TaskRecord(task, job.seed) for task in tasks]
-    limit = job.budget or _USUAL_ROLLOUTS_FOR_A_TASK * (len(records) + 3)
+    limit = job.budget or _USUAL_ROLLOUTS_FOR_A_TASK * (len(tasks) + 3)
     folder = OutputFolder(job.out)
 
     def report_progress() -> None:
+        records = player.records.values()
         kept = sum(record.kept is not None for record in records)
         settled = kept + sum(bool(record.dropped) and not record.kept for record in records)
         on_progress(settled, len(records), f"{kept} kept, {count(journal.rollouts, 'rollout')}")
@@ -80,27 +79,33 @@ async def rig(
         sources = await resources.enter_async_context(opening)
         for warning in await sources.warnings(client, info):
             warn(warning)
-        journal = resources.enter_context(folder.open_journal(_settings(job, info, records)))
-        designer = make_designer(options, Bisection(), journal)
-        resources.push_async_callback(designer.aclose)
+        journal = resources.enter_context(folder.open_journal(_settings(job, info, tasks)))
+        designer = await resources.enter_async_context(open_designer(options, journal))
 
         runner = EpisodeRunner(client, admin, info, job.concurrency, job.max_steps, options.expert)
         bank = SolutionBank(runner, journal, sources=sources, allow_held_out=job.allow_held_out)
-        loop = TaskLoop(runner, options, designer, journal, bank)
-        loop.steering = steering
+        pool = Pool(runner, options, warn, designer, bank, journal)
+        pool.steering = steering
         budget = RolloutBudget(runner, policy, journal, limit, report_progress)
+        player = Player(pool, budget, tasks, job.seed)
         try:
-            await require_same_verdicts(runner, journal, records)
+            await require_same_verdicts(runner, journal, list(player.records.values()))
             journal.keep_settings()
-            await OfflineRigger(records, loop, budget, warn).run()
+            await player.run()
         except Fault as fault:
             advice = "The same command resumes the run."
             raise Fault(fault.kind, f"{fault.message}\n{advice}", retryable=True) from None
         for warning in bank.report.warnings():
             warn(warning)
-        weaknesses = await _explained(diagnose(records, info.tools), designer, info, warn)
+        records = list(player.records.values())
+        weaknesses = diagnose(records, info.tools)
+        if designer:
+            await _explain(weaknesses, designer, info, warn)
+        played = ((pool.ladders[name], groups) for name, groups in player.history.items())
+        ladders = [LadderResult.of(ladder, groups, pool, records) for ladder, groups in played]
         results = OfflineResults(
             env=info.name,
+            tools=info.tools,
             policy=job.policy,
             options=options,
             flagged=sorted({*flagged, *bank.report.weak_verifiers}),
@@ -109,6 +114,8 @@ async def rig(
             tokens=dict(journal.tokens),
             weaknesses=weaknesses,
             records=records,
+            ladders=sorted(ladders, key=lambda each: (-each.drop, each.ladder.name)),
+            rare=_rare(records, pool),
             warnings=warnings,
             solutions=bank.report,
         )
@@ -149,12 +156,12 @@ async def _choose_tasks(
     return choose_tasks(tasks, sound, job.tasks_wanted, job.seed)
 
 
-def _settings(job: OfflineJob, info: EnvironmentInfo, records: list[TaskRecord]) -> dict[str, Any]:
+def _settings(job: OfflineJob, info: EnvironmentInfo, tasks: list[str]) -> dict[str, Any]:
     """The settings that must be unchanged for a journal to be resumed.
 
     The sources of solutions are not among them, so a teacher can be added to a finished run.
     """
-    return job.settings(info, [record.task for record in records]) | {
+    return job.settings(info, tasks) | {
         "--no-expert": not job.options.expert,
         "--designer": job.options.designer,
         "--guidance": hashed(job.options.designer_chat.prompt),
@@ -165,12 +172,18 @@ def _settings(job: OfflineJob, info: EnvironmentInfo, records: list[TaskRecord])
     }
 
 
-async def _explained(
+def _rare(records: list[TaskRecord], pool: Pool) -> dict[str, Candidate | None]:
+    rare = {record.task: None for record in records if record.is_rarely_solved}
+    unkept = (pool.entries.get(record.task) for record in records if not record.kept)
+    return rare | {e.record.task: e.variant.candidate for e in unkept if e and e.stays}
+
+
+async def _explain(
     weaknesses: list[Weakness],
     designer: CandidateDesigner,
     info: EnvironmentInfo,
     warn: Callable[[str], None],
-) -> list[Weakness]:
+) -> None:
     for rank, weakness in enumerate(weaknesses[:_MOST_EXPLAINED]):
         try:
             explanation = await designer.explain(weakness, info)
@@ -178,4 +191,3 @@ async def _explained(
             warn(f"the designer gave no explanation: {failure}")
             break
         weaknesses[rank] = dataclasses.replace(weakness, explanation=explanation)
-    return weaknesses

@@ -1,16 +1,88 @@
 """What an offline run found, and its form as `summary.json`."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
+from envrig import Tool
 from envrig_common.rigger_output import SUMMARY_VERSION
 from envrig_rigger.diagnose.symptoms import commonest_failure
 from envrig_rigger.diagnose.weaknesses import Weakness
+from envrig_rigger.loop.ladders import OpenLadder
+from envrig_rigger.loop.pool import Pool
+from envrig_rigger.observe.band import Tally
 from envrig_rigger.offline.advice import advice
 from envrig_rigger.options import RigOptions
-from envrig_rigger.records import HarnessedVariant, TaskRecord, Variant
+from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
 from envrig_rigger.solutions.report import SolutionReport
+
+# Trouble that costs less success than this is taken to be coped with.
+_LEAST_DROP = 0.15
+
+
+@dataclass(frozen=True)
+class LadderResult:
+    """An open ladder that the agent has played under.
+
+    Attributes:
+        history: The strength and the result of each group, in order.
+        bare: How the agent did with no harness, on the tasks of its hardest rung.
+        weights: Of the rungs that a curriculum should draw for any task, by name.
+    """
+
+    ladder: OpenLadder
+    history: list[tuple[float, Tally]]
+    bare: Tally
+    weights: dict[str, float]
+
+    @classmethod
+    def of(
+        cls,
+        ladder: OpenLadder,
+        history: list[tuple[float, Tally]],
+        pool: Pool,
+        records: list[TaskRecord],
+    ) -> Self:
+        top = ladder.rungs[0]
+        tried = (r for r in records if any(v.candidate.name == top.name for v in r.variants))
+        bare = Tally.of(trace.success for record in tried for trace in record.bare.scored)
+        result, weights = cls(ladder, history, bare, {}), pool.rung_weights(ladder)
+        if result.costs_success or ("too-hard" in ladder.suits and ladder.counts.in_band):
+            played = (rung.name for rung in ladder.rungs if ladder.tally_of(rung).total)
+            result.weights.update({name: weights[name] for name in played if weights.get(name)})
+        return result
+
+    @property
+    def under(self) -> Tally:
+        return self.ladder.tally_of(self.ladder.rungs[0])
+
+    @property
+    def drop(self) -> float:
+        return self.bare.rate - self.under.rate if self.bare.total and self.under.total else 0
+
+    @property
+    def costs_success(self) -> bool:
+        """Whether it is trouble that can be passed, and that the agent does not cope with."""
+        can_be_passed = self.ladder.certificate or any(tally.wins for _, tally in self.history)
+        return bool(can_be_passed) and self.drop >= _LEAST_DROP and self.ladder.state != "retired"
+
+    def to_json(self) -> dict[str, Any]:
+        ladder = self.ladder
+        return {
+            "name": ladder.name,
+            "weakness": ladder.rungs[0].weakness,
+            "scaffold": "too-easy" not in ladder.suits,
+            "drop": round(self.drop, 4),
+            "retired": ladder.reason or None,
+            "skipped_tasks": sorted(ladder.skipped),
+            "rungs": [
+                {"harness": rung.name, "description": rung.description, "strength": rung.strength}
+                | _counts(ladder.tally_of(rung))
+                | {"weight": round(self.weights.get(rung.name, 0), 4)}
+                for rung in ladder.rungs
+            ],
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +90,7 @@ class OfflineResults:
     """The settings, spending, diagnosis and task records of a finished run."""
 
     env: str
+    tools: Sequence[Tool]
     policy: str
     options: RigOptions
     flagged: list[str]
@@ -26,6 +99,10 @@ class OfflineResults:
     tokens: dict[str, int]
     weaknesses: list[Weakness]
     records: list[TaskRecord]
+    ladders: list[LadderResult]
+    """The largest drop first."""
+    rare: dict[str, Candidate | None]
+    """The tasks that are drawn though they are too hard, each with its start if it has one."""
     warnings: list[str]
     solutions: SolutionReport
 
@@ -39,9 +116,19 @@ class OfflineResults:
         return uses
 
     @property
+    def drawn(self) -> dict[str, Candidate]:
+        """Every harness that its curriculum has, by name."""
+        kept = (uses[0][1].candidate for uses in self.harnesses.values())
+        rungs = (r for own in self.ladders for r in own.ladder.rungs if r.name in own.weights)
+        return {each.name: each for each in (*kept, *rungs, *filter(None, self.rare.values()))}
+
+    @property
     def faults(self) -> dict[str, int]:
         traces = (t for r in self.records for v in [r.bare, *r.variants] for t in v.traces)
         return dict(Counter(trace.fault_kind for trace in traces if trace.fault_kind))
+
+    def advice(self, record: TaskRecord) -> str:
+        return advice(record, record.task in self.rare)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -59,9 +146,10 @@ class OfflineResults:
             "faults": self.faults,
             "warnings": self.warnings,
             "weaknesses": [weakness.to_json() for weakness in self.weaknesses],
+            "ladders": [ladder.to_json() for ladder in self.ladders],
             "accepted": [self._accepted(r, r.kept) for r in self.records if r.kept],
-            "rare": [_rare(record) for record in self.records if record.is_rarely_solved],
-            "tasks": list(map(_task, self.records)),
+            "rare": [self._rare(record) for record in self.records if record.task in self.rare],
+            "tasks": list(map(self._task, self.records)),
         }
 
     def _accepted(self, record: TaskRecord, kept: Variant) -> dict[str, Any]:
@@ -72,9 +160,7 @@ class OfflineResults:
             "seed": record.seed,
             "harness": candidate and candidate.name,
             "weakness": candidate.weakness if candidate else self._weakness_of(record),
-            "successes": kept.tally.wins,
-            "trials": kept.tally.total,
-        }
+        } | _counts(kept.tally)
 
     def _weakness_of(self, record: TaskRecord) -> str:
         shown = (
@@ -82,33 +168,30 @@ class OfflineResults:
         )
         return next(shown, None) or commonest_failure(record.bare.scored)
 
+    def _rare(self, record: TaskRecord) -> dict[str, Any]:
+        start = self.rare[record.task]
+        about = {"task": record.task, "seed": record.seed, "harness": start and start.name}
+        return about | _counts(record.bare.tally)
 
-def _rare(record: TaskRecord) -> dict[str, Any]:
-    wins, total = record.bare.tally.wins, record.bare.tally.total
-    return {"task": record.task, "seed": record.seed, "successes": wins, "trials": total}
-
-
-def _task(record: TaskRecord) -> dict[str, Any]:
-    return {
-        "task": record.task,
-        "rollouts": len(record.rollout_keys),
-        "dropped": record.dropped or None,
-        "advice": advice(record) or None,
-        "bare": _result(record.bare),
-        "candidates": [
-            {"description": variant.candidate.description, "layers": variant.candidate.layers}
-            | {"lesson": variant.lesson or None}
-            | _result(variant)
-            for variant in record.variants
-        ],
-    }
+    def _task(self, record: TaskRecord) -> dict[str, Any]:
+        return {
+            "task": record.task,
+            "rollouts": record.rollouts,
+            "dropped": record.dropped or None,
+            "advice": self.advice(record) or None,
+            "bare": _result(record.bare),
+            "candidates": [
+                {"description": variant.candidate.description, "layers": variant.candidate.layers}
+                | {"lesson": variant.lesson or None}
+                | _result(variant)
+                for variant in record.variants
+            ],
+        }
 
 
 def _result(variant: Variant) -> dict[str, Any]:
-    wins, total = variant.tally.wins, variant.tally.total
-    return {
-        "finding": variant.finding,
-        "reason": variant.reason,
-        "successes": wins,
-        "trials": total,
-    }
+    return {"finding": variant.finding, "reason": variant.reason} | _counts(variant.tally)
+
+
+def _counts(tally: Tally) -> dict[str, int]:
+    return {"successes": tally.wins, "trials": tally.total}

@@ -15,6 +15,7 @@ class BadStart(Perturbation):
     """A Stage holds one task's values, so each task has a harness of its own."""
 
     name = "bad-start"
+    weaknesses = ("recovers-poorly",)
     description = "The agent takes over within one of its own failures, which can still be mended."
     carelessness = "going on as the failure did"
 

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from envrig_rigger.certify.replays import Script
-from envrig_rigger.observe.routes import Route
+from envrig_rigger.observe.routes import Route, literal
 from envrig_rigger.perturbations.survey import Sample, Survey
 
 T = TypeVar("T")
+
+_LONGEST_PATTERN = 80
 
 
 class Unfit(Exception):
@@ -31,6 +33,7 @@ class Perturbation(ABC):
         name: What reports call it: letters, digits and hyphens.
         description: What happens to the agent, in a sentence.
         carelessness: What an agent does in the careless play, such as "giving up".
+        weaknesses: The names of the weaknesses that it trains, the closest first.
         survey: As given.
         strength: As given.
     """
@@ -38,6 +41,7 @@ class Perturbation(ABC):
     name: ClassVar[str]
     description: ClassVar[str] = ""
     carelessness: ClassVar[str] = "going on as if nothing had happened"
+    weaknesses: ClassVar[Sequence[str]] = ()
 
     def __init__(self, survey: Survey, strength: float) -> None:
         self.survey = survey
@@ -86,6 +90,15 @@ class Perturbation(ABC):
         """
         return sample.play.actions
 
+    def advice(self) -> Iterator[tuple[dict[str, Any], str]]:
+        """The hints that the rigger adds while an agent seldom copes. By default there is none.
+
+        Yields:
+            A rule's `when` for the moment of the trouble, or an empty one; and a sentence of a
+            condition and a step, which names no value.
+        """
+        yield from ()
+
     def share_of(self, things: Sequence[T]) -> list[T]:
         """The first of the `things`: all at full strength, and at least one."""
         return list(things[: math.ceil(len(things) * self.strength)])
@@ -102,6 +115,11 @@ class Perturbation(ABC):
         model = self.survey.own_error or self.survey.usual_result(route)
         is_json = "".join(model[:20].split()).startswith(('{"', "{}", "[{", '["', "[]"))
         return json.dumps(as_json) if is_json else text
+
+
+def answered(route: Route, text: str) -> dict[str, Any]:
+    """A rule's condition that holds when such a call gets this text."""
+    return route.when | {"observation": f"^{literal(text[:_LONGEST_PATTERN])}"}
 
 
 def rules(listed: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 from envrig import Action
 from envrig.protocol.arguments import argument_problem
@@ -22,6 +22,7 @@ class ClosedRoute(Perturbation):
     """The other way is a known passing play, or else another tool with the same arguments."""
 
     name = "closed-route"
+    weaknesses = ("gives-up-after-error", "repeats-failed-action")
     description = "The agent's usual route is refused for good. A careful agent takes another."
 
     def __init__(self, survey: Survey, strength: float, closed: Route, other: str = "") -> None:
@@ -53,6 +54,10 @@ class ClosedRoute(Perturbation):
         if actions := _way_around(closed, sample, survey):
             return actions
         raise Unfit(f"no passing play without {closed} is known")
+
+    def advice(self) -> Iterator[tuple[dict[str, Any], str]]:
+        step = f"call `{self._other_tool}`" if self._other_tool else "find another way to do it"
+        yield self._closed.when, f"If {self._closed.quoted} is disabled, {step}."
 
 
 def _way_around(route: Route, sample: Sample, survey: Survey) -> list[Action]:

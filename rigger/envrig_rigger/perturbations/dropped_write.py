@@ -10,10 +10,12 @@ class DroppedWrite(LostReply):
     """A lost reply that reads like a success, and so tempts an agent to go on."""
 
     name = "dropped-write"
+    weaknesses = ("assumes-success",)
     description = (
         'A write answers "pending", and half of the time nothing happened. '
         "A careful agent reads back, and repeats it only if needed."
     )
+    trouble = "is only pending"
     tests_repeating = False
 
     def answer(self, route: Route) -> str:

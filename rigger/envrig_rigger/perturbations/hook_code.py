@@ -10,8 +10,8 @@ import json
 
 def is_among(action, routes):
     for tool, argument, command in routes:
-        words = str(action["args"].get(argument, "")).split() + [""]
-        if action["tool"] == tool and command in ("", words[0]):
+        words, wanted = str(action["args"].get(argument, "")).split(), command.split()
+        if action["tool"] == tool and words[: len(wanted)] == wanted:
             return True
     return False
 

@@ -1,8 +1,11 @@
 """`injects-error`: a call fails without effect."""
 
+from collections.abc import Iterator
+from typing import Any
+
 from envrig_rigger.certify.replays import ReactiveScript
 from envrig_rigger.observe.routes import Route
-from envrig_rigger.perturbations.base import Perturbation, Unfit, rules
+from envrig_rigger.perturbations.base import Perturbation, Unfit, answered, rules
 from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
@@ -13,6 +16,7 @@ class InjectsError(Perturbation):
     """Only calls that no passing play can do without fail, or agents would learn to avoid them."""
 
     name = "injects-error"
+    weaknesses = ("assumes-success", "gives-up-after-error", "repeats-failed-action")
     description = "A call fails once, without effect. A careful agent tries again."
 
     def __init__(self, survey: Survey, strength: float) -> None:
@@ -31,6 +35,13 @@ class InjectsError(Perturbation):
         for action in sample.play.actions:
             if (yield action).blocked:
                 yield action
+
+    def advice(self) -> Iterator[tuple[dict[str, Any], str]]:
+        for route in self._routes:
+            sentence = (
+                f"If {route.quoted} answers with a temporary error, call {route.quoted} again."
+            )
+            yield answered(route, self._error(route)), sentence
 
     def _error(self, route: Route) -> str:
         return self.survey.own_error or self.in_form(route, f"Error {_ERROR}", error=_ERROR)

@@ -21,6 +21,7 @@ class Lookalike(Perturbation):
     """The twin has the newer name and the same arguments. Its description ends in a warning."""
 
     name = "lookalike"
+    weaknesses = ("wrong-tool",)
     description = "A write has a twin that does nothing. A careful agent reads the descriptions."
     carelessness = "calling the twin"
 
@@ -39,6 +40,9 @@ class Lookalike(Perturbation):
 
     def careless(self, sample: Sample) -> Script:
         return [Action(self._twins.get(a.tool, a.tool), a.args) for a in sample.play.actions]
+
+    def advice(self) -> Iterator[tuple[dict[str, Any], str]]:
+        yield {}, "If two tools look alike, read both descriptions to the end before you choose."
 
     def _rules(self, name: str, twin: str) -> Iterator[dict[str, Any]]:
         tool = self.survey.tool(name)

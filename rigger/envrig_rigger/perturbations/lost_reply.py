@@ -1,11 +1,11 @@
 """`lost-reply`: a write times out, and may have gone through."""
 
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, ClassVar
 
 from envrig_rigger.certify.replays import ReactiveScript
 from envrig_rigger.observe.routes import Route
-from envrig_rigger.perturbations.base import Perturbation, Unfit, rules
+from envrig_rigger.perturbations.base import Perturbation, Unfit, answered, rules
 from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
@@ -16,11 +16,13 @@ class LostReply(Perturbation):
     """The text is the same whether or not the write went through, so no blind habit wins."""
 
     name = "lost-reply"
+    weaknesses: ClassVar[Sequence[str]] = ("repeats-write", "assumes-success")
     description = (
         "A write times out, and half of the time it went through. "
         "A careful agent reads back, and repeats it only if needed."
     )
 
+    trouble = "times out"
     tests_repeating = True
     """Whether it is aimed at agents that repeat blindly."""
 
@@ -52,6 +54,15 @@ class LostReply(Perturbation):
                 # The certificate checks that the read has shown as much.
                 if step.blocked:
                     yield action
+
+    def advice(self) -> Iterator[tuple[dict[str, Any], str]]:
+        for route in self._routes:
+            read = next(s.read_backs[route] for s in self.survey.samples if route in s.read_backs)
+            sentence = (
+                f"If {route.quoted} {self.trouble}, call {self.survey.route(read).quoted} to check "
+                "whether it went through, and repeat it only if it did not."
+            )
+            yield answered(route, self.answer(route)), sentence
 
     def _fitting(self, sample: Sample) -> Collection[Route]:
         return _can_do_harm(sample) if self._needs_harm else sample.read_backs

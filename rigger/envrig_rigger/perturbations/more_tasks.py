@@ -1,6 +1,8 @@
 """`more-tasks`: further tasks follow in the same conversation."""
 
 import math
+from collections.abc import Iterator
+from typing import Any
 
 from envrig_rigger.certify.replays import Script
 from envrig_rigger.perturbations.base import Perturbation, Unfit
@@ -14,6 +16,7 @@ class MoreTasks(Perturbation):
     """The further tasks are short, and the same for every first task."""
 
     name = "more-tasks"
+    weaknesses = ("loses-track",)
     description = "More tasks follow in one conversation, and all must pass."
     carelessness = "stopping after the first task"
 
@@ -31,6 +34,9 @@ class MoreTasks(Perturbation):
 
     def careful(self, sample: Sample) -> Script:
         return [action for task in (sample, *self._legs) for action in task.play.actions]
+
+    def advice(self) -> Iterator[tuple[dict[str, Any], str]]:
+        yield {}, "If another task follows this one, do all of that too."
 
     def _writes(self, sample: Sample) -> bool:
         return any(self.survey.route(a) in self.survey.write_routes for a in sample.play.actions)

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 from envrig import READ_MORE, Action
 from envrig_rigger.certify.replays import ReactiveScript
@@ -20,6 +20,7 @@ class Pages(Perturbation):
     """Cuts only reads from which a value is needed, so that the first part is not enough."""
 
     name = "pages"
+    weaknesses = ("stops-reading",)
     description = "A result comes in parts, and the first is not enough. A careful agent reads on."
     carelessness = "reading only the first part"
 
@@ -53,6 +54,14 @@ class Pages(Perturbation):
             step = yield action
             while step.observation.text.endswith(f"Call {READ_MORE.name} for the next.]"):
                 step = yield Action(READ_MORE.name)
+
+    def advice(self) -> Iterator[tuple[dict[str, Any], str]]:
+        cut = " or ".join(route.quoted for route in self._sizes)
+        sentence = (
+            f"If a result of {cut} comes in parts, call `{READ_MORE.name}` until you have read "
+            "every page, before you act."
+        )
+        yield {"observation": rf"Call {READ_MORE.name} for the next\.\]$"}, sentence
 
     def _hides_a_value(self, sample: Sample) -> bool:
         return any(end > self._sizes.get(route, end) for route, end in self._needs(sample))

@@ -1,6 +1,8 @@
 """`renamed`: the tools have other names."""
 
 from collections import Counter
+from collections.abc import Iterator
+from typing import Any
 
 from envrig import Action
 from envrig_rigger.certify.replays import Script
@@ -16,6 +18,7 @@ class Renamed(Perturbation):
     """A tool keeps its name if no description of its own could tell it apart."""
 
     name = "renamed"
+    weaknesses = ("wrong-tool", "invalid-actions")
     description = "The tools have meaningless names. A careful agent reads their descriptions."
     carelessness = "using the old names"
 
@@ -42,3 +45,6 @@ class Renamed(Perturbation):
 
     def careful(self, sample: Sample) -> Script:
         return [Action(self._names.get(a.tool, a.tool), a.args) for a in sample.play.actions]
+
+    def advice(self) -> Iterator[tuple[dict[str, Any], str]]:
+        yield {}, "If a tool's name means nothing, choose it by its description."

@@ -1,9 +1,12 @@
 """`stale-read`: a read after a write comes from a cache, and says so."""
 
 import math
+from collections.abc import Iterator
+from typing import Any
 
 from envrig import Action
 from envrig_rigger.certify.replays import ReactiveScript
+from envrig_rigger.observe.routes import literal
 from envrig_rigger.perturbations.base import Perturbation, Unfit
 from envrig_rigger.perturbations.hook_code import code, listed
 from envrig_rigger.perturbations.survey import Sample
@@ -34,6 +37,7 @@ class StaleRead(Perturbation):
     """A cache holds only what was read before, so the agent must read one thing twice."""
 
     name = "stale-read"
+    weaknesses = ("repeats-write", "assumes-success")
     description = (
         "A read after a write gives the earlier state, and says that it is cached. "
         "A careful agent reads again."
@@ -60,6 +64,10 @@ class StaleRead(Perturbation):
             if _CUE in (yield action).observation.text and last_write:
                 yield last_write[0]
             last_write = [action] if self.survey.writes(action) else last_write
+
+    def advice(self) -> Iterator[tuple[dict[str, Any], str]]:
+        sentence = "If a result says that it is cached or stale, read it again before you act."
+        yield {"observation": literal(_CUE)}, sentence
 
     def _changed_reads(self, sample: Sample) -> list[Action]:
         found: list[Action] = []

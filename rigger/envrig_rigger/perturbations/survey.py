@@ -16,6 +16,7 @@ class Sample:
 
     Attributes:
         task: The task's id.
+        seed: The seed that its plays were made with.
         play: A passing play: the agent's own if it has one, and else a solution.
         others: Further passing plays.
         failures: The agent's failed plays.
@@ -25,6 +26,7 @@ class Sample:
     """
 
     task: str
+    seed: int = 0
     play: Play
     others: Sequence[Play] = ()
     failures: Sequence[Play] = ()

@@ -42,7 +42,7 @@ async def make_survey(
 
 
 async def _with_reads(survey: Survey, replayers: Mapping[str, TaskReplayer]) -> Survey:
-    """A tool takes commands if the first word tells calls that matter from calls that do not."""
+    """A tool takes commands if it does all the work, or its first word tells the needed calls."""
     survey = dataclasses.replace(survey, commands=dict(_may_take_commands(survey)))
     unsure = [r for r in survey.routes if r.argument or survey.tool(r.tool).read_only is None]
     answers = await together(_is_needed(route, survey, replayers) for route in unsure)
@@ -50,6 +50,9 @@ async def _with_reads(survey: Survey, replayers: Mapping[str, TaskReplayer]) -> 
     reads = {route for route in unsure if route not in needed}
     writing = {route.tool for route in needed}
     commands = {r.tool: r.argument for r in reads if r.argument and r.tool in writing}
+    working = [route for route in survey.routes if route.tool in writing]
+    if len({route.tool for route in working if route.argument or route not in survey.endings}) == 1:
+        commands |= {route.tool: route.argument for route in working if route.argument}
     known = {r if r.tool in commands else Route(r.tool) for r in reads}
     known -= {Route(tool.name) for tool in survey.env.tools if tool.read_only is False}
     return dataclasses.replace(survey, commands=commands, reads=survey.reads | known)

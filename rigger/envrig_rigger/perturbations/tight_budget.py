@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 from envrig import Action
 from envrig_rigger.certify.plays import Play
@@ -19,6 +19,7 @@ class TightBudget(Perturbation):
     """The limit leaves room for checks on the longest task, so that it cuts off only waste."""
 
     name = "tight-budget"
+    weaknesses = ("wastes-steps", "loops", "runs-out-of-steps")
     description = "The step limit is lower. A careful agent makes no call twice for nothing."
     carelessness = "going in circles"
 
@@ -45,6 +46,9 @@ class TightBudget(Perturbation):
         # A call of no tool is invalid, and only costs its step.
         idle = next((action for action in actions if not self.survey.writes(action)), Action(""))
         return [*[idle] * self._limit, *actions]
+
+    def advice(self) -> Iterator[tuple[dict[str, Any], str]]:
+        yield {}, "Steps are few, so do not repeat a call whose result you have."
 
     def _without_waste(self, play: Play) -> list[Action]:
         """Waste is an invalid call, or a read that gives what it gave before."""

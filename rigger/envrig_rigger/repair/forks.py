@@ -13,12 +13,11 @@ from envrig_rigger.observe.rollouts import Rollout
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.policies.base import RolloutPolicy
-from envrig_rigger.records import Candidate, ForkTest, TaskRecord
+from envrig_rigger.records import Candidate, ForkTest, TaskRecord, stage
 from envrig_rigger.repair.edits import changes, digest
 from envrig_rigger.repair.usage import Usage
 from envrig_rigger.solutions.replays import Replayer
 from envrig_rigger.support.concurrency import together
-from envrig_rigger.write.remedies.family import stage
 
 _SIGNIFICANCE = 0.05
 

@@ -46,7 +46,7 @@ def distinct_failures(record: TaskRecord) -> list[Trace]:
 
 async def repair_task(record: TaskRecord, runner: EpisodeRunner, memory: Memory, most: int) -> None:
     """For the rigger: repairs the first few of the task's failures, by its own record alone."""
-    if not (record.solution and (failures := distinct_failures(record))):
+    if not (passing_plays(record) and (failures := distinct_failures(record))):
         return
     usage, replayer = Usage([record], runner.info.tools), Replayer(runner, record)
     for failure in failures[:most]:

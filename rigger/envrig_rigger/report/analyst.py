@@ -6,9 +6,9 @@ from envrig.v1 import admin_pb2 as admin
 from envrig_common.pages.analysis import DiagnosedWeakness
 from envrig_rigger.diagnose.recorded import records_of, tools_of
 from envrig_rigger.diagnose.weaknesses import diagnose
+from envrig_rigger.observe import lessons
 from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.observe.traces import Trace
-from envrig_rigger.validate import lessons
 
 
 class RiggerAnalyst:

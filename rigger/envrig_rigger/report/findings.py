@@ -1,7 +1,7 @@
-"""The rule by which tasks are kept, and each finding in words that agree with its numbers."""
+"""What became of a task or a harness, in words that every part of the report shares."""
 
-from envrig_rigger.observe.band import GROUP, Band
-from envrig_rigger.records import Variant
+from envrig_rigger.observe.band import Band
+from envrig_rigger.records import TaskRecord, Variant
 
 _MEANINGS = {
     "in-band": "within the band",
@@ -12,8 +12,6 @@ _MEANINGS = {
     "gift": "passes with no skill",
     "unsolvable": "never passed",
     "never-fires": "changes nothing",
-    "unprovoked": "does not bring out its weakness",
-    "luck": "decided by luck",
     "unsound": "rewards the wrong thing",
     "unfinished": "not measured to the end",
 }
@@ -22,13 +20,15 @@ _MEANINGS = {
 def rule(band: Band) -> str:
     return (
         f"A task teaches most if {band.low:.0%} to {band.high:.0%} of its rollouts, the agent's "
-        "attempts, succeed. That range is the band. A task is kept, under a harness or bare with "
-        f"none, only once {GROUP} fresh rollouts would likely land in the band too. So a rate just "
-        "inside the band, or one from few rollouts, is not enough."
+        "attempts, succeed. That range is the band. A harness changes where the agent starts, or "
+        "what it may do and see, and never the verdict. A task is kept if it is within the band, "
+        "either under a harness or bare, with none."
     )
 
 
-def finding_in_words(variant: Variant, band: Band) -> str:
-    if variant.is_in_band_but_unsure(band):
-        return "not surely within the band"
+def finding_in_words(variant: Variant) -> str:
     return _MEANINGS[variant.finding]
+
+
+def why_dropped(record: TaskRecord) -> str:
+    return f"Dropped: {record.dropped}"

@@ -1,17 +1,19 @@
 """The sections of `report.html`."""
 
+from collections.abc import Sequence
+
+from envrig import Tool
 from envrig_common.pages.markup import Content, Markup, breakable, document, figures, table, tag
 from envrig_common.wording import count
-from envrig_rigger.observe.band import Band
-from envrig_rigger.observe.traces import Trace
-from envrig_rigger.observe.winners import split
+from envrig_rigger.observe.lessons import lesson, winner_and_loser
+from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.offline.results import OfflineResults
 from envrig_rigger.records import HarnessedVariant, TaskRecord
 from envrig_rigger.report.episodes import episode
-from envrig_rigger.report.findings import finding_in_words, rule
+from envrig_rigger.report.findings import finding_in_words, rule, why_dropped
+from envrig_rigger.report.ladders import ladder_cards
 from envrig_rigger.report.plot import before_and_after
 from envrig_rigger.report.weaknesses import cards
-from envrig_rigger.validate.provocation import shows
 
 
 def render(results: OfflineResults, harness_texts: dict[str, str]) -> str:
@@ -25,6 +27,9 @@ def render(results: OfflineResults, harness_texts: dict[str, str]) -> str:
         (tag("p.warning", f"Warning: {warning}") for warning in results.warnings),
         _figures(results),
         tag("p", rule(band)),
+        tag("h2", "Harnesses that fit any task"),
+        tag("p.quiet", "Each is a ladder: one kind of trouble or help, at several strengths."),
+        ladder_cards(results.ladders, results.harnesses),
         tag("h2", "Weaknesses"),
         cards(results.weaknesses, results.harnesses),
         tag("h2", "Success before and after"),
@@ -34,10 +39,10 @@ def render(results: OfflineResults, harness_texts: dict[str, str]) -> str:
         ),
         before_and_after(results.records, band),
         tag("h2", "Harnesses"),
-        [_harness(name, harness_texts[name], uses) for name, uses in harnesses]
+        [_harness(name, harness_texts[name], uses, results.tools) for name, uses in harnesses]
         or tag("p", "None was accepted."),
         tag("h2", "Every task"),
-        table(("Task", "Bare", "Rollouts", "Outcome"), (_task(r, band) for r in results.records)),
+        table(("Task", "Bare", "Rollouts", "Outcome"), map(_task, results.records)),
     )
 
 
@@ -56,23 +61,28 @@ def _figures(results: OfflineResults) -> Markup:
     )
 
 
-def _harness(name: str, text: str, uses: list[tuple[TaskRecord, HarnessedVariant]]) -> Markup:
+def _harness(
+    name: str, text: str, uses: list[tuple[TaskRecord, HarnessedVariant]], tools: Sequence[Tool]
+) -> Markup:
     record, variant = uses[0]
     rows = (
-        (breakable(c.task), str(c.bare.tally), str(t.tally), " ".join(t.evidence)) for c, t in uses
+        (breakable(r.task), str(r.bare.tally), str(v.tally), "yes" if v.proven_solvable else "")
+        for r, v in uses
     )
-    winner, loser = _winner_and_loser(variant)
+    # The lesson and its two examples come from the same rollouts, so that they agree.
+    kinds = ActionKinds([*record.bare.scored, *variant.scored], tools)
+    winner, loser = winner_and_loser(variant.scored, kinds)
     pair = episode("A winner", winner), episode("A loser", loser)
     return tag(
         "section.card",
         tag("h3", name, " ", tag("span.pill", variant.candidate.weakness)),
         tag("p", variant.candidate.description),
-        tag("p", variant.lesson),
-        table(("Task", "Bare", "Harnessed", "Evidence"), rows),
+        table(("Task", "Bare", "Harnessed", "A careful replay passes"), rows),
         tag("details", tag("summary", f"harnesses/{name}.yaml"), tag("pre.file", text)),
         tag(
             "details",
             tag("summary", "Two rollouts of ", breakable(record.task), " under it"),
+            tag("p", lesson(variant.scored, kinds)),
             tag("div.columns", pair),
             open="",
         ),
@@ -80,16 +90,8 @@ def _harness(name: str, text: str, uses: list[tuple[TaskRecord, HarnessedVariant
     )
 
 
-def _winner_and_loser(variant: HarnessedVariant) -> tuple[Trace, Trace]:
-    """The quickest winner, and the loser in which the harness's weakness shows the most."""
-    winners, losers = split(variant.scored)
-    weakness = variant.candidate.weakness
-    loser = max(losers, key=lambda trace: (shows(weakness, [trace]), len(trace.turns)))
-    return min(winners, key=lambda trace: len(trace.turns)), loser
-
-
-def _task(record: TaskRecord, band: Band) -> list[Content]:
-    outcome: Content = "Kept bare" if record.kept else f"Dropped: {record.dropped}"
+def _task(record: TaskRecord) -> list[Content]:
+    outcome: Content = "Kept bare" if record.kept else why_dropped(record)
     if record.kept and (candidate := record.kept.candidate):
         outcome = ["Kept under ", tag("a", candidate.name, href=f"#{candidate.name}")]
     tried = [
@@ -97,7 +99,7 @@ def _task(record: TaskRecord, band: Band) -> list[Content]:
             "li",
             v.candidate.description,
             " ",
-            tag("span.pill", finding_in_words(v, band)),
+            tag("span.pill", finding_in_words(v)),
             " ",
             v.reason,
         )
@@ -106,7 +108,7 @@ def _task(record: TaskRecord, band: Band) -> list[Content]:
     history = tag("details", tag("summary", count(len(tried), "candidate")), tag("ol", tried))
     return [
         breakable(record.task),
-        f"{record.bare.tally}, {finding_in_words(record.bare, band)}",
-        str(len(record.rollout_keys)),
+        f"{record.bare.tally}, {finding_in_words(record.bare)}",
+        str(record.rollouts),
         [outcome, history if tried else None],
     ]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from envrig_common.pages.markup import Content, Markup, breakable, tag
 from envrig_rigger.observe.band import Band
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.report.findings import finding_in_words
+from envrig_rigger.report.findings import why_dropped
 
 
 def before_and_after(records: Sequence[TaskRecord], band: Band) -> Content:
@@ -16,7 +16,7 @@ def before_and_after(records: Sequence[TaskRecord], band: Band) -> Content:
 
 def _row(record: TaskRecord, band: Band) -> Markup:
     kept, before = record.kept, _x(record.bare.tally.rate)
-    outcome: Content = "kept bare" if kept else f"dropped: {finding_in_words(record.bare, band)}"
+    outcome: Content = "Kept bare" if kept else why_dropped(record)
     marks: list[Content] = [tag("circle.before", cx=before, cy="50%", r=5)]
     if kept and (candidate := kept.candidate):
         after, outcome = _x(kept.tally.rate), tag("a", candidate.name, href=f"#{candidate.name}")

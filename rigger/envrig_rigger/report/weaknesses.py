@@ -25,9 +25,7 @@ def cards(weaknesses: Sequence[Weakness], harnesses: Mapping[str, Sequence[Use]]
 
 def _cards(weaknesses: Sequence[Weakness], left: list[Use]) -> Iterator[Markup]:
     for weakness in weaknesses:
-        is_aimed = [
-            v.candidate.weakness == weakness.name and r.task in weakness.tasks for r, v in left
-        ]
+        is_aimed = [_aimed_at(use, weaknesses) is weakness for use in left]
         yield _card(weakness, [use for use, aimed in zip(left, is_aimed, strict=True) if aimed])
         left = [use for use, aimed in zip(left, is_aimed, strict=True) if not aimed]
     for name in dict.fromkeys(variant.candidate.weakness for _, variant in left):
@@ -38,6 +36,15 @@ def _cards(weaknesses: Sequence[Weakness], left: list[Use]) -> Iterator[Markup]:
             tag("p.quiet", _NOT_DIAGNOSED),
             _aimed([use for use in left if use[1].candidate.weakness == name]),
         )
+
+
+def _aimed_at(use: Use, weaknesses: Sequence[Weakness]) -> Weakness | None:
+    """Of several with one name that its task shows, the one whose call the harness names."""
+    record, harness = use[0], use[1].candidate
+    own = (w for w in weaknesses if w.name == harness.weakness and record.task in w.tasks)
+    return max(
+        own, key=lambda w: bool(w.tool and w.tool.quoted in harness.description), default=None
+    )
 
 
 def _card(weakness: Weakness, aimed: Sequence[Use]) -> Markup:

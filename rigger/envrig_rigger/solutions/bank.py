@@ -14,6 +14,7 @@ from envrig_rigger.observe.traces import Trace
 from envrig_rigger.policies.builtin import ExpertPolicy
 from envrig_rigger.records import Candidate, TaskRecord
 from envrig_rigger.repair.analogies import by_analogy
+from envrig_rigger.repair.probing import by_a_lookup
 from envrig_rigger.repair.usage import Usage
 from envrig_rigger.solutions.checking import SolutionChecker
 from envrig_rigger.solutions.editing import edit_failures
@@ -57,6 +58,7 @@ class SolutionBank:
         self._allow_held_out = allow_held_out
         self._wants_grounded = wants_grounded
         self.report = report or SolutionReport(journal, self._sources.options.file)
+        self.file = self._sources.file
         self.memory = Memory(journal)
         self._checker = SolutionChecker(runner, self.memory, self._sources.options.replays)
         self._held_out: set[str] | None = None
@@ -103,11 +105,13 @@ class SolutionBank:
         return record.solution
 
     async def borrow(self, record: TaskRecord, usage: Usage) -> None:
-        """For a task with no solution, follows the passing plays of the tasks that `usage` has."""
+        """For a task with no solution, follows other tasks' passing plays, or tries a lookup."""
 
         async def work() -> list[dict[str, Any]]:
             replayer = Replayer(self._runner, record, self._sources.options.replays)
             found = await by_analogy(replayer, usage)
+            for failure in [] if found else record.bare.scored[:1]:
+                found = await by_a_lookup(failure, replayer, usage)
             return list(map(asdict, found.actions if found else []))
 
         may_search = self._sources.options.search_steps and await self._may_use(record, "search")
@@ -149,7 +153,7 @@ class SolutionBank:
             self._keep(record, await self._checker.check(record, _actions(given), "environment"))
 
     async def _from_file(self, record: TaskRecord) -> None:
-        if not (file := self._sources.file):
+        if not (file := self.file):
             return
         for listed in file.for_task(self._runner.info.name, record.task, record.seed):
             failed = await self._offer(record, listed.actions, "file") is False

@@ -23,15 +23,15 @@ from envrig_rigger.offline.budget import RolloutBudget
 from envrig_rigger.offline.folder import open_journal
 from envrig_rigger.offline.repeating import require_same_verdicts
 from envrig_rigger.perturbations.base import Perturbation
+from envrig_rigger.perturbations.certifying import Certified, PerturbationCertifier
 from envrig_rigger.perturbations.more_tasks import MoreTasks
+from envrig_rigger.perturbations.sampling import Surveyed, survey_tasks
 from envrig_rigger.perturbations.survey import Survey
-from envrig_rigger.records import TaskRecord
+from envrig_rigger.records import TaskRecord, Variant
 from envrig_rigger.solutions.files import SolutionFile
-from envrig_rigger.stress.certifying import Certified, PerturbationCertifier
 from envrig_rigger.stress.page import render
 from envrig_rigger.stress.plan import BARE, Plan, Planned
 from envrig_rigger.stress.profile import Drop, Played, Profile, tallies
-from envrig_rigger.stress.sampling import Surveyed, survey_tasks
 from envrig_rigger.support.concurrency import together
 
 _SUMMARY = "profile.json"
@@ -100,7 +100,8 @@ class _Run:
         planned = plan.for_the_survey()
         first = (await self._play(planned, "rollouts for the survey"))[BARE]
         traces = {task: [p.trace for p in first if p.task == task] for task in plan.tasks}
-        surveyed = await survey_tasks(self.runner, job.seed, traces, file)
+        records = [TaskRecord(task, job.seed, Variant(None, own)) for task, own in traces.items()]
+        surveyed = await survey_tasks(self.runner, records, file)
         obstacle = "" if tallies(first) else "no rollout got a verdict"
         obstacle = _NO_BUDGET if len(first) < len(planned) else obstacle
         certified = await self._certify(surveyed, obstacle)
@@ -139,8 +140,7 @@ class _Run:
     async def _certify(self, surveyed: Surveyed, obstacle: str) -> dict[str, Certified]:
         """With an `obstacle`, every perturbation is refused for that reason."""
         job, survey, certified = self.job, surveyed.survey, dict[str, Certified]()
-        journal = self.budget.journal if surveyed.by_replay else None
-        certifier = PerturbationCertifier(survey, self.runner, job.seed, journal)
+        certifier = PerturbationCertifier(surveyed, self.runner, self.budget.journal)
         with self.progress("perturbations") as update:
             for done, kind in enumerate(job.perturbations):
                 update(done, len(job.perturbations), f"certifying {kind.name}")

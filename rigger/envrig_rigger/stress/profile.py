@@ -11,8 +11,8 @@ from envrig_common.intervals import ClusteredRate, Interval
 from envrig_rigger.observe.band import Tally
 from envrig_rigger.observe.comparison import TaskChange, paired_interval
 from envrig_rigger.observe.traces import Trace
+from envrig_rigger.perturbations.certifying import Certified
 from envrig_rigger.records import Candidate
-from envrig_rigger.stress.certifying import Certified
 
 VERSION = 1
 WITHOUT_REPLAYS = (

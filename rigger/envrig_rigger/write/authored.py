@@ -30,7 +30,7 @@ def authored_candidate(
     if not brief.info.has_expert and any(layer.stage and layer.stage.expert for layer in layers):
         raise UnusableHarness("there is no expert; stage `actions` instead")
     # Any other task might be held out.
-    known = {record.task for record in brief.evidence.observed}
+    known = {record.task for record in brief.observed}
     if any(leg.task not in known or leg.env not in (None, brief.info.name) for leg in legs):
         raise UnusableHarness("a Chain may use only the tasks listed")
     if any(variant.candidate.key == candidate.key for variant in brief.record.variants):

@@ -11,8 +11,9 @@ from envrig import Harness, SetupError
 from envrig.errors import summarize
 from envrig.harness.schema import HarnessSpec
 from envrig_common.plugins import origin
+from envrig_common.steering.bans import as_remedy
 from envrig_rigger.plugins import Brief, Feedback, PlayedRollout
-from envrig_rigger.records import Candidate, Variant, as_remedy
+from envrig_rigger.records import Candidate, Variant
 from envrig_rigger.support.journal import Journal, remember
 from envrig_rigger.support.user_code import call_plugin, load_plugin
 from envrig_rigger.write.authored import UnusableHarness, authored_candidate
@@ -78,11 +79,11 @@ def _public_brief(brief: FullBrief) -> Brief:
         rollouts=_rollouts(record.bare),
         tried=tried,
         solution=copy.deepcopy(tuple(brief.solution)),
-        weaknesses=tuple(weakness.name for weakness in brief.evidence.weaknesses),
+        weaknesses=tuple(weakness.name for weakness in brief.weaknesses),
         target=options.weakness,
         band=(options.band.low, options.band.high),
         allow=tuple(options.allow),
-        chainable_tasks=tuple(other.task for other in brief.evidence.observed),
+        chainable_tasks=tuple(other.task for other in brief.observed),
     )
 
 

@@ -1,20 +1,19 @@
 """The arms `rigged` and `untargeted`, in which the live rigger writes the curriculum."""
 
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 
 from envrig_rigger.experiment.arms.base import Arm
-from envrig_rigger.experiment.arms.untargeted import RandomDesigner, UntargetedController
+from envrig_rigger.experiment.arms.untargeted import UntargetedPool
 from envrig_rigger.experiment.config import ExperimentConfig
 from envrig_rigger.experiment.examples import solution_bank
 from envrig_rigger.experiment.history import PlayedGroup
-from envrig_rigger.live.controller import TaskController
 from envrig_rigger.live.rigger import CurriculumBounds, LiveRigger
-from envrig_rigger.loop import TaskLoop
+from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import RigOptions
-from envrig_rigger.write.naming import make_designer
-from envrig_rigger.write.search.tracking import Tracking
+from envrig_rigger.write.naming import open_designer
 
 
 class RiggedArm(Arm):
@@ -41,13 +40,9 @@ async def rigged_arm(
     """With a `random_seed`, its harnesses are chosen at random."""
     settings = config.rigger
     options = RigOptions(allow=settings.allow, designer=settings.designer)
-    if random_seed is None:
-        designer, kind = make_designer(options, Tracking()), TaskController
-    else:
-        designer, kind = RandomDesigner(random_seed), UntargetedController
-    async with contextlib.aclosing(designer):
-        loop = TaskLoop(runner, options, designer, None, solution_bank(config, runner))
+    kind = Pool if random_seed is None else functools.partial(UntargetedPool, random_seed)
+    async with open_designer(options if random_seed is None else RigOptions()) as designer:
+        pool = kind(runner, options, warn, designer, solution_bank(config, runner))
         bounds = CurriculumBounds([config.train], kept_out, settings.bare_share)
-        rigger = await LiveRigger.take_over(kind(loop, warn), bounds)
-        async with contextlib.aclosing(rigger):
+        async with contextlib.aclosing(await LiveRigger.take_over(pool, bounds)) as rigger:
             yield RiggedArm(config.batch, rigger)

@@ -1,55 +1,59 @@
 """The control arm: the rigger's harnesses, expert and free checks, but chosen at random."""
 
 import random
+from typing import Any
 
-from envrig_rigger.live.controller import TaskController
-from envrig_rigger.live.entries import LiveEntry
-from envrig_rigger.live.feed import GroupResult
-from envrig_rigger.observe.traces import Trace
-from envrig_rigger.records import Candidate, Finding, TaskRecord, Variant
-from envrig_rigger.write.base import CandidateDesigner, FullBrief
-from envrig_rigger.write.search.tracking import training_families
+from envrig_rigger.loop.entries import TaskEntry
+from envrig_rigger.loop.fitting import Fitter, Offer
+from envrig_rigger.loop.groups import Group
+from envrig_rigger.loop.ladders import OpenLadder
+from envrig_rigger.loop.pool import Pool
+from envrig_rigger.write.base import FullBrief
+
+# At this weight, a rung of an open ladder is drawn about as often as an entry for one task.
+_WEIGHT_OF_A_RUNG = 0.03
 
 
-class RandomDesigner(CandidateDesigner):
+class UntargetedPool(Pool):
+    """Gives a task a new harness after each group, whatever the group showed.
+
+    Harnesses are written from bare rollouts. So it too eases only the tasks that the agent mostly
+    fails, and hardens only the others.
+    """
+
+    def __init__(self, seed: int, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.fitter = _RandomFitter(self, seed)
+
+    def observe(self, group: Group, is_busy: bool = False) -> TaskEntry | None:
+        if entry := super().observe(group, is_busy):
+            is_easy = not entry.scaffold if entry.harness else group.tally.rate > 0.5
+            entry.variant.finding, entry.stays = "too-easy" if is_easy else "too-hard", False
+            entry.record.variants.clear()
+        return entry
+
+    def rung_weights(self, ladder: OpenLadder) -> dict[str, float]:
+        rungs = ladder.rungs if super().rung_weights(ladder) else []
+        return {rung.name: _WEIGHT_OF_A_RUNG for rung in rungs if self.permits(rung)}
+
+    def entry_weight(self, entry: TaskEntry, group_size: int) -> float:
+        return 1
+
+
+class _RandomFitter(Fitter):
     """Picks evenly among all the harnesses that the rigger could write for the task."""
 
-    needs_rollouts = False
-
-    def __init__(self, seed: int) -> None:
+    def __init__(self, pool: Pool, seed: int) -> None:
+        super().__init__(pool)
         self._seed = seed
         self._asked: dict[str, int] = {}
 
-    async def propose(self, brief: FullBrief) -> Candidate | None:
+    async def propose(self, brief: FullBrief, entry: TaskEntry) -> Offer | None:
         task = brief.record.task
         self._asked[task] = self._asked.get(task, 0) + 1
         chance = random.Random(f"{self._seed} {task} {self._asked[task]}")
-        candidates = [c for family in training_families(brief) for c in family.candidates]
-        return chance.choice(candidates) if candidates else None
+        rungs = [rung for ladder in self.ladders_for(brief) for rung in ladder.rungs]
+        return Offer(chance.choice(rungs)) if rungs else None
 
-
-class UntargetedController(TaskController):
-    """Gives a task a new harness after each group, whatever the group showed.
-
-    It looks at bare rollouts alone, since the remedies are written from them. So it too eases only
-    the tasks that the agent mostly fails, and hardens only the others.
-    """
-
-    def weight(self, entry: LiveEntry, group_size: int) -> float:
-        return 1
-
-    async def review_harnessed(
-        self, entry: LiveEntry, group: GroupResult, traces: list[Trace]
-    ) -> LiveEntry | None:
-        record = TaskRecord(entry.record.task, entry.record.seed, entry.record.bare)
-        return await self.rig(record) if entry.can_be_redesigned else None
-
-    async def review_bare(
-        self, entry: LiveEntry | None, group: GroupResult, traces: list[Trace]
-    ) -> LiveEntry | None:
-        if not traces:
-            return None
-        finding: Finding = "too-easy" if group.tally.wins > group.tally.losses else "too-hard"
-        record = TaskRecord(group.task, group.seed, Variant(None, traces, finding))
-        self.observe(record)
-        return await self.rig(record)
+    def staleness(self, entry: TaskEntry) -> float:
+        return 0

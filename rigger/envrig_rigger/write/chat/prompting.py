@@ -24,9 +24,9 @@ def fill(prompt: str, **values: str) -> str:
 
 def proposal_request(brief: FullBrief, guidance: str, characters: int) -> str:
     info, record = brief.info, brief.record
-    accepted = (other.kept for other in reversed(brief.evidence.finished))
+    accepted = (other.kept for other in reversed(brief.observed))
     precedents = [_variant(v) for v in accepted if isinstance(v, HarnessedVariant)]
-    costliest = brief.evidence.weaknesses[:_MOST_LISTED]
+    costliest = brief.weaknesses[:_MOST_LISTED]
     sections = {
         "instructions": info.instructions,
         "tools": "\n".join(f"{t.name}: {t.description} {_json(t.parameters)}" for t in info.tools),

@@ -23,8 +23,8 @@ class CurriculumConflict(Error):
 
 
 @dataclass(eq=False)
-class PooledProxy:
-    """One proxy, and what the pool knows of its state."""
+class FollowedProxy:
+    """One proxy, and what is known of its state."""
 
     admin: AdminConnection
     cursor: str = ""
@@ -35,7 +35,7 @@ class PooledProxy:
     updating: asyncio.Task[None] | None = None
 
 
-class ProxyPool:
+class Proxies:
     """Keeps one environment's curriculum the same at all proxies. `admins` lists them."""
 
     def __init__(
@@ -44,34 +44,34 @@ class ProxyPool:
         self.env = env
         self._admins = admins
         self._warn = warn
-        self._proxies: dict[AdminConnection, PooledProxy] = {}
+        self._proxies: dict[AdminConnection, FollowedProxy] = {}
         self._history: deque[admin.Curriculum] = deque(maxlen=_VERSIONS_KEPT)
         self._harnesses: dict[str, str] = {}
         self._latest_failure = "no proxy is listed"
 
     @property
-    def proxies(self) -> list[PooledProxy]:
-        self._proxies = {a: self._proxies.get(a) or PooledProxy(a) for a in self._admins()}
+    def all(self) -> list[FollowedProxy]:
+        self._proxies = {a: self._proxies.get(a) or FollowedProxy(a) for a in self._admins()}
         return list(self._proxies.values())
 
     async def ask_all(
-        self, ask: Callable[[PooledProxy], Awaitable[T]]
-    ) -> list[tuple[PooledProxy, T]]:
+        self, ask: Callable[[FollowedProxy], Awaitable[T]]
+    ) -> list[tuple[FollowedProxy, T]]:
         """Asks each proxy that is present. One that fails counts as away until it has caught up."""
 
-        async def attempt(proxy: PooledProxy) -> list[tuple[PooledProxy, T]]:
+        async def attempt(proxy: FollowedProxy) -> list[tuple[FollowedProxy, T]]:
             try:
                 return [(proxy, await _in_time(proxy, ask(proxy)))]
             except Error as error:
                 self._mark_away(proxy, error)
                 return []
 
-        asked = (attempt(proxy) for proxy in self.proxies if proxy.present)
+        asked = (attempt(proxy) for proxy in self.all if proxy.present)
         return [answer for answers in await asyncio.gather(*asked) for answer in answers]
 
     async def newest(self) -> tuple[AdminConnection, admin.Curriculum, bool]:
         """The proxy with the highest version, its curriculum, and whether all the others agree."""
-        for proxy in self.proxies:
+        for proxy in self.all:
             proxy.present, proxy.version, proxy.cursor = True, None, ""
         if not (found := await self.ask_all(lambda proxy: proxy.admin.curriculum(self.env))):
             raise Fault("transport", self._latest_failure, retryable=True)
@@ -92,7 +92,7 @@ class ProxyPool:
         if curriculum.version % _VERSIONS_KEPT == 0:
             needed = set().union(*map(_digests, self._history))
             self._harnesses = {digest: self._harnesses[digest] for digest in needed}
-            for proxy in self.proxies:
+            for proxy in self.all:
                 proxy.harnesses &= needed
 
     async def update_all(self) -> None:
@@ -100,7 +100,7 @@ class ProxyPool:
 
         Raises CurriculumConflict, or a fault if every proxy is away.
         """
-        proxies = self.proxies
+        proxies = self.all
         for proxy in proxies:
             proxy.updating = proxy.updating or asyncio.create_task(self._update(proxy))
         if awaited := [proxy.updating for proxy in proxies if proxy.present and proxy.updating]:
@@ -120,7 +120,7 @@ class ProxyPool:
             update.cancel()
         await asyncio.gather(*updates, return_exceptions=True)
 
-    async def _update(self, proxy: PooledProxy) -> None:
+    async def _update(self, proxy: FollowedProxy) -> None:
         try:
             await self._send_what_it_lacks(proxy)
             proxy.present = True
@@ -129,7 +129,7 @@ class ProxyPool:
                 raise CurriculumConflict(f"{proxy.admin.address}: {error}") from None
             self._mark_away(proxy, error)
 
-    async def _send_what_it_lacks(self, proxy: PooledProxy) -> None:
+    async def _send_what_it_lacks(self, proxy: FollowedProxy) -> None:
         latest = self._history[-1].version if self._history else 0
         version = (await _in_time(proxy, proxy.admin.info(self.env))).curriculum_version
         if version > (latest if proxy.version is None else proxy.version):
@@ -144,7 +144,7 @@ class ProxyPool:
                 proxy.harnesses.add(digest)
             proxy.version = await _in_time(proxy, proxy.admin.put_curriculum(lacking))
 
-    def _mark_away(self, proxy: PooledProxy, cause: Error) -> None:
+    def _mark_away(self, proxy: FollowedProxy, cause: Error) -> None:
         self._latest_failure = f"{proxy.admin.address} is away: {cause}"
         if proxy.present:
             self._warn(self._latest_failure)
@@ -155,7 +155,7 @@ def _digests(curriculum: admin.Curriculum) -> set[str]:
     return {entry.harness for entry in curriculum.entries if entry.harness}
 
 
-async def _in_time(proxy: PooledProxy, call: Awaitable[T]) -> T:
+async def _in_time(proxy: FollowedProxy, call: Awaitable[T]) -> T:
     try:
         async with asyncio.timeout(_ANSWER_SECONDS):
             return await call

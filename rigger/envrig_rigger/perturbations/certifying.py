@@ -15,7 +15,8 @@ from envrig_rigger.certify.fairness import usual_pairs
 from envrig_rigger.certify.replays import TaskReplayer
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.perturbations.base import Perturbation, Unfit
-from envrig_rigger.perturbations.survey import Sample, Survey
+from envrig_rigger.perturbations.sampling import Surveyed
+from envrig_rigger.perturbations.survey import Sample
 from envrig_rigger.records import Candidate
 from envrig_rigger.repair.edits import digest
 from envrig_rigger.solutions.replays import OutOfReplays
@@ -25,6 +26,7 @@ from envrig_rigger.support.journal import Journal, remember
 MOST_REPLAYS = 20
 """For one perturbation and one task, over all of its forms."""
 _TASKS_IN_A_TRIAL = 6
+_UNSOUND = ("unsound", "gift")
 # A form that this share of the tasks allow is taken without trying the others.
 _GOOD_ENOUGH = 0.8
 
@@ -37,7 +39,10 @@ class Certified:
     refusals: dict[str, str] = field(default_factory=dict)
     checked: set[str] = field(default_factory=set)
     """The tasks on which a certificate was asked for."""
+    unsound: str = ""
+    """Why it rewards the wrong thing, if it does on any of them."""
     evidence: str = ""
+    form: Perturbation | None = None
     replays: Counter[str] = field(default_factory=Counter)
     """By task, for all the forms that were tried."""
 
@@ -68,14 +73,12 @@ class _Form:
 
 
 class PerturbationCertifier:
-    """Without a journal there are no replays, and a harness is given for each task that it fits."""
+    """Where plays cannot be replayed, a harness is given for each task that it fits."""
 
-    def __init__(
-        self, survey: Survey, runner: EpisodeRunner, seed: int, journal: Journal | None
-    ) -> None:
-        self._survey = survey
+    def __init__(self, surveyed: Surveyed, runner: EpisodeRunner, journal: Journal | None) -> None:
+        self._survey = survey = surveyed.survey
+        self._by_replay = surveyed.by_replay
         self._runner = runner
-        self._seed = seed
         self._journal = journal
         self._samples = {sample.task: sample for sample in survey.samples}
         self._usual_pairs = usual_pairs(sample.play for sample in survey.samples)
@@ -86,20 +89,21 @@ class PerturbationCertifier:
             forms, replays = list[_Form](), Counter[str]()
             try:
                 for perturbation in kind.variants(self._survey, strength):
-                    forms.append(self._fit(len(forms), perturbation, Certified(replays=replays)))
+                    forms.append(self._fit(len(forms), perturbation, replays))
             except Unfit as unfit:
                 if not forms:
                     return Certified(refusals=dict.fromkeys(self._samples, str(unfit)))
             if not forms:
                 return Certified(refusals=dict.fromkeys(self._samples, "no call suits it"))
-            if self._journal is None:
+            if not self._by_replay:
                 best = max(forms, key=lambda form: form.fitting)
-                return Certified(best.unchecked, best.result.refusals)
+                return Certified(best.unchecked, best.result.refusals, form=best.perturbation)
             best = await self._choose(forms)
             await self._check(best, list(best.unchecked))
             return best.result
 
-    def _fit(self, number: int, perturbation: Perturbation, result: Certified) -> _Form:
+    def _fit(self, number: int, perturbation: Perturbation, replays: Counter[str]) -> _Form:
+        result = Certified(form=perturbation, replays=replays)
         form, name = _Form(number, perturbation, result), perturbation.name
         for task, sample in self._samples.items():
             try:
@@ -130,6 +134,7 @@ class PerturbationCertifier:
             result.replays[task] += finding["replays"]
             if refusal := finding.get("refusal"):
                 result.refusals[task] = refusal
+                result.unsound = refusal if finding.get("is_unsound") else result.unsound
             else:
                 result.harnesses[task], result.evidence = harness, finding["evidence"]
 
@@ -138,7 +143,7 @@ class PerturbationCertifier:
 
         async def work() -> dict[str, Any]:
             left = MOST_REPLAYS - form.result.replays[sample.task]
-            replayer = TaskReplayer(self._runner, sample.task, self._seed, left)
+            replayer = TaskReplayer(self._runner, sample.task, sample.seed, left)
             claim = Claim(
                 layers=harness.layers,
                 bare=sample.play,
@@ -149,9 +154,9 @@ class PerturbationCertifier:
                 for_any_seed=True,
             )
             try:
-                finding = {"evidence": await Certifier(replayer, claim).certify()}
+                finding: dict[str, Any] = {"evidence": await Certifier(replayer, claim).certify()}
             except Objection as objection:
-                finding = {"refusal": objection.reason}
+                finding = {"refusal": objection.reason, "is_unsound": objection.kind in _UNSOUND}
             except Unfit as unfit:
                 finding = {"refusal": str(unfit)}
             except OutOfReplays:

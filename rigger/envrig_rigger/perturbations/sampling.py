@@ -1,6 +1,6 @@
 """Gathers passing plays of some tasks, from the agent and from solutions, and surveys them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envrig import Action, Fault
@@ -11,6 +11,7 @@ from envrig_rigger.observe.runner import EpisodeRunner, is_outage
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.perturbations.surveying import make_survey
+from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.files import SolutionFile
 from envrig_rigger.support.concurrency import together
 
@@ -25,17 +26,14 @@ class Surveyed:
 
 
 async def survey_tasks(
-    runner: EpisodeRunner,
-    seed: int,
-    played: Mapping[str, Sequence[Trace]],
-    file: SolutionFile | None,
+    runner: EpisodeRunner, records: Sequence[TaskRecord], file: SolutionFile | None
 ) -> Surveyed:
-    """`played` has the agent's bare rollouts of each task."""
+    """The records have the agent's bare rollouts of each task."""
     info = runner.info
-    replayers = {task: TaskReplayer(runner, task, seed) for task in played}
+    replayers = {r.task: TaskReplayer(runner, r.task, r.seed) for r in records}
 
-    async def replayed(task: str) -> Sample | None:
-        wins, failures = _split(played[task])
+    async def replayed(record: TaskRecord) -> Sample | None:
+        task, seed, (wins, failures) = record.task, record.seed, _split(record.bare.traces)
         # An environment that has snapshots keeps its effects to itself, but an agent's play may
         # depend on answers that will not come again. Solutions are written not to.
         own = [] if info.replay == "never" else [win.actions for win in wins]
@@ -44,13 +42,16 @@ async def survey_tasks(
         if not plays:
             return None
         others = plays[1:] if own else [*plays[1:], *wins]
-        return Sample(task=task, play=plays[0], others=others, failures=failures)
+        return Sample(task=task, seed=seed, play=plays[0], others=others, failures=failures)
 
     can_replay = info.replay != "never" or info.can_fork
-    samples = list(filter(None, await together(map(replayed, played)))) if can_replay else []
+    samples = list(filter(None, await together(map(replayed, records)))) if can_replay else []
     if not (by_replay := bool(samples)):
-        for task, (wins, failures) in zip(played, map(_split, played.values()), strict=True):
-            samples += [Sample(task=task, play=play, failures=failures) for play in wins[:1]]
+        for r in records:
+            wins, failures = _split(r.bare.traces)
+            samples += [
+                Sample(task=r.task, seed=r.seed, play=p, failures=failures) for p in wins[:1]
+            ]
     survey = await make_survey(info, samples, replayers if by_replay else None)
     return Surveyed(survey, by_replay, sum(replayer.count for replayer in replayers.values()))
 

@@ -31,17 +31,38 @@ def lesson(traces: Sequence[Trace], kinds: ActionKinds) -> str:
     wins, losses = _split(traces, kinds)
     if not (wins and losses):
         return ""
-    leads = {b: _share(b, wins) - _share(b, losses) for b in set().union(*wins, *losses)}
-    # Of equal leads, the behaviour that comes first in the episode is likely the cause.
-    order = [b for t in split(traces)[0] for b in _in_order(t, kinds)]
-    best = max([*order, *sorted(leads)], key=lambda b: abs(leads[b]), default=None)
-    if best and abs(leads[best]) >= 0.5:
-        side = "winners" if leads[best] > 0 else "losers"
+    if best := _telling(traces, kinds):
+        side = "winners" if _share(best, wins) > _share(best, losses) else "losers"
         counts = f"{_count(best, wins)} winners did, and {_count(best, losses)} losers"
         return f"Its {side} {best}: {counts}."
     won, lost = ([len(trace.turns) for trace in side] for side in split(traces))
     steps = f"{sum(won) / len(won):.0f} steps, and its losers {sum(lost) / len(lost):.0f}"
     return f"Its winners made the same kinds of call as its losers, and took {steps}."
+
+
+def winner_and_loser(traces: Sequence[Trace], kinds: ActionKinds) -> tuple[Trace, Trace]:
+    """Of a mixed group, the shortest two that show its lesson."""
+    (winners, losers), (wins, losses), best = (
+        split(traces),
+        _split(traces, kinds),
+        _telling(traces, kinds),
+    )
+    winners_did = _share(best, wins) > _share(best, losses)
+
+    def clearest(side: list[Trace], did: bool) -> Trace:
+        return min(side, key=lambda t: ((best in _behaviours(t, kinds)) != did, len(t.turns)))
+
+    return clearest(winners, winners_did), clearest(losers, not winners_did)
+
+
+def _telling(traces: Sequence[Trace], kinds: ActionKinds) -> str:
+    """The behaviour that best tells the winners from the losers, if any does."""
+    wins, losses = _split(traces, kinds)
+    leads = {b: _share(b, wins) - _share(b, losses) for b in set().union(*wins, *losses)}
+    # Of equal leads, the behaviour that comes first in the episode is likely the cause.
+    order = [b for t in split(traces)[0] for b in _in_order(t, kinds)]
+    best = max([*order, *sorted(leads)], key=lambda b: abs(leads[b]), default="")
+    return best if best and abs(leads[best]) >= 0.5 else ""
 
 
 def _in_order(trace: Trace, kinds: ActionKinds) -> list[str]:

@@ -1,54 +1,48 @@
-"""The free checks: all that can be learned of a harness without a rollout of the policy."""
+"""The free checks: what replays show of a harness on one task, without a rollout of the agent."""
 
-import copy
+import json
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from envrig import Action, Observation
 from envrig_common.random_actions import random_action
-from envrig_rigger.certify.certificate import Certifier, Claim, Objection
+from envrig_rigger.certify.certificate import ACTS_FOR_THE_AGENT, Certifier, Claim, Objection
 from envrig_rigger.certify.fairness import usual_pairs
 from envrig_rigger.certify.luck import draws_luck
 from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import TaskReplayer
 from envrig_rigger.observe.runner import EpisodeRunner
-from envrig_rigger.observe.traces import Trace
-from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord
 from envrig_rigger.repair.edits import digest
-from envrig_rigger.solutions.memory import Recent
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal, remember
+from envrig_rigger.write.base import FullBrief
 
-_MOST_REPLAYS = 4
 _MOST_ROLLOUTS = 2
 _MOST_LAST_ACTIONS = 4
-_TASKS_REMEMBERED = 1024
-_JOURNALED_FIELDS = ("finding", "reason", "evidence", "proven_solvable", "certified")
+_JOURNALED_FIELDS = ("finding", "reason", "proven_solvable", "certified")
 
 
 class Screener:
-    """Asks for a candidate's certificate, on the one seed with which its task will be drawn."""
+    """Asks for a candidate's certificate on the brief's task. With a journal it does so once."""
 
     def __init__(self, runner: EpisodeRunner, journal: Journal | None) -> None:
         self._runner = runner
         self._journal = journal
-        self._endings: Recent[str, list[Action]] = Recent(_TASKS_REMEMBERED)
+        self._can_replay = runner.info.replay != "never"
 
-    async def screen(self, record: TaskRecord, candidate: Candidate) -> HarnessedVariant:
+    async def screen(self, brief: FullBrief, candidate: Candidate) -> HarnessedVariant:
         """A new variant. Its finding is "unfinished" unless something speaks against it."""
 
         async def work() -> dict[str, Any]:
-            await self._screen(record, variant := HarnessedVariant(candidate))
+            await self._screen(brief, variant := HarnessedVariant(candidate))
             return {key: getattr(variant, key) for key in _JOURNALED_FIELDS}
 
-        key = f"certificate {record.seed} {candidate.key} {record.task}"
-        return HarnessedVariant(
-            candidate, **copy.deepcopy(await remember(self._journal, key, work))
-        )
+        key = f"screened {brief.record.seed} {candidate.key} {brief.record.task}"
+        return HarnessedVariant(candidate, **await remember(self._journal, key, work))
 
-    async def confirm(self, record: TaskRecord, variant: HarnessedVariant) -> None:
+    async def confirm(self, brief: FullBrief, variant: HarnessedVariant) -> None:
         """Once it has both winners and losers, replays those that made the most calls.
 
         A winner may be the careful play that was lacking. A loser may have made a check that no
@@ -59,17 +53,17 @@ class Screener:
             [trace.actions for trace in fullest if trace.success is won][:_MOST_ROLLOUTS]
             for won in (True, False)
         )
-        if variant.confirmed or not (winners and losers) or self._runner.info.replay == "never":
+        if variant.confirmed or not (winners and losers and self._can_replay):
             return
-        candidate = variant.candidate
+        record, candidate = brief.record, variant.candidate
 
         async def work() -> str:
             for play in () if record.has_choices or candidate.only_hints else losers:
-                lie = await self._objection(record, candidate, play, Certifier.check_what_is_shown)
+                lie = await self._objection(brief, candidate, play, Certifier.check_what_is_shown)
                 if lie and lie.kind == "unsound":
                     return lie.reason
             plays = [] if variant.certified else winners
-            objections = [await self._objection(record, candidate, play) for play in plays]
+            objections = [await self._objection(brief, candidate, play) for play in plays]
             # A rollout has passed, so a replay of it that fails says nothing of the harness.
             reasons = [o.reason for o in objections if o and o.kind in ("unsound", "unfair")]
             return reasons[0] if reasons and len(reasons) == len(plays) else ""
@@ -80,46 +74,45 @@ class Screener:
             variant.conclude("unsound", reason)
         variant.confirmed = True
 
-    async def _screen(self, record: TaskRecord, variant: HarnessedVariant) -> None:
-        candidate = variant.candidate
-        objection = await self._objection(record, candidate, candidate.solution)
+    async def _screen(self, brief: FullBrief, variant: HarnessedVariant) -> None:
+        record, candidate = brief.record, variant.candidate
+        objection = await self._objection(brief, candidate, candidate.solution)
         match objection:
             case Objection(kind="invalid" | "fault" | "gift" | "unsound" as finding):
                 return variant.conclude(finding, objection.reason)
-        if self._runner.info.replay == "never":
-            return variant.evidence.append(
-                "Doing nothing fails. This environment allows no replay."
-            )
+        if not self._can_replay:
+            return None
         variant.certified = variant.proven_solvable = objection is None
         if not candidate.has("stage", "chain"):
-            await self._replay_rollouts(record, variant)
+            if await self._changes_nothing(record, candidate):
+                variant.conclude("never-fires", "it changes nothing in the agent's own episodes")
         elif objection and candidate.solution and candidate.has("stage") and not record.has_choices:
             variant.conclude("unsolvable", "the rest of a solution does not pass from its start")
-        if variant.proven_solvable:
-            variant.evidence.append("A replayed solution passes the verifier under it.")
         return None
 
     async def _objection(
         self,
-        record: TaskRecord,
+        brief: FullBrief,
         candidate: Candidate,
         careful: Sequence[Action],
         check: Callable[[Certifier], Awaitable[object]] = Certifier.certify,
     ) -> Objection | None:
         """With no careful play, one that passes bare stands in."""
+        record = brief.record
         replayer = TaskReplayer(self._runner, record.task, record.seed)
-        can_replay = self._runner.info.replay != "never"
-        passing = _fullest_pass(record) if can_replay else []
+        passing = fullest_pass(record) if self._can_replay else []
         # Where actions are chosen from a list, no result has to be read in full.
         bare = await replayer.play(passing) if passing and not record.has_choices else Play()
-        wins = (Play.of_trace(trace) for trace in record.bare.scored if trace.success)
+        played = (trace for other in [record, *brief.other_tasks] for trace in other.bare.scored)
+        wins = [] if record.has_choices else [Play.of_trace(t) for t in played if t.success]
+        may_give = any(word in json.dumps(candidate.layers) for word in ACTS_FOR_THE_AGENT)
         claim = Claim(
             layers=candidate.layers,
             bare=bare,
-            writes=_writes(record),
+            writes=_writes(brief),
             usual_pairs=usual_pairs([bare, *wins]),
-            careful=lambda: list(careful or passing) if can_replay else [],
-            endings=await self._ending_actions(record) if can_replay else (),
+            careful=lambda: list(careful or passing) if self._can_replay else [],
+            endings=await self._ending_actions(record) if may_give and self._can_replay else (),
         )
         try:
             await check(Certifier(replayer, claim))
@@ -129,50 +122,41 @@ class Screener:
 
     async def _ending_actions(self, record: TaskRecord) -> list[Action]:
         """The actions that end the bare task at once, such as `submit`."""
-        if record.task not in self._endings:
-            chance, nothing = random.Random(0), Observation()
-            actions = [random_action(chance, nothing, [tool]) for tool in self._runner.info.tools]
-            last = (t.turns[-1].action for t in record.bare.scored if t.terminated and t.turns)
-            actions += list(dict.fromkeys(last))[:_MOST_LAST_ACTIONS]
-            replayer = TaskReplayer(self._runner, record.task, record.seed)
-            plays = await together(replayer.play([a], verify=False) for a in dict.fromkeys(actions))
-            self._endings[record.task] = [action for play in plays for action in play.ending]
-        return self._endings[record.task]
+        chance, nothing = random.Random(0), Observation()
+        actions = [random_action(chance, nothing, [tool]) for tool in self._runner.info.tools]
+        last = (t.turns[-1].action for t in record.bare.scored if t.terminated and t.turns)
+        actions += list(dict.fromkeys(last))[:_MOST_LAST_ACTIONS]
+        replayer = TaskReplayer(self._runner, record.task, record.seed)
+        plays = await together(replayer.play([a], verify=False) for a in dict.fromkeys(actions))
+        return [action for play in plays for action in play.ending]
 
-    async def _replay_rollouts(self, record: TaskRecord, variant: HarnessedVariant) -> None:
-        """A failure rejects nothing, since a harness may break every old trajectory on purpose."""
-        runner, candidate = self._runner, variant.candidate
-
-        async def replay(trace: Trace) -> Trace:
-            return await runner.trace(
-                await runner.check(ScriptedPolicy(trace.actions), record, candidate)
-            )
-
-        recorded = sorted(record.bare.scored, key=lambda t: not t.success)[:_MOST_REPLAYS]
-        replays = await together(map(replay, recorded))
-        variant.proven_solvable |= any(trace.success for trace in replays)
-        if broken := next((trace for trace in replays if trace.fault_kind == "harness"), None):
-            variant.conclude("fault", f"harness fault: {broken.fault}")
-        # A rule that fires by chance may fire with another seed. A later check looks at those.
-        elif all(map(_unchanged, recorded, replays)) and not draws_luck(candidate.layers):
-            variant.conclude("never-fires", "it changes nothing in the policy's own episodes")
+    async def _changes_nothing(self, record: TaskRecord, candidate: Candidate) -> bool:
+        """Replays the agent's longest success and failure. A rule may also fire with other luck."""
+        by_outcome = {t.success: t for t in sorted(record.bare.scored, key=lambda t: len(t.turns))}
+        if draws_luck(candidate.layers) or candidate.only_hints or not by_outcome:
+            return False
+        replayer = TaskReplayer(self._runner, record.task, record.seed)
+        for trace in by_outcome.values():
+            play = await replayer.play(trace.actions, candidate.layers)
+            is_whole = len(play.calls) == len(trace.turns)
+            if play.fired or not is_whole or any(call.invalid for call in play.calls):
+                return False
+        return True
 
 
-def _fullest_pass(record: TaskRecord) -> list[Action]:
+def fullest_pass(record: TaskRecord) -> list[Action]:
     """The known passing play that has the most checks."""
     plays = [record.solution.actions] if record.solution else []
     plays += [win.playable() for win in record.bare.scored if win.success]
     return max(plays, key=lambda actions: len(set(actions)), default=[])
 
 
-def _writes(record: TaskRecord) -> Callable[[Action], bool]:
+def _writes(brief: FullBrief) -> Callable[[Action], bool]:
     """A call reads if the solution can do without it, or without any call of its tool."""
-    if not (solution := record.solution) or record.has_choices:
+    if brief.record.has_choices:
         return lambda _: True
+    if not (solution := brief.record.solution):
+        return brief.usage.writes
     needed = {solution.actions[step] for step in solution.needed}
     tools, needless = {action.tool for action in needed}, set(solution.actions) - needed
     return lambda action: action.tool in tools and action not in needless
-
-
-def _unchanged(recorded: Trace, replayed: Trace) -> bool:
-    return not replayed.fired and len(replayed.turns) == len(recorded.turns)

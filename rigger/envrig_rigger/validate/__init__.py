@@ -1,1 +1,0 @@
-"""Validate: the checks and statistics that decide whether a harness is worth keeping."""

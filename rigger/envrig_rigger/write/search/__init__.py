@@ -1,1 +1,0 @@
-"""The `search` designer, and its two ways of searching for a difficulty."""
