@@ -251,7 +251,11 @@ async def test_a_new_rigger_takes_over_and_retires_a_harness_that_faults(front):
     left = await front.admin.curriculum()
     code = "def on_observation(observation, context):\n    return 1 / 0"
     broken = await front.put(contract(code=code))
-    left.entries.append(admin.CurriculumEntry(task="14", seed=1, harness=broken, weight=1))
+    others = [entry for entry in left.entries if entry.task != "14"]
+    del left.entries[:]
+    left.entries.extend(
+        [*others, admin.CurriculumEntry(task="14", seed=1, harness=broken, weight=1)]
+    )
     left.version = 0
     await front.admin.put_curriculum(left)
     rigger = await rigger_of(front, CurriculumBounds())

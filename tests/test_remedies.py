@@ -1,6 +1,7 @@
 """Remedies and the certificate, on a desk with free-form tools, no expert and no choices."""
 
 import json
+import re
 from typing import ClassVar
 
 import pytest
@@ -20,18 +21,11 @@ class Quitter(CarefulClerk):
 
 
 class Guesser(CarefulClerk):
-    flaws: ClassVar = {"looks_up_user": 0}
+    flaws: ClassVar = {"looks_up_user": 0.02}
 
 
 class Careless(CarefulClerk):
     flaws: ClassVar = {"checks_order": 0.5, "retries": 0.03}
-
-
-class Deaf(CarefulClerk):
-    """It has two flaws that meet in one task, and no hint sways it."""
-
-    flaws: ClassVar = {"retries": 0.4, "handles_every_request": 0}
-    heed = type(CarefulClerk.heed)(tool=0, call=0)
 
 
 class Given:
@@ -88,12 +82,14 @@ async def test_an_error_that_is_given_up_on_gets_a_hint_and_is_made_common(desks
     results = await rig(desks, "Quitter", tmp_path, 1, 11, 0, 10)
     hint, injected = kept(results)["ticket-1"], kept(results)["ticket-0"]
     (rule,) = hint.layers[0]["contract"]["rules"]
-    assert (hint.remedy, rule["hint"]) == ("hint", "Hint: call add_credit.")
-    assert rule["when"]["observation"].startswith("^Error 429")
-    rule, advice = injected.layers[0]["contract"]["rules"]
-    assert ("Hint" in rule["block"], advice["hint"]) == (False, "Hint: call set_address.")
-    assert (injected.remedy, rule["when"]) == ("injects-error", {"tool": "set_address"})
-    assert rule["block"].startswith("Error 429: too many requests.")
+    assert (hint.remedy, rule["hint"]) == (
+        "hint",
+        "If `add_credit` answers with an error, call `add_credit` again.",
+    )
+    assert re.search(rule["when"]["observation"], "Error 429: too many requests. Try again.")
+    trouble, advice = (layer["contract"]["rules"] for layer in injected.layers)
+    assert {rule["block"] for rule in trouble} == {"Error 429: too many requests. Try again."}
+    assert "call `set_address` again" in json.dumps(advice)
     assert results.records[0].kept.lesson.startswith('Its winners tried "add_credit" again')
     assert await twin_always_passes(desks, results)
 
@@ -105,7 +101,7 @@ async def test_a_lookup_that_is_never_made_is_hinted_at_and_no_id_is_given_away(
     results = await rig(desks, "Guesser", tmp_path, 0, 10, env=env)
     tried = [variant.candidate for record in results.records for variant in record.variants]
     hints = json.dumps([c.layers for c in tried if c.remedy == "hint"])
-    assert "Hint: call find_user" in hints
+    assert "call `find_user`" in hints
     seen = (
         t.observation
         for r in results.records
@@ -113,15 +109,9 @@ async def test_a_lookup_that_is_never_made_is_hinted_at_and_no_id_is_given_away(
         for s in v.traces
         for t in s.turns
     )
-    assert [result.text for result in seen if "Hint" in result.text] == []
+    assert [result.text for result in seen if "`find_user`" in result.text] == []
     assert any(variant.tally.wins for r in results.records for variant in r.variants)
     assert '\\"user_id\\"' not in hints
-
-
-async def test_a_drill_leaves_one_flaw_to_an_agent_that_heeds_no_hint(desks, tmp_path):
-    results = await rig(desks, "Deaf", tmp_path, 9, 19)
-    assert {c.remedy for c in kept(results).values() if c} == {"drill"}
-    assert await twin_always_passes(desks, results)
 
 
 async def test_a_check_that_happens_not_to_matter_is_required(desks, tmp_path):

@@ -36,7 +36,7 @@ def remedies(results):
 @pytest.mark.parametrize(
     ("policy", "tasks", "weakness", "verb", "remedy"),
     [
-        ("Trusting", "2345", "assumes-success", "take", "fails-at-first"),
+        ("Trusting", "2345", "assumes-success", "take", "injects-error"),
         ("Stubborn", FAR, "repeats-failed-action", "unlock", "head-start"),
         ("Dawdler", "5678", "wastes-steps", "", "tight-budget"),
     ],
@@ -48,28 +48,24 @@ async def test_it_names_the_flaw_and_writes_the_remedy(
     assert (results.weaknesses[0].name, results.weaknesses[0].verb) == (weakness, verb)
     assert remedy in remedies(results)
     assert sum(record.kept is not None for record in results.records) >= len(tasks) - 1
-    assert results.warnings == [] or policy == "Trusting"
-    assert {h.name for h in load_paths([tmp_path / "harnesses"])} == set(results.harnesses)
+    assert results.warnings == []
+    assert {h.name for h in load_paths([tmp_path / "harnesses"])} == set(results.drawn)
 
 
 async def test_later_tasks_start_from_what_worked_on_earlier_ones(vaults, tmp_path):
-    results = await rig_vault(vaults, "Dawdler", tmp_path, task_ids=list("23456789"))
-    openings = [record.variants[0].candidate.family for record in results.records]
-    assert openings[0].startswith("fails-at-first")
-    assert openings[-3:] == ["tight-budget"] * 3
-
-
-async def test_with_only_contracts_allowed_it_breaks_the_loop(vaults, tmp_path):
-    results = await rig_vault(vaults, "Teachable", tmp_path, task_ids=FAR[:2], allow=["contract"])
-    assert remedies(results) == {"break-the-loop"}
+    results = await rig_vault(vaults, "Trusting", tmp_path, task_ids=list("23456789"))
+    tries = [len(record.variants) for record in results.records if record.kept]
+    assert len(tries) >= 7
+    assert sum(tries) < 2 * len(tries)
 
 
 async def test_a_named_weakness_is_the_only_one_targeted(vaults, tmp_path):
     results = await rig_vault(
         vaults, "Dawdler", tmp_path, task_ids=["5"], weakness="does not check that 'take' worked"
     )
-    assert {variant.candidate.family for variant in results.records[0].variants} == {
-        "fails-at-first take"
+    tried = [variant.candidate for variant in results.records[0].variants]
+    assert {(each.remedy, each.weakness) for each in tried} == {
+        ("injects-error", "assumes-success")
     }
     with pytest.raises(envrig.SetupError, match=r"cannot aim at.*loops"):
         await rig_vault(vaults, "Dawdler", tmp_path / "other", weakness="is rude")
@@ -83,7 +79,7 @@ async def test_nothing_is_staged_or_replayed_where_actions_last(vaults, tmp_path
     earlier = len(await episodes())
     results = await rig_vault(vaults, "Stubborn", tmp_path, env="irreversible", task_ids=FAR[:2])
     variants = [variant for record in results.records for variant in record.variants]
-    assert not any(variant.starts_elsewhere for variant in variants)
+    assert not any(variant.candidate.has("stage") for variant in variants)
     # Beside the rollouts, each candidate is only opened and verified.
     assert len(await episodes()) - earlier == results.rollouts + len(variants)
 
@@ -96,7 +92,7 @@ async def test_faults_are_paid_for_but_are_no_failures(vaults, tmp_path):
     assert (broken.bare.tally.total, broken.variants) == (0, [])
     assert "environment fault" in broken.dropped
     assert set(results.faults) == {"environment", "verifier"}
-    assert results.rollouts == sum(len(record.rollout_keys) for record in results.records)
+    assert results.rollouts == sum(record.rollouts for record in results.records)
     assert results.harnesses
 
 

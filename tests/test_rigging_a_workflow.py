@@ -90,7 +90,7 @@ async def test_a_step_comes_with_the_check_that_shows_its_need(warehouse, tmp_pa
     assert (
         results.weaknesses[0].meaning == "Does not call `weigh` first, and so leaves out `repack`."
     )
-    assert record.variants[0].candidate.description.endswith('says to call "weigh".')
+    assert record.variants[0].candidate.description.endswith("call `weigh` before you go on.")
 
 
 async def test_the_search_keeps_to_its_steps(warehouse, tmp_path):
@@ -104,14 +104,12 @@ async def test_a_check_is_required_only_where_successes_make_it(warehouse, tmp_p
     results = await rig(warehouse, "SeldomWeighs", tmp_path, STRAY_ITEM, 9, JAMMED, candidates=3)
     variants = [variant for record in results.records for variant in record.variants]
     required = [v for v in variants if v.candidate.remedy == "requires-check"]
-    assert {v.candidate.description.partition(" came")[0] for v in required} == {
-        '"seal" fails for good unless "weigh"'
-    }
+    (description,) = {variant.candidate.description for variant in required}
+    assert ("`seal`" in description, description.endswith("`weigh` came first.")) == (True, True)
     assert all(variant.proven_solvable for variant in required)
 
 
 async def test_an_obstacle_that_the_agent_always_copes_with_is_given_up(warehouse, tmp_path):
     results = await rig(warehouse, "Set", tmp_path, *range(6), allow=("contract",))
     tried = [[v.candidate.remedy for v in record.variants] for record in results.records]
-    assert "fails-at-first" in tried[0]
-    assert "fails-at-first" not in tried[-1]
+    assert 0 < sum(remedies.count("injects-error") for remedies in tried) < len(tried)

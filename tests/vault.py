@@ -173,15 +173,6 @@ class Stubborn(Robot):
         return super().choose(distance, state)
 
 
-class Teachable(Stubborn):
-    """It stops once it is told to."""
-
-    async def act(self, observation):
-        if "Try something else" in observation.text and self.chance.random() < 0.5:
-            self.last = act("walk on")
-        return await super().act(observation)
-
-
 class Moody(Robot):
     """Gives up at once, half the time."""
 

@@ -8,7 +8,6 @@ from envrig_rigger.steering import BANNED
 # Weights waver with every group, so a rung leads only once it weighs this much more.
 _CLEAR_LEAD = 2
 _IN_BAND_TO_PROMOTE = 1.5
-_LEAST_WEIGHT_OF_HELP = 0.01
 
 
 class LadderChanges:
@@ -31,8 +30,7 @@ class LadderChanges:
     def _report(self, ladder: OpenLadder) -> None:
         pool, log, before = self._pool, self._pool.decisions, self._leading.get(ladder.name)
         weights, top = pool.rung_weights(ladder), ladder.rungs[0]
-        is_help = "too-easy" not in ladder.suits
-        if not weights or (is_help and sum(weights.values()) < _LEAST_WEIGHT_OF_HELP):
+        if not any(weights.values()):
             if ladder.state == "retired" and not before and ladder.name not in self._retired:
                 log.add("rejected", "", top, ladder.reason)
             elif before and weights:

@@ -53,8 +53,11 @@ def shares(
     if repeats and unlisted > MOST_TASKS and of_new >= _CHANCE_THAT_TEACHES:
         new = max(new, 1 - _MOST_FOR_REPEATS * listed / repeats)
     least = least_bare or (_USUAL_WITH_SCOUTS if repeats < listed else _USUAL_BARE_SHARE)
-    scale = listed * new / (bare + opened) / (1 - new) if new < 1 else 1
-    bare_share = max(least, round(new * bare / (bare + opened), 3))
+    # Among the new tasks, a bare draw counts only as far as such draws are not too easy.
+    unmastered = bare * pool.bare.share(pool.bare.groups - pool.bare.too_easy, guess=1)
+    bare_share = max(least, round(new * unmastered / (unmastered + opened), 3))
+    # The weights are relative, so the rungs' are scaled to get their part of the new tasks.
+    scale = listed * new / (unmastered + opened) / (1 - new) if new < 1 else 1
     return Shares(bare_share, tasks, {key: scale * weight for key, weight in rungs.items()})
 
 

@@ -59,6 +59,7 @@ class GroupCounts:
     in_band: float = 0
     too_hard: float = 0
     too_easy: float = 0
+    all_passed: float = 0
     success: float = 0
     """The sum of their success rates."""
 
@@ -70,6 +71,7 @@ class GroupCounts:
         self.in_band += finding == "in-band"
         self.too_hard += finding == "too-hard"
         self.too_easy += finding == "too-easy"
+        self.all_passed += finding == "too-easy" and not group.by_score.mixed
         self.success += group.tally.rate
 
     def age(self) -> None:

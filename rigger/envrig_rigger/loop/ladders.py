@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from envrig_common.curriculum_notes import State
+from envrig_rigger.certify.luck import draws_luck
 from envrig_rigger.loop.groups import Group, GroupCounts
 from envrig_rigger.loop.retiring import CareTest
 from envrig_rigger.observe.band import Band, Tally
@@ -18,11 +19,16 @@ from envrig_rigger.solutions.memory import Recent
 
 # Trouble that the agent copes with is still drawn this rarely, so that a relapse is noticed.
 _LEAST_NEED = 0.01
-# A habit that the agent almost never shows takes many groups to teach. Once it has shown at all,
-# its ladder counts as this often mixed.
-_LEAST_CHANCE_ONCE_PASSED = 0.4
+# So much of a drop in success is within the noise of a few groups.
+_NOISE = 0.04
+# A habit that the agent almost never shows takes many groups to teach, and is the most worth it.
+# So trouble counts as at least this often mixed. Until the agent has first passed it, each rollout
+# leaves only a share of that, since nothing may ever get it to.
+_LEAST_CHANCE, _HOPE_LEFT_BY_A_ROLLOUT = 0.5, 0.98
 # While hints are drawn, the hardest rung keeps this much of their chance, to show when they can go.
 _LEAST_CHANCE_AT_THE_TOP = 0.3
+# Help has faded once less than this share of the bare groups is too hard.
+_FEWEST_TO_HELP = 0.02
 _MOST_TASKS_SKIPPED = 256
 # A group moves a level by this multiple of its success rate's error. The first level is a guess,
 # so the nth group's gain is at least the other figure over n + 1.
@@ -108,12 +114,19 @@ class OpenLadder:
         """From 0 to 1: how much there is to learn from it, beyond what bare tasks teach.
 
         An agent's slips make groups mixed under any harness, so trouble counts by the success that
-        it costs, and only as far as the tasks are mastered. Help counts by the tasks that need it.
+        it costs, and only as far as the tasks are mastered. Help counts by the groups that it
+        keeps from being too hard.
         """
-        needs = [bare.share(bare.too_hard)] if "too-hard" in self.suits else []
+        needs = []
+        if "too-hard" in self.suits:
+            hard, helped = bare.share(bare.too_hard), map(self.counts_of, self.rungs)
+            still_hard = min(own.share(own.too_hard, guess=hard / 2, weight=0.5) for own in helped)
+            needs.append(max(_LEAST_NEED, hard - still_hard) if hard >= _FEWEST_TO_HELP else 0)
         if "too-easy" in self.suits:
             top, usual = self.counts_of(self.rungs[0]), bare.share(bare.success, guess=1)
-            drop = usual - top.share(top.success, guess=usual / 2, weight=0.5)
+            # Trouble that goes two ways may spare an agent in several groups running.
+            doubt = 1.5 if draws_luck(self.rungs[0].layers) else 0.4
+            drop = usual - top.share(top.success, guess=usual / 2, weight=doubt) - _NOISE
             mastered = bare.share(bare.too_easy, guess=1) ** 2
             needs.append(max(_LEAST_NEED, drop) * mastered)
         return max(needs)
@@ -123,11 +136,22 @@ class OpenLadder:
         if not (chances := {rung.name: self.chance(rung) for rung in self.rungs_in_use}):
             return {}
         best, top = max(chances.values()), self.rungs[0].name
-        is_teachable = self.defeats_the_agent and any(t.wins for t in self._tallies.values())
-        total = self.need(bare) * max(best, _LEAST_CHANCE_ONCE_PASSED * is_teachable)
+        total = self.need(bare) * max(best, self._chance_where_it_tells)
         chances[top] = max(chances[top], _LEAST_CHANCE_AT_THE_TOP * best)
         squares = sum(chance**2 for chance in chances.values())
         return {name: total * chance**2 / squares for name, chance in chances.items()}
+
+    @property
+    def _chance_where_it_tells(self) -> float:
+        """Of a mixed group, among those with a failure. The rest have lowered its need already."""
+        if "too-easy" not in self.suits:
+            return 0
+        counts, (wins, losses) = (
+            self.counts,
+            map(sum, zip(Tally(), *self._tallies.values(), strict=True)),
+        )
+        least = _LEAST_CHANCE * (1 if wins else _HOPE_LEFT_BY_A_ROLLOUT**losses)
+        return max(least, (counts.mixed + 0.5) / (counts.groups - counts.all_passed + 1))
 
 
 @dataclass(frozen=True)

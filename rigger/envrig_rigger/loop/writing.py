@@ -1,6 +1,7 @@
 """Keeps the pool's open ladders: it certifies each on a sample of tasks, and adds easier rungs."""
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ from envrig_rigger.perturbations.certifying import PerturbationCertifier
 from envrig_rigger.perturbations.sampling import Surveyed, survey_tasks
 from envrig_rigger.perturbations.survey import Survey
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
+from envrig_rigger.repair.passing import passing_traces
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.write import hints, open_ladders
 
@@ -111,18 +113,16 @@ class LadderWriter:
         return bool(self._surveyed) and any(pool.usage.writes(Action(tool)) for tool in tools)
 
     def _sample(self) -> list[TaskRecord]:
-        """Tasks whose successes show the most of the environment, each with a few of them."""
-        pool, sample = self._pool, list[TaskRecord]()
-        left = [record for record in pool.observed.values() if record.bare.tally.wins]
-        while left and len(sample) < (
-            _TASKS_SURVEYED_OFFLINE if pool.is_offline else _TASKS_SURVEYED
-        ):
-            known = _tools_in(sample)
-            best = max(left, key=lambda r: (len(_tools_in([r]) - known), r.bare.tally.rate))
+        """Tasks whose passing plays show the most of the environment, each with a few of them."""
+        pool, sample, shown = self._pool, list[TaskRecord](), set[str]()
+        most = _TASKS_SURVEYED_OFFLINE if pool.is_offline else _TASKS_SURVEYED
+        left = [record for record in pool.observed.values() if passing_traces(record)]
+        while left and len(sample) < most:
+            best = max(left, key=lambda r: (len(_shown_by(r) - shown), r.bare.tally.rate))
             left.remove(best)
-            wins = {tuple(trace.actions): trace for trace in best.bare.scored if trace.success}
+            shown |= _shown_by(best)
             failures = [trace for trace in best.bare.scored if not trace.success]
-            played = Variant(None, [*list(wins.values())[:_WINS_SURVEYED], *failures])
+            played = Variant(None, [*passing_traces(best)[:_WINS_SURVEYED], *failures])
             sample.append(TaskRecord(best.task, best.seed, played))
         return sample
 
@@ -269,6 +269,13 @@ class LadderWriter:
                 await self._pool.runner.install(rung)
                 valid.append(rung)
         return valid
+
+
+def _shown_by(record: TaskRecord) -> set[str]:
+    """The tools that its passing plays call, and those that they try again, as after an error."""
+    plays = [trace.play for trace in passing_traces(record)[:_WINS_SURVEYED]]
+    again = (f"{a.tool} again" for play in plays for a, b in itertools.pairwise(play) if a == b)
+    return {*(action.tool for play in plays for action in play), *again}
 
 
 def _tools_in(records: Sequence[TaskRecord]) -> set[str]:

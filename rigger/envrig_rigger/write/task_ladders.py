@@ -39,19 +39,25 @@ def task_ladders(brief: FullBrief) -> list[TaskLadder]:
 def decisive_start(brief: FullBrief) -> Candidate | None:
     """For a task that one decision settles: a start just before it, where the repair says.
 
-    Its layers are empty if that decision is the task's first.
+    It keeps the strongest hint, unless some hint was too much. It may be left with no layer.
     """
-    found = [] if brief.record.has_choices else list(hints.mistakes_in(brief.record, brief.usage))
-    if not (brief.record.solution and len({mistake.key for _, mistake in found}) == 1):
+    record = brief.record
+    found = [] if record.has_choices else list(hints.mistakes_in(record, brief.usage))
+    if not (record.solution and len({mistake.key for _, mistake in found}) == 1):
         return None
     failure, mistake = min(found, key=lambda pair: pair[1].at)
-    before = [turn.action for turn in failure.whole[: mistake.at] if turn.acted]
     # A Stage may not end the episode.
-    before = before[: len(failure.whole) - 1] if "stage" in brief.options.allow else []
+    staged = failure.whole[: min(mistake.at, len(failure.whole) - 1)]
+    before = [turn.action for turn in staged if turn.acted and "stage" in brief.options.allow]
+    hinted = [variant for variant in record.variants if variant.candidate.remedy == "hint"]
+    advice = []
+    if hinted and all(variant.finding == "too-hard" for variant in hinted):
+        advice = min((variant.candidate for variant in hinted), key=lambda c: c.strength).layers
+    calls = f"after {count(len(before), 'call')}{', and with a hint' * bool(advice)}"
     return Candidate(
         remedy="drill",
-        layers=[stage(before)] if before else [],
-        description=f"Starts where the agent goes wrong, after {count(len(before), 'call')}.",
+        layers=[*[stage(before)] * bool(before), *advice],
+        description=f"Starts where the agent goes wrong, {calls}.",
         weakness=mistake.name,
     )
 
