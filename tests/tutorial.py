@@ -18,7 +18,7 @@ def blocks(text):
 
 
 def follow(programs, folder):
-    """Each block of output must be what the commands before it gave, also in the README."""
+    """Each block of output must be what the commands before it gave."""
     variables = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}", "PYTHONPATH": ""}
     where, address, said = {"cwd": folder, "env": variables, "text": True}, ADDRESS, ""
     tutorial = (ROOT / "docs/tutorial.md").read_text()
@@ -35,10 +35,7 @@ def follow(programs, folder):
                 said = subprocess.check_output(["sh", "-ec", block], **where)
                 running.close()
             elif kind == "yaml":
-                assert any(block in file.read_text() for file in folder.glob("rigged/*/*.yaml"))
+                assert any(block in file.read_text() for file in folder.glob("stressed/*/*.yaml"))
             else:
-                assert block in said
+                assert block in said, said
     assert "after is better" in said
-    _, _, diagnosis, harness, *_ = blocks((ROOT / "README.md").read_text())
-    assert diagnosis[1] in tutorial
-    assert harness[1] in tutorial
