@@ -102,7 +102,7 @@ async def test_it_may_be_async_and_cannot_change_the_riggers_records(design):
 async def test_a_mistake_costs_only_the_task_and_is_named(design, answer, told):
     results = await design(answer, answer, allow=["contract", "chain"])
     assert told in results.records[0].dropped
-    assert told in results.warnings[-1]
+    assert told in results.warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_easier_rungs_are_drawn_only_while_the_hardest_defeats_the_agent():
 
 async def test_the_trouble_that_teaches_takes_most_draws_and_nearly_all_are_new_tasks(backend):
     async with rigging(backend) as (front, rigger):
-        played = await rounds(front, rigger, Skimmer, 16)
+        played = await rounds(front, rigger, Skimmer, 24)
         decisions = rigger.pool.decisions.take()
     late = played[-24:]
     assert Counter(remedy(draw) for draw, _ in late)["pages"] >= len(late) / 2

@@ -54,7 +54,7 @@ async def test_it_names_the_flaw_and_writes_the_remedy(
 
 async def test_later_tasks_start_from_what_worked_on_earlier_ones(vaults, tmp_path):
     results = await rig_vault(vaults, "Trusting", tmp_path, task_ids=list("23456789"))
-    tries = [len(record.variants) for record in results.records if record.kept]
+    tries = [r.variants.index(r.kept) + 1 for r in results.records if r.kept]
     assert len(tries) >= 7
     assert sum(tries) < 2 * len(tries)
 
@@ -64,9 +64,8 @@ async def test_a_named_weakness_is_the_only_one_targeted(vaults, tmp_path):
         vaults, "Dawdler", tmp_path, task_ids=["5"], weakness="does not check that 'take' worked"
     )
     tried = [variant.candidate for variant in results.records[0].variants]
-    assert {(each.remedy, each.weakness) for each in tried} == {
-        ("injects-error", "assumes-success")
-    }
+    assert {each.weakness for each in tried} == {"assumes-success"}
+    assert {each.remedy for each in tried} == {"injects-error", "dropped-write", "lost-reply"}
     with pytest.raises(envrig.SetupError, match=r"cannot aim at.*loops"):
         await rig_vault(vaults, "Dawdler", tmp_path / "other", weakness="is rude")
 

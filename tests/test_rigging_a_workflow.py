@@ -104,8 +104,10 @@ async def test_a_check_is_required_only_where_successes_make_it(warehouse, tmp_p
     results = await rig(warehouse, "SeldomWeighs", tmp_path, STRAY_ITEM, 9, JAMMED, candidates=3)
     variants = [variant for record in results.records for variant in record.variants]
     required = [v for v in variants if v.candidate.remedy == "requires-check"]
-    (description,) = {variant.candidate.description for variant in required}
-    assert ("`seal`" in description, description.endswith("`weigh` came first.")) == (True, True)
+    assert required
+    for variant in required:
+        assert "`seal`" in variant.candidate.description
+        assert "`weigh` came first." in variant.candidate.description
     assert all(variant.proven_solvable for variant in required)
 
 

@@ -216,7 +216,7 @@ def test_a_weight_in_a_summary_is_not_ignored_in_silence(tmp_path, caplog):
 async def test_the_offline_rigger_tries_the_operators_harness_first_and_keeps_to_the_bans(
     sound, steer, tmp_path
 ):
-    bans = {"tasks": ["6"], "remedies": ["fails-at-first", "tight-budget"]}
+    bans = {"tasks": ["6"], "remedies": ["injects-error", "tight-budget"]}
     candidates = [{"harness": "mine.yaml", "for": "too-easy", "tasks": ["4"]}]
     path = Path(steer(sound={"bans": bans, "candidates": candidates}, elsewhere={"weight": 1}))
     async with proxy(sound) as front:
@@ -228,10 +228,10 @@ async def test_the_offline_rigger_tries_the_operators_harness_first_and_keeps_to
     def remedies(results):
         return {r.task: [v.candidate.remedy for v in r.variants] for r in results.records}
 
-    assert {"fails-at-first", "tight-budget"} & {r for own in remedies(free).values() for r in own}
+    assert {"injects-error", "tight-budget"} & {r for own in remedies(free).values() for r in own}
     tried = remedies(steered)
     assert (tried.keys(), tried["4"][0], "mine" in tried["5"]) == ({"4", "5"}, "mine", False)
-    assert not any(re.match("fails-|tight-", remedy) for own in tried.values() for remedy in own)
+    assert not any(re.match("injects-|tight-", remedy) for own in tried.values() for remedy in own)
 
 
 @contextlib.asynccontextmanager

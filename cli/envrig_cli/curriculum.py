@@ -121,7 +121,7 @@ def _show(drawn: _Drawn) -> None:
         notes, digest = entry.notes, entry.harness_digest
         lately = f"{notes.successes} of {notes.trials}" if notes and notes.trials else "-"
         name = (notes and notes.harness) or drawn.harness_names.get(digest) or digest[:19]
-        harness = entry.description or name or "none"
+        harness = ": ".join(filter(None, [name, entry.description])) or "none"
         return [entry.tasks, f"{entry.share:.1%}", entry.state or "-", lately, harness]
 
     bare = f"{drawn.bare_share:.0%} of draws are bare and uniform."

@@ -1,5 +1,6 @@
 """`rig`: finds a policy's weaknesses, and writes harnesses that train them."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -203,8 +204,11 @@ def show(results: "OfflineResults", out: Path) -> None:
     if spent := results.solutions.spending():
         output.say(spent)
     _show_dropped(results)
+    if opened := [each.ladder.name for each in results.ladders if each.weights]:
+        output.say(f"The curriculum also draws these on any task: {', '.join(opened)}.")
     if results.drawn:
         output.say(f"Harnesses: {folder.harnesses}")
+        output.say(f"To train on them: envrig up ENV --curriculum {shlex.quote(str(out))}")
     output.say(f"Report: {folder.report}", "bold")
 
 

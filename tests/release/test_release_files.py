@@ -35,7 +35,10 @@ def test_the_doors_are_where_they_were(proxy, release):
 
 def test_a_rigger_folder_loads_as_a_curriculum(proxy, folder):
     loaded = result_of(folder, "curriculum", "rigged", "--admin", proxy.admin)
-    assert losses(read(folder / "rigged-curriculum.json"), loaded) == []
+    then = read(folder / "rigged-curriculum.json")
+    for entry, now in zip(then["entries"], loaded["entries"], strict=True):
+        assert entry["notes"].pop("version") <= now["notes"]["version"]
+    assert losses(then, loaded) == []
 
 
 def test_rig_reads_the_audit_and_resumes_without_buying_a_rollout_again(proxy, folder):

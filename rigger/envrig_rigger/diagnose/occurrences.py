@@ -205,7 +205,8 @@ def _in_probes(record: TaskRecord, known: set[str]) -> Iterator[Occurrence]:
     probes: dict[str, HarnessedVariant] = {}
     for variant in filter(_can_be_passed, record.variants):
         # Only the first variant with a failure counts, since later ones were made to cause more.
-        if variant.candidate.weakness in PROBED and variant.tally.losses:
+        is_more_than_a_slip = variant.tally.losses and variant.finding != "too-easy"
+        if variant.candidate.weakness in PROBED and is_more_than_a_slip:
             probes.setdefault(variant.candidate.weakness, variant)
     for name, variant in probes.items():
         drop = record.bare.tally.rate - variant.tally.rate
@@ -214,5 +215,6 @@ def _in_probes(record: TaskRecord, known: set[str]) -> Iterator[Occurrence]:
         for trace in variant.scored:
             is_unexplained = not trace.success and symptoms.blame(trace)[0] not in known
             if drop > 0 and is_unexplained and not _tried_again_each_time(trace):
+                # It got past the earlier ones, so the last is the one that it did not cope with.
                 fired = [index for index, turn in enumerate(trace.turns) if turn.fired]
-                yield Occurrence(name, record, trace, fired[:1], cost, harnessed=True)
+                yield Occurrence(name, record, trace, fired[-1:], cost, harnessed=True)

@@ -8,7 +8,7 @@ from envrig_rigger.loop.pool import MOST_TASKS, Pool
 _USUAL_BARE_SHARE = 0.2
 # A smaller share is enough while scouts bring in the new tasks.
 _USUAL_WITH_SCOUTS = 0.05
-# Beside an entry for one task, bare draws and an open rung count as this many.
+# Beside an entry for one task, bare draws and an open rung count as at most this many tasks.
 _BARE_WEIGHT, _OPEN_WEIGHT = 2, 30
 # The entries keep the rest, since only they bring the tasks that the agent never solves.
 _MOST_FOR_NEW_TASKS = 0.8
@@ -36,7 +36,7 @@ def shares(
     for ladder in pool.ladders.values():
         weights = pool.rung_weights(ladder)
         for rung in (rung for rung in ladder.rungs if rung.name in weights):
-            rungs[ladder.name, rung.name] = _OPEN_WEIGHT * weights[rung.name]
+            rungs[ladder.name, rung.name] = min(_OPEN_WEIGHT, task_count) * weights[rung.name]
             mixed += rungs[ladder.name, rung.name] * ladder.chance(rung)
     listed, opened, unlisted = sum(tasks.values()), sum(rungs.values()), task_count - len(tasks)
     bare = min(_BARE_WEIGHT, max(1, unlisted))

@@ -1,8 +1,10 @@
 """How live rigging stands, in a line."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from envrig_common.curriculum_notes import EntryNotes
 from envrig_common.wording import count
 from envrig_rigger.live.rigger import LiveRigger
 
@@ -22,6 +24,8 @@ class LiveStatus:
     harnessed: int
     events: dict[str, int]
     weakness: str | None
+    ladder: str | None
+    """The open ladder that is drawn most."""
     solutions: dict[str, Any]
     """What finding solutions has cost, as in an offline run's summary."""
 
@@ -29,6 +33,9 @@ class LiveStatus:
     def of(cls, rigger: LiveRigger) -> "LiveStatus":
         curriculum, weaknesses = rigger.curriculum, rigger.pool.weaknesses
         drawn = [entry for entry in curriculum.entries if entry.weight]
+        ladders = defaultdict[str, float](float)
+        for entry in (entry for entry in drawn if not entry.task):
+            ladders[EntryNotes.of(entry).ladder] += entry.weight
         return cls(
             env=curriculum.env,
             curriculum_version=curriculum.version,
@@ -39,6 +46,7 @@ class LiveStatus:
             harnessed=sum(bool(entry.harness) for entry in drawn),
             events=dict(sorted(rigger.pool.decisions.counts.items())),
             weakness=weaknesses[0].name if weaknesses else None,
+            ladder=max(ladders, key=ladders.__getitem__, default=None),
             solutions=rigger.pool.solutions.report.summary(),
         )
 
@@ -51,6 +59,7 @@ class LiveStatus:
             self.mixed_share is not None and f"{self.mixed_share:.0%} of groups mixed",
             f"version {self.curriculum_version} draws {self.entries} {entries}",
             f"{self.harnessed} harnessed",
+            self.ladder and f"most often {self.ladder} on any task",
         ]
         events = ", ".join(f"{number} {event}" for event, number in self.events.items())
         weakness = self.weakness and f"weakest at {self.weakness}"

@@ -25,8 +25,8 @@ def advice(record: TaskRecord, is_drawn: bool) -> str:
         return "The designer failed on it. The same command tries it again."
     if record.bare.finding == "too-easy" and "too-hard" in findings:
         return (
-            "The agent passes it bare, and collapses under trouble that can be coped with. No hint "
-            "brought it within the band, so that trouble will be slow to train away."
+            "The agent passes it bare, and collapses under trouble that can be coped with. No "
+            "strength of that trouble put this task within the band."
         )
     if record.bare.finding == "too-easy":
         unsound = " Some would have rewarded carelessness." * ("unsound" in findings)

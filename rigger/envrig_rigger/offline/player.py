@@ -3,7 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from envrig_rigger.certify.luck import draws_luck
+from envrig_rigger.loop.entries import TaskEntry
 from envrig_rigger.loop.groups import Group
+from envrig_rigger.loop.ladders import OpenLadder
 from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.band import GROUP, Band, Tally
 from envrig_rigger.offline.advice import OUT_OF_BUDGET
@@ -16,6 +19,8 @@ _MOST_IN_A_WAVE = 32
 # A task is begun only if the budget has this many rollouts left for it.
 _ROLLOUTS_FOR_A_TASK = 16
 _FIRST_COHORT = 3
+# A task's rollouts share its luck, so trouble that goes two ways needs several tasks to show.
+_TASKS_FOR_LUCK = 4
 # A rate is clear once it is this near the band's centre, or this far, in halves of the band.
 _NEAR, _FAR = 0.5, 1.2
 _NOTHING_TO_AIM_AT = "no task outside the band shows it, or has a call with which to provoke it"
@@ -49,6 +54,7 @@ class Player:
             await self._rig(wave)
         if not self._is_spent:
             await together(map(self._measure_again, self.records.values()))
+            await self._measure_ladders()
         records, aimed_at = self.records.values(), self._pool.options.weakness
         if aimed_at and not any(record.variants for record in records):
             self._pool.warn(f"no harness could be aimed at {aimed_at!r}: {_NOTHING_TO_AIM_AT}")
@@ -81,11 +87,9 @@ class Player:
                 continue
             if fault := not variant.candidate and group.fault():
                 variant.conclude("fault", fault)
-            elif entry := pool.observe(group):
+            elif entry := self._observe(group):
                 entries.append(entry)
                 self.records[record.task] = entry.record
-            for ladder, rung in pool.rungs_named(group.harness) if group.scored else ():
-                self.history[ladder.name].append((rung.strength, group.tally))
         await together(map(pool.review, entries))
         await together(self._explain_defeat(e.record, e.variant) for e in entries)
         pool.diagnose()
@@ -122,6 +126,43 @@ class Player:
             await self._measure(record, record.bare, GROUP)
             bare = record.bare
             bare.judge(self._pool.options.band, bare.tally, bare.tally_by_score)
+
+    async def _measure_ladders(self) -> None:
+        """With budget to spare, tries all trouble on the first mastered tasks that were kept.
+
+        A task stops at the first harness that suits it. So a ladder may have had only the tasks
+        that others left over, or none.
+        """
+        pool = self._pool
+        kept = [r for r in self.records.values() if r.kept and r.bare.finding == "too-easy"]
+        for _, ladder in sorted(pool.ladders.items()):
+            if not (ladder.certificate and pool.rung_weights(ladder)) or ladder.is_own:
+                continue
+            wanted = _TASKS_FOR_LUCK if draws_luck(ladder.rungs[0].layers) else 1
+            for record in [r for r in kept if r.task not in ladder.skipped][:wanted]:
+                await self._descend(ladder, record)
+
+    async def _descend(self, ladder: OpenLadder, record: TaskRecord) -> None:
+        """From its hardest rung, for as long as that is too hard."""
+        if any(variant.candidate.ladder == ladder.name for variant in record.variants):
+            return
+        for rung in filter(self._pool.permits, ladder.rungs):
+            variant = HarnessedVariant(rung, certified=True, proven_solvable=True)
+            if self._is_spent or not (group := await self._measure(record, variant)):
+                return
+            record.variants.append(variant)
+            self._observe(group)
+            if fault := group.fault(self._pool.usual_faults):
+                variant.conclude("fault", fault)
+            else:
+                variant.judge(self._pool.options.band, group.tally, group.by_score)
+            if variant.finding != "too-hard":
+                return
+
+    def _observe(self, group: Group) -> TaskEntry | None:
+        for ladder, rung in self._pool.rungs_named(group.harness) if group.scored else ():
+            self.history[ladder.name].append((rung.strength, group.tally))
+        return self._pool.observe(group)
 
     async def _explain_defeat(self, record: TaskRecord, variant: Variant) -> None:
         """A hint takes nothing away, so the task is as solvable under it as it is bare."""

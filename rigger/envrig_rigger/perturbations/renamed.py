@@ -18,7 +18,7 @@ class Renamed(Perturbation):
     """A tool keeps its name if no description of its own could tell it apart."""
 
     name = "renamed"
-    weaknesses = ("wrong-tool", "invalid-actions")
+    weaknesses = ("relies-on-cue", "wrong-tool", "invalid-actions")
     description = "The tools have meaningless names. A careful agent reads their descriptions."
     carelessness = "using the old names"
 
