@@ -1,5 +1,7 @@
 """What became of a task or a harness, in words that every part of the report shares."""
 
+from collections.abc import Collection
+
 from envrig_rigger.observe.band import Band
 from envrig_rigger.records import TaskRecord, Variant
 
@@ -30,5 +32,7 @@ def finding_in_words(variant: Variant) -> str:
     return _MEANINGS[variant.finding]
 
 
-def why_dropped(record: TaskRecord) -> str:
-    return f"Dropped: {record.dropped}"
+def why_not_kept(record: TaskRecord, rare: Collection[str]) -> str:
+    """`rare` are the tasks that the curriculum has though they are too hard."""
+    fate = "Not kept, but drawn all the same" if record.task in rare else "Dropped"
+    return f"{fate}: {record.dropped}"

@@ -3,14 +3,23 @@
 from collections.abc import Sequence
 
 from envrig import Tool
-from envrig_common.pages.markup import Content, Markup, breakable, document, figures, table, tag
+from envrig_common.pages.markup import (
+    Content,
+    Markup,
+    breakable,
+    document,
+    figures,
+    table,
+    tag,
+    with_code,
+)
 from envrig_common.wording import count
 from envrig_rigger.observe.lessons import lesson, winner_and_loser
 from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.offline.results import OfflineResults
 from envrig_rigger.records import HarnessedVariant, TaskRecord
 from envrig_rigger.report.episodes import episode
-from envrig_rigger.report.findings import finding_in_words, rule, why_dropped
+from envrig_rigger.report.findings import finding_in_words, rule, why_not_kept
 from envrig_rigger.report.ladders import ladder_cards
 from envrig_rigger.report.plot import before_and_after
 from envrig_rigger.report.weaknesses import cards
@@ -28,7 +37,11 @@ def render(results: OfflineResults, harness_texts: dict[str, str]) -> str:
         _figures(results),
         tag("p", rule(band)),
         tag("h2", "Harnesses that fit any task"),
-        tag("p.quiet", "Each is a ladder: one kind of trouble or help, at several strengths."),
+        tag(
+            "p.quiet",
+            "Each is a ladder: one kind of trouble or help, at strengths from 0 to 1. "
+            "Higher is harder, and a hint lowers it.",
+        ),
         ladder_cards(results.ladders, results.harnesses),
         tag("h2", "Weaknesses"),
         cards(results.weaknesses, results.harnesses),
@@ -37,12 +50,14 @@ def render(results: OfflineResults, harness_texts: dict[str, str]) -> str:
             "p.quiet",
             "A ring is the task with no harness, and a dot under one. The band is shaded.",
         ),
-        before_and_after(results.records, band),
+        before_and_after(results.records, band, results.rare),
         tag("h2", "Harnesses"),
         [_harness(name, harness_texts[name], uses, results.tools) for name, uses in harnesses]
         or tag("p", "None was accepted."),
         tag("h2", "Every task"),
-        table(("Task", "Bare", "Rollouts", "Outcome"), map(_task, results.records)),
+        table(
+            ("Task", "Bare", "Rollouts", "Outcome"), (_task(r, results) for r in results.records)
+        ),
     )
 
 
@@ -66,17 +81,19 @@ def _harness(
 ) -> Markup:
     record, variant = uses[0]
     rows = (
-        (breakable(r.task), str(r.bare.tally), str(v.tally), "yes" if v.proven_solvable else "")
+        (breakable(r.task), str(r.bare.tally), str(v.tally), "yes" if v.proven_solvable else "-")
         for r, v in uses
     )
+    # One harness, such as a limit on steps, may answer another weakness on each task.
+    aims = dict.fromkeys(each.candidate.weakness for _, each in uses)
     # The lesson and its two examples come from the same rollouts, so that they agree.
     kinds = ActionKinds([*record.bare.scored, *variant.scored], tools)
     winner, loser = winner_and_loser(variant.scored, kinds)
     pair = episode("A winner", winner), episode("A loser", loser)
     return tag(
         "section.card",
-        tag("h3", name, " ", tag("span.pill", variant.candidate.weakness)),
-        tag("p", variant.candidate.description),
+        tag("h3", name, ([" ", tag("span.pill", aim)] for aim in aims)),
+        tag("p", with_code(variant.candidate.description)),
         table(("Task", "Bare", "Harnessed", "A careful replay passes"), rows),
         tag("details", tag("summary", f"harnesses/{name}.yaml"), tag("pre.file", text)),
         tag(
@@ -90,14 +107,14 @@ def _harness(
     )
 
 
-def _task(record: TaskRecord) -> list[Content]:
-    outcome: Content = "Kept bare" if record.kept else why_dropped(record)
+def _task(record: TaskRecord, results: OfflineResults) -> list[Content]:
+    outcome: Content = "Kept bare" if record.kept else why_not_kept(record, results.rare)
     if record.kept and (candidate := record.kept.candidate):
         outcome = ["Kept under ", tag("a", candidate.name, href=f"#{candidate.name}")]
     tried = [
         tag(
             "li",
-            v.candidate.description,
+            with_code(v.candidate.description),
             " ",
             tag("span.pill", finding_in_words(v)),
             " ",
@@ -105,10 +122,15 @@ def _task(record: TaskRecord) -> list[Content]:
         )
         for v in record.variants
     ]
+    advice = results.advice(record).removeprefix(f"{record.dropped.capitalize()}. ")
     history = tag("details", tag("summary", count(len(tried), "candidate")), tag("ol", tried))
     return [
         breakable(record.task),
         f"{record.bare.tally}, {finding_in_words(record.bare)}",
         str(record.rollouts),
-        [outcome, history if tried else None],
+        [
+            outcome,
+            tag("p.quiet", with_code(advice)) if advice else None,
+            history if tried else None,
+        ],
     ]

@@ -1,22 +1,22 @@
 """Each task's success before and after, as a row with a small SVG."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from envrig_common.pages.markup import Content, Markup, breakable, tag
 from envrig_rigger.observe.band import Band
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.report.findings import why_dropped
+from envrig_rigger.report.findings import why_not_kept
 
 
-def before_and_after(records: Sequence[TaskRecord], band: Band) -> Content:
+def before_and_after(records: Sequence[TaskRecord], band: Band, rare: Collection[str]) -> Content:
     measured = sorted((r for r in records if r.bare.scored), key=lambda r: r.bare.tally.rate)
     ticks = tag("p.ticks", (tag("span", f"{n}%") for n in range(0, 101, 25)))
-    return [tag("div.plot", tag("div"), ticks), (_row(record, band) for record in measured)]
+    return [tag("div.plot", tag("div"), ticks), (_row(record, band, rare) for record in measured)]
 
 
-def _row(record: TaskRecord, band: Band) -> Markup:
+def _row(record: TaskRecord, band: Band, rare: Collection[str]) -> Markup:
     kept, before = record.kept, _x(record.bare.tally.rate)
-    outcome: Content = "Kept bare" if kept else why_dropped(record)
+    outcome: Content = "Kept bare" if kept else why_not_kept(record, rare)
     marks: list[Content] = [tag("circle.before", cx=before, cy="50%", r=5)]
     if kept and (candidate := kept.candidate):
         after, outcome = _x(kept.tally.rate), tag("a", candidate.name, href=f"#{candidate.name}")
