@@ -12,15 +12,17 @@ from envrig.protocol.replay import CHECK_GROUP
 from envrig.transport.addresses import ANY_PORT
 from envrig.v1 import admin_pb2 as admin
 from envrig_adapters.desk import CarefulClerk, Clerk
+from envrig_adapters.payables import CarefulBookkeeper
 from envrig_common.config import ProxyConfig
 from envrig_rigger.live.operator import OperatorLink
 from envrig_rigger.live.rigger import CurriculumBounds, LiveRigger
 from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import RigOptions
+from envrig_rigger.perturbations.catalog import BUILT_IN
 from envrig_rigger.report.analyst import RiggerAnalyst
 from envrig_server.proxy.run import run_proxy
-from rigger_support import restart_groups, train
+from rigger_support import restart_groups, rigger_of, train
 from support import add, contract, described, server, site, stage
 from vault import HOSTILE
 
@@ -102,6 +104,35 @@ async def _learn(front):
             await rigger.round()
             await OperatorLink(rigger).report()
     await rigger.aclose()
+
+
+@contextlib.asynccontextmanager
+async def plateau_story(folder):
+    """Beside a live rigger, a bookkeeper passes every bare task, and reads on only if advised."""
+    restart_groups()
+    bans = {"remedies": [name for name in BUILT_IN if name not in ("pages", "injects-error")]}
+    (steering := folder / "steer.yaml").write_text(
+        json.dumps({"environments": {"payables": {"bans": bans}}})
+    )
+    async with (
+        server("envrig_adapters.payables:Payables") as payables,
+        dashboard_proxy(folder / "store.db", payables, steering=str(steering)) as front,
+    ):
+        rigger = await rigger_of(front, CurriculumBounds())
+        await OperatorLink(rigger).take_steering()
+        for _ in range(5):
+            await train(front, _Skimmer, groups=9, size=4)
+            await rigger.round()
+            await OperatorLink(rigger).report()
+        await rigger.aclose()
+        yield front
+
+
+class _Skimmer(CarefulBookkeeper):
+    async def act(self, observation):
+        if not self.habits:
+            self.habits = {"reads-one-page": 0.5 if "If " in observation.text else 1}
+        return await super().act(observation)
 
 
 async def train_on_chance(front, name, chance_at, groups=120):

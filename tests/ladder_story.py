@@ -6,14 +6,11 @@ import json
 import random
 import time
 
-from envrig.transport.addresses import ANY_PORT
+from dashboard_story import dashboard_proxy
 from envrig.v1 import admin_pb2 as admin
 from envrig_adapters.desk import CarefulClerk, Clerk
-from envrig_common.config import ProxyConfig
 from envrig_common.curriculum_notes import EntryNotes
-from envrig_rigger.report.analyst import RiggerAnalyst
-from envrig_server.proxy.run import run_proxy
-from support import contract, server, site
+from support import contract, server
 
 MARKUP = "<img src=x onerror=alert(1)>&<script>"
 GIVES_UP = "gives-up-after-error"
@@ -29,19 +26,6 @@ RUNGS = {
     "my-own-v1-00000006": ("my-own-v1", 1, GIVES_UP, "The user's own.", [{"hint": "Go."}]),
 }
 _BANS = {"tasks": ["ticket-29"], "harnesses": ["my-own.v1", "hint-00000007", "outgae"]}
-
-
-@contextlib.asynccontextmanager
-async def dashboard_proxy(store, *backends, **settings):
-    """A proxy whose dashboard has the rigger's diagnosis, as that of `envrig up` has."""
-    ports = dict.fromkeys(["listen", "admin", "http"], ANY_PORT)
-    addresses = [backend.listen for backend in backends]
-    config = ProxyConfig(backends=addresses, store=str(store), **ports, **settings)
-    async with (
-        run_proxy(config, analyst=RiggerAnalyst()) as served,
-        site(served.listen, served.admin, http=served.http, dashboard=served.dashboard) as running,
-    ):
-        yield running
 
 
 @contextlib.asynccontextmanager

@@ -10,12 +10,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from dashboard_story import dashboard_proxy, story, train_on_chance
+from dashboard_story import dashboard_proxy, plateau_story, story, train_on_chance
 from envrig.harness.load import load_text
 from envrig.transport.addresses import ANY_PORT
 from envrig_server.dashboard import rigger
 from envrig_server.dashboard.view import viewing
-from ladder_story import ladder_story, train
 from rigger_support import rig_vault
 from support import ROOT, need, output_of, take_time
 
@@ -70,7 +69,7 @@ async def told(browser, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 async def climbed(browser, tmp_path_factory):
-    async with ladder_story(tmp_path_factory.mktemp("ladders")) as front:
+    async with plateau_story(tmp_path_factory.mktemp("ladders")) as front:
         yield front
 
 
@@ -214,27 +213,35 @@ async def test_every_link_leads_somewhere_and_every_page_fits_a_phone(page, told
     assert len(papers) == 2
 
 
-async def test_a_ladder_leads_to_its_rungs_and_its_weakness_and_fits_a_phone(page, climbed):
+async def test_a_plateau_shows_its_ladders_and_proves_what_they_bring_out(page, climbed):
     await page.set_viewport_size({"width": 390, "height": 700})
     await page.goto(climbed.dashboard)
-    assert await page.locator("#ladders .chart").count() == 2
+    card = page.locator("#ladders .card", has=page.get_by_role("link", name="pages"))
+    strengths = await card.locator("g.strength title").all_text_contents()
+    assert strengths[-1] < strengths[0]
+    assert await card.locator("g.harnessed circle").count() == len(strengths)
+    assert await page.locator("tr:has-text('against') td:first-child").all_inner_texts() == [
+        "stops-reading"
+    ]
     for name, shows in [
-        ("outage", "Its rungs"),
-        ("outage-00000001", "It is the rung of strength 1"),
-        ("gives-up-after-error", "goes wrong here"),
-        ("my-own-v1", "The steering bans it"),
-        ("Decisions", "from strength 0.75 to 1"),
+        ("stops-reading", r'(?s)reading only the first part fails.*winners \w+ "read_more"'),
+        ("pages", r"Its rungs"),
+        (r"pages-\w+", r"It is the rung of strength 1 "),
+        ("Decisions", r"retuned pages from strength 1 to 0\.\d+"),
     ]:
         assert await page.evaluate(LAYOUT_FAULTS) == [], page.url
-        assert await page.locator("main script, main img").count() == 0
         await follow(page, re.compile(f"^{name}$"))
-        assert shows in await text(page)
+        assert re.search(shows, await text(page)), name
     assert await page.evaluate(LAYOUT_FAULTS) == []
+    await page.goto(f"{climbed.dashboard}/weakness?name=stops-reading")
+    winner, loser = await page.locator(".parting > div").all_inner_texts()
+    assert winner.count("read_more") > loser.count("read_more")
 
 
 async def test_the_refresh_keeps_a_chosen_filter_and_the_focus(page, climbed):
     async def refresh(group):
-        await train(climbed, 0.5, [group])
+        async with await climbed.client.reset(task="bill-3", group=group) as episode:
+            await episode.verify()
         await page.locator(f"a[href$='name={group}']").first.wait_for()
 
     async def has_focus(locator):
@@ -243,7 +250,7 @@ async def test_the_refresh_keeps_a_chosen_filter_and_the_focus(page, climbed):
     await page.goto(f"{climbed.dashboard}/episodes")
     outcome, task = page.get_by_label("Outcome"), page.locator("input[name=task]")
     await outcome.select_option("failure")
-    await task.press_sequentially("ticket")
+    await task.press_sequentially("bill")
     await refresh("first")
     await page.keyboard.type("-3")
     link = page.get_by_role("link", name="Earlier episodes")
@@ -251,10 +258,10 @@ async def test_the_refresh_keeps_a_chosen_filter_and_the_focus(page, climbed):
         await each.focus()
         await refresh(f"then{place}")
         assert await has_focus(each)
-    assert (await outcome.input_value(), await task.input_value()) == ("failure", "ticket-3")
+    assert (await outcome.input_value(), await task.input_value()) == ("failure", "bill-3")
     await page.get_by_role("button", name="Show").click()
-    await page.wait_for_url("**task=ticket-3*")
-    assert set(await page.locator("td[data-heading=Task]").all_inner_texts()) == {"ticket-3"}
+    await page.wait_for_url("**task=bill-3*")
+    assert set(await page.locator("td[data-heading=Task]").all_inner_texts()) == {"bill-3"}
 
 
 async def test_an_empty_page_tells_how_to_begin_refreshes_itself_and_sees_its_proxy_stop(
@@ -294,7 +301,17 @@ async def test_the_report_agrees_with_itself_and_fits_a_phone(page, vaults, told
     for results in runs:
         await page.goto((tmp_path / results.env / "report.html").as_uri())
         assert await page.evaluate(LAYOUT_FAULTS) == []
-        assert "16 fresh rollouts would likely land in the band" in await text(page)
+        assert "A task is kept if it is within the band" in await text(page)
+        assert "A harness changes where the agent starts" in await text(page)
+        for record in results.records:
+            if record.kept:
+                assert record.kept.tally.rate in results.options.band
+            else:
+                fate = "drawn all the same" if record.task in results.rare else "Dropped"
+                for row in (".plot", "tr"):
+                    own = page.locator(row, has=page.get_by_text(record.task, exact=True)).last
+                    if row == "tr" or record.bare.scored:
+                        assert f"{fate}: {record.dropped}" in await own.inner_text()
         for wins, total, finding in re.findall(r"(\d+) of (\d+), (too \w+)", await text(page)):
             assert int(wins) / int(total) not in results.options.band, finding
         aimed = await page.locator(".weakness .aimed").all_inner_texts()
@@ -304,6 +321,8 @@ async def test_the_report_agrees_with_itself_and_fits_a_phone(page, vaults, told
                     name in line and record.task in line.split(" on ")[1].split(", ")
                     for line in aimed
                 )
+            pills = await page.locator(f"[id='{name}'] h3 .pill").all_inner_texts()
+            assert set(pills) == {variant.candidate.weakness for _, variant in uses}
         slow = re.findall(r"It took (\d+) steps, and the quickest success (\d+)", await text(page))
         assert all(int(took) >= 1.5 * int(quickest) for took, quickest in slow)
         assert bool(slow) == any(weakness.name == "wastes-steps" for weakness in results.weaknesses)

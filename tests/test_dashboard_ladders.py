@@ -1,5 +1,6 @@
 """The dashboard on a scripted store: ladders, bans, rigged resets and mixed groups."""
 
+import asyncio
 import contextlib
 import html
 import re
@@ -9,15 +10,17 @@ from urllib.parse import urlencode
 import httpx2
 import pytest
 
+from dashboard_story import dashboard_proxy
 from envrig.transport.addresses import ANY_PORT
 from envrig.v1 import admin_pb2 as admin
+from envrig_common.curriculum_notes import EntryNotes
 from envrig_common.steering.bans import Bans
 from envrig_server.dashboard import diagnoses
 from envrig_server.dashboard.mixed import is_mixed
 from envrig_server.dashboard.parts import MOST_ROWS
 from envrig_server.dashboard.view import viewing
 from envrig_server.store.stats import Rollout
-from ladder_story import GIVES_UP, MARKUP, dashboard_proxy, ladder_story, train
+from ladder_story import GIVES_UP, MARKUP, ladder_story, train
 from support import contract, server
 
 
@@ -63,7 +66,7 @@ async def test_the_overview_gives_each_ladder_its_share_strength_and_history(tol
     assert "40% of draws are uniform; 52% go to the ladders and 8% go to the entries below" in said
     assert "any task hint-00000009 3.8%" in said
     assert "Ladders aimed at it: outage" in said
-    strengths = re.findall(r"mean strength ([\d.]+)", await source(told, "ladder", name="outage"))
+    strengths = re.findall(r">mean strength ([\d.]+)", await source(told, "ladder", name="outage"))
     assert strengths == sorted(strengths)
     assert (strengths[0], strengths[-1]) == ("0.5", "1")
 
@@ -71,7 +74,7 @@ async def test_the_overview_gives_each_ladder_its_share_strength_and_history(tol
 async def test_a_ladder_lists_every_rung_with_its_file_and_its_results(told):
     said, page = [await read(told, "ladder", name="outage") for read in (words, source)]
     assert "1 outage-00000001 Two calls fail. 37.5%" in said
-    assert "0.25 outage-00000004 Only a hint. none trial - not played yet" in said
+    assert "0.25 outage-00000004 Only a hint. none - not played yet" in said
     assert said.count("layers:") == 4
     counts = re.findall(r'<a href="(episodes\?[^"]*)">(\d+ of \d+)</a>', page)
     assert len(counts) == 3
@@ -89,6 +92,30 @@ async def test_a_ladder_outlasts_its_entries(told, tmp_path):
         page = await source(url, "ladder", name="outage")
     assert "It is retired." in page
     assert "mean strength 0.5<" in page
+
+
+async def test_only_trouble_that_costs_success_is_a_weakness_and_its_gain_shows(tally, tmp_path):
+    async def play(group, fails):
+        async with await front.client.reset(group=group) as episode:
+            if not (episode.draw.harness or "").startswith(fails):
+                await episode.step("add", {"n": int(episode.task.id)})
+            await episode.verify()
+
+    async def entry(name):
+        notes = EntryNotes(ladder=name, weakness=f"{name}-habit", scaffold=name == "help")
+        digest = await front.put(contract({"hint": name}), name=name)
+        return admin.CurriculumEntry(harness=digest, weight=1, notes_json=notes.model_dump_json())
+
+    async with dashboard_proxy(tmp_path / "db", tally) as front:
+        entries = [await entry(name) for name in ("costly", "harmless", "help")]
+        await front.admin.put_curriculum(admin.Curriculum(entries=entries, bare_share=0.25))
+        for fails in ("costly", "help"), ("help",):
+            await asyncio.gather(*(play(f"{fails} {n}", fails) for n in range(48)))
+        said = await words(front)
+        assert re.search(r"It has improved under costly \(\d+% to \d+%\)\.", said)
+        assert re.findall(r"(\w+)-habit \w+ \d+% to", said) == ["costly"]
+        assert "against 100% bare" in await words(front, "weakness", name="costly-habit")
+        assert "no ladder has clearly" in await words(front, "weakness", name="harmless-habit")
 
 
 async def test_a_retuned_decision_shows_before_and_after(told):

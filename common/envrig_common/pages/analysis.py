@@ -31,3 +31,6 @@ class Analyst(Protocol):
 
     def lesson(self, group: Sequence[admin.Trajectory]) -> str:
         """What the winners did that the losers did not. Empty unless there are both."""
+
+    def winner_and_loser(self, group: Sequence[admin.Trajectory]) -> list[int]:
+        """Of a mixed group, the places of the two that show its lesson best."""

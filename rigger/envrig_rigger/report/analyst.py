@@ -34,3 +34,9 @@ class RiggerAnalyst:
     def lesson(self, group: Sequence[admin.Trajectory]) -> str:
         traces = list(map(Trace.of, group))
         return lessons.lesson(traces, ActionKinds(traces, tools_of(group)))
+
+    def winner_and_loser(self, group: Sequence[admin.Trajectory]) -> list[int]:
+        traces = list(map(Trace.of, group))
+        places = {trace.episode: place for place, trace in enumerate(traces)}
+        pair = lessons.winner_and_loser(traces, ActionKinds(traces, tools_of(group)))
+        return [places[trace.episode] for trace in pair]

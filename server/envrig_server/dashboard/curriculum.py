@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from envrig.errors import suggest
-from envrig_common.pages.markup import Content, tag
+from envrig_common.pages.markup import Content, tag, with_code
 from envrig_common.steering.shares import DrawnEntry
 from envrig_server.dashboard.parts import (
     MOST_ROWS,
@@ -56,7 +56,7 @@ def entry_table(request: PageRequest, entries: Sequence[DrawnEntry]) -> Content:
             task_link(env, task) if task else name(entry.tasks),
             [
                 harness_link(env, request.harness(digest).name, digest),
-                tag("p.quiet", entry.description),
+                tag("p.quiet", with_code(entry.description)),
             ],
             share_of_draws(entry.share),
             tag("span.pill", entry.state) if entry.state else "-",

@@ -38,7 +38,9 @@ def page(request: PageRequest) -> Content:
         tag("h1", "A group"),
         facts(name(group), ["task ", task_link(env, latest.task.id)], harness),
         explained("group", "winners", "mixed"),
-        _parting(request, episodes) if mixed_among(request.stats, [group]) else _why_not(episodes),
+        _closest_pair(request, episodes)
+        if mixed_among(request.stats, [group])
+        else _why_not(episodes),
         tag("h2", "Its episodes"),
         episode_table(request.stats, episodes),
         tag("p", link("All of them, with totals", "episodes", env=env, group=group)),
@@ -60,7 +62,7 @@ def _best_and_worst(episodes: Sequence[NumberedEpisode]) -> tuple[list[int], lis
     return [n for n in scores if scores[n] == best], [n for n in scores if scores[n] == worst]
 
 
-def _parting(request: PageRequest, episodes: Sequence[NumberedEpisode]) -> Content:
+def _closest_pair(request: PageRequest, episodes: Sequence[NumberedEpisode]) -> Content:
     winners, losers = (
         [(n, record) for n in side[:_MOST_COMPARED] if (record := request.reader.numbered(n))]
         for side in _best_and_worst(episodes)
@@ -68,6 +70,13 @@ def _parting(request: PageRequest, episodes: Sequence[NumberedEpisode]) -> Conte
     if not (winners and losers):
         return tag("p", f"It is mixed, though its latest {len(episodes)} episodes score alike.")
     pair = max(itertools.product(winners, losers), key=lambda two: _shared(two[0][1], two[1][1]))
+    return parting(
+        request, pair, "These are the winner and the loser that stay together the longest."
+    )
+
+
+def parting(request: PageRequest, pair: Sequence[NumberedEpisode], why_these: str) -> Content:
+    """`pair` is a winner and a loser, with their steps."""
     (_, winner), (_, loser) = pair
     shared, harness = _shared(winner, loser), harness_of(request, winner)
     first = max(0, shared - STEPS_ON_A_PAGE)
@@ -75,7 +84,7 @@ def _parting(request: PageRequest, episodes: Sequence[NumberedEpisode]) -> Conte
     in_common = f"The start and {count(shared - 1, 'step')} that they have in common"
     return [
         tag("h2", f"They part at step {shared}" if shared else "They differ from the start"),
-        tag("p.quiet", "These are the winner and the loser that stay together the longest."),
+        tag("p.quiet", why_these),
         tag("details", tag("summary", in_common), before[:-1]) if before[1:] else None,
         before[-1:],
         tag("div.pair.parting", (_side(request, *each, shared) for each in pair)),

@@ -5,7 +5,7 @@ import json
 from envrig.harness.schema import HarnessSpec
 from envrig_common.curriculum_notes import EntryNotes
 from envrig_common.harness_yaml import harness_text
-from envrig_common.pages.markup import Content, tag
+from envrig_common.pages.markup import Content, tag, with_code
 from envrig_server.dashboard import curriculum, rigger
 from envrig_server.dashboard.mixed import is_mixed
 from envrig_server.dashboard.parts import (
@@ -47,7 +47,7 @@ def page(request: PageRequest) -> Content:
     aim = next(filter(None, aims), "")
     return [
         tag("h1", name(stored.name)),
-        tag("p", spec.description or ""),
+        tag("p", with_code(spec.description or "")),
         tag("p", "It is aimed at the weakness ", weakness_link(env, aim), ".") if aim else None,
         _places_on_ladders(request, digest),
         explained("harness", "winners", "group", "weakness"),

@@ -29,7 +29,7 @@ class LadderHistory:
     def __init__(
         self, stats: EpisodeStats, ladders: Collection[Ladder], uniform: Sequence[Draw]
     ) -> None:
-        self._uniform = uniform
+        self.ladders, self._uniform = ladders, uniform
         self._draws: dict[str, list[Draw]] = {ladder.name: [] for ladder in ladders}
         of_rung: dict[str, list[list[Draw]]] = {}
         for ladder in ladders:
@@ -46,17 +46,35 @@ class LadderHistory:
         self._ticks = time_ticks(every)[::2] if every else []
         self._bare = self._success(self._by_period(uniform), "bare")
 
+    def draws_of(self, ladder: Ladder) -> list[Draw]:
+        return self._draws[ladder.name]
+
+    def at_the_top(self, ladder: Ladder) -> list[Draw]:
+        """The draws of its hardest strength."""
+        return [
+            draw
+            for draw in self._draws[ladder.name]
+            if ladder.rungs[draw.harness_digest].notes.strength == ladder.top.notes.strength
+        ]
+
+    def bare_beside(self, draws: Sequence[Draw]) -> Sequence[Draw]:
+        """The uniform draws of the same time, with earlier ones if those are few."""
+        first, last = (
+            bisect.bisect(self._uniform, draws[end].opened_at, key=_OPENED_AT) for end in (0, -1)
+        )
+        return self._uniform[max(0, min(first, last - _LATEST_DRAWS)) : last]
+
     def lately(self, ladder: Ladder) -> str:
         """Its latest draws, beside the uniform ones of the same time."""
         if not (latest := self._draws[ladder.name][-_LATEST_DRAWS:]):
             return "It has not been played yet."
-        first, last = (
-            bisect.bisect(self._uniform, latest[end].opened_at, key=_OPENED_AT) for end in (0, -1)
-        )
-        bare = self._uniform[max(0, min(first, last - _LATEST_DRAWS)) : last]
-        beside = f", and {percent(_rate(bare).rate)} bare" if bare else ""
+        bare = self.bare_beside(latest)
+        beside = f", and {percent(success_rate(bare).rate)} bare" if bare else ""
         when = "its only draw" if len(latest) == 1 else f"its last {len(latest)} draws"
-        return f"Success is {percent(_rate(latest).rate)} in {when}{beside}."
+        when += (
+            f" at {'mean ' * (len(latest) > 1)}strength {strength(_mean_strength(ladder, latest))}"
+        )
+        return f"Success is {percent(success_rate(latest).rate)} in {when}{beside}."
 
     def chart(self, ladder: Ladder) -> Markup | None:
         periods = self._by_period(self._draws[ladder.name])
@@ -64,7 +82,7 @@ class LadderHistory:
             return None
         strengths = []
         for across, draws in periods.items():
-            mean = statistics.fmean(ladder.rungs[d.harness_digest].notes.strength for d in draws)
+            mean = _mean_strength(ladder, draws)
             strengths.append(Point(across, mean, None, f"mean strength {strength(mean)}"))
         curves = {
             "bare": self._bare,
@@ -87,11 +105,15 @@ class LadderHistory:
     def _success(periods: dict[float, list[Draw]], how: str) -> list[Point]:
         points = []
         for across, draws in periods.items():
-            rate = _rate(draws)
+            rate = success_rate(draws)
             label = f"{rate.successes:,} of {rate.total:,} {how}, from {moment(draws[0].opened_at)}"
             points.append(Point(across, rate.rate, rate.interval(), label))
         return points
 
 
-def _rate(draws: Iterable[Draw]) -> ClusteredRate:
+def _mean_strength(ladder: Ladder, draws: Iterable[Draw]) -> float:
+    return statistics.fmean(ladder.rungs[draw.harness_digest].notes.strength for draw in draws)
+
+
+def success_rate(draws: Iterable[Draw]) -> ClusteredRate:
     return ClusteredRate((draw.successes, draw.scored) for draw in draws)

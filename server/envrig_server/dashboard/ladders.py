@@ -23,19 +23,24 @@ from envrig_server.dashboard.parts import (
 )
 from envrig_server.dashboard.request import NoSuchPage, PageRequest
 from envrig_server.dashboard.rungs import Ladder, Rung
-from envrig_server.dashboard.terms import explained, is_term
+from envrig_server.dashboard.terms import explained
 from envrig_server.dashboard.trend import uniform_draws
 from envrig_server.store.stats import Draw
 
 _CARDS_SHOWN = 6
 _RUNGS_SHOWN = 12
+# The other states are those of the whole ladder, and say nothing of one rung.
+_GONE = {"banned", "retired"}
 _AXIS = "Draws in their order, with times in UTC. A shade is the 95% interval."
 
 
-def section(request: PageRequest, uniform: Sequence[Draw]) -> Content:
-    if not (ladders := list(request.ladders.values())[:MOST_ROWS]):
+def history_of(request: PageRequest, uniform: Sequence[Draw]) -> LadderHistory:
+    return LadderHistory(request.stats, list(request.ladders.values())[:MOST_ROWS], uniform)
+
+
+def section(request: PageRequest, history: LadderHistory) -> Content:
+    if not (ladders := history.ladders):
         return None
-    history = LadderHistory(request.stats, ladders, uniform)
     charts = [history.chart(ladder) for ladder in ladders]
     cards = [
         tag(
@@ -71,6 +76,7 @@ def page(request: PageRequest) -> Content:
     chart = history.chart(ladder)
     return [
         tag("h1", "Ladder ", name(ladder.name)),
+        tag("p", with_code(request.description(ladder.top.digest))) if ladder.rungs else None,
         tag("p", standing(request, ladder), " ", history.lately(ladder)),
         tag("p", _aim(request.env, ladder)),
         explained("ladder", "rung", "strength", "harness", "draw", "bare", "weakness"),
@@ -84,14 +90,15 @@ def standing(request: PageRequest, ladder: Ladder) -> str:
     """Its share of the draws and its strength now, or why it has neither."""
     if drawn := ladder.drawn:
         main, *others = dict.fromkeys(strength(rung.notes.strength) for rung in drawn)
-        also = f", and also at {' and '.join(others)}" if others else ""
         share = share_of_draws(ladder.share).capitalize()
-        return f"{share} of draws, at strength {main}{also}."
+        return f"{share} of draws, {'most often ' * bool(others)}at strength {main}."
     states = {_state(request, rung) for rung in ladder.rungs.values()}
     if not states:
         return "It has no rung that passed the rigger's checks."
-    if states <= {"banned", "retired"}:
+    if states <= _GONE:
         return "The steering bans it." if "banned" in states else "It is retired."
+    if request.is_banned(ladder.top.digest):
+        return "The steering bans its hardest rung."
     return "It is not drawn now."
 
 
@@ -109,25 +116,25 @@ def _rungs(request: PageRequest, ladder: Ladder) -> Content:
     played = request.stats.of_harnesses(ladder.rungs)
 
     def row(rung: Rung) -> list[Content]:
-        results, notes = played.get(rung.digest), rung.notes
+        results, notes, state = played.get(rung.digest), rung.notes, _state(request, rung)
         return [
             strength(notes.strength),
             [
                 harness_link(env, request.harness(rung.digest).name or notes.harness, rung.digest),
                 tag("p.quiet", with_code(notes.description or request.description(rung.digest))),
-                tag("p.quiet", with_code(notes.lesson)),
             ],
-            share_of_draws(rung.share),
-            tag("span.pill", _state(request, rung)),
+            tag("span.pill", state) if state in _GONE else share_of_draws(rung.share),
             percent(results.successes, results.scored) if results else "-",
             successes(results, env=env) if results else "not played yet",
         ]
 
-    headings = "Strength", "Harness", "Draws", "State", "Success", "Successes"
+    lesson = next(filter(None, (rung.notes.lesson for rung in rungs)), "")
+    headings = "Strength", "Harness", "Draws", "Success", "Successes"
     return [
         tag("h2", "Its rungs"),
+        tag("p", "Of its latest mixed group: ", with_code(lesson)) if lesson else None,
         folded_table(headings, map(row, rungs), _RUNGS_SHOWN),
-        explained(*filter(is_term, (_state(request, rung) for rung in rungs)), "band"),
+        explained(*sorted(_GONE & {_state(request, rung) for rung in rungs}), "mixed"),
         tag("h2", "Their files"),
         (_file(request, rung) for rung in rungs[:MOST_ROWS]),
     ]

@@ -6,7 +6,7 @@ from collections import Counter
 from envrig.transport import addresses
 from envrig_common.pages.markup import Content, figures, table, tag
 from envrig_common.wording import count
-from envrig_server.dashboard import curriculum, ladders, progress, rigger, weaknesses
+from envrig_server.dashboard import curriculum, ladders, progress, rigger, troubles, weaknesses
 from envrig_server.dashboard.diagnoses import Diagnoses
 from envrig_server.dashboard.mixed import is_mixed
 from envrig_server.dashboard.parts import (
@@ -49,20 +49,27 @@ def page(request: PageRequest, diagnoses: Diagnoses) -> Content:
     title = tag("h1", name(env))
     if not (outcomes := stats.outcomes(EpisodeFilter())):
         about_rigger = [rigger.answer(request), explained("rigger")]
-        drawn = [ladders.section(request, []), curriculum.section(request)]
+        drawn = [
+            ladders.section(request, ladders.history_of(request, [])),
+            curriculum.section(request),
+        ]
         return [title, _how_to_begin(request), about_rigger, drawn]
     draws = uniform_draws(stats)
     series = progress.Series.of(draws, stats)
+    history = ladders.history_of(request, draws)
+    costly = troubles.troubles_of(history)
     return [
         title,
         tag("p.quiet", f"From the store's latest {WINDOW:,} episodes.")
         if stats.is_cut_off()
         else None,
-        tag("div.pair", progress.answer(series), rigger.answer(request)),
+        tag(
+            "div.pair", progress.answer(series, troubles.gains(env, costly)), rigger.answer(request)
+        ),
         explained("uniform draw", "bare", "harness", "rigger", "group"),
         tag("div.pair", progress.curve(series), rigger.latest_decisions(request, _DECISIONS_SHOWN)),
-        weaknesses.summary(request, diagnoses.of(request, draws)),
-        ladders.section(request, draws),
+        weaknesses.summary(request, diagnoses.of(request, draws), costly),
+        ladders.section(request, history),
         curriculum.section(request),
         _labelled_runs(request),
         tag("h2", "Episodes"),

@@ -46,10 +46,10 @@ class Series:
         return cls("uniform draws", uniform)
 
 
-def answer(series: Series) -> Markup:
+def answer(series: Series, more: Content = None) -> Markup:
     if len(draws := series.draws) < FEWEST_DRAWS:
         waiting = f"That takes {FEWEST_DRAWS} {series.name}, and {len(draws)} have ended."
-        return _card("plain", "Too early to tell", waiting if draws else _NO_DRAWS)
+        return _card("plain", "Too early to tell", waiting if draws else _NO_DRAWS, more)
     trend = Trend.of([(draw.successes, draw.scored) for draw in draws])
     style, verdict, when = _ANSWERS[trend.course]
     earlier, recent = trend.earlier, trend.recent
@@ -58,7 +58,7 @@ def answer(series: Series) -> Markup:
         f"{series.name}, and was {_with_interval(earlier)} in "
         f"{when.format(f'{earlier.clusters:,}')}. {series.remark}"
     )
-    return _card(style, verdict, detail.strip())
+    return _card(style, verdict, detail.strip(), more)
 
 
 def curve(series: Series) -> Content:
@@ -82,12 +82,13 @@ def time_ticks(draws: Sequence[Draw]) -> list[str]:
     return [moment(time, form) for time in times]
 
 
-def _card(style: str, verdict: str, detail: str) -> Markup:
+def _card(style: str, verdict: str, detail: str, more: Content) -> Markup:
     return tag(
         "section.card.answer",
         tag("h2", "Is it learning?"),
         tag(f"b.{style}", verdict),
         tag("p", detail),
+        more,
         id="progress",
     )
 

@@ -1,5 +1,6 @@
 """Whether the rigger is at work, and what it has decided."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -88,20 +89,26 @@ def _subject(request: PageRequest, decision: admin.RiggerDecision) -> Content:
 
 
 def _before_and_after(request: PageRequest, decision: admin.RiggerDecision) -> Content:
-    """Two names that differ only in their digits say little, so each has its description."""
+    """Two names that differ only in their digits say little, so each has its description.
+
+    Of two rungs, only what tells them apart is given.
+    """
     if not (decision.replaced or decision.replaced_digest):
         return None
     sides = {
         "Before": (decision.replaced, decision.replaced_digest),
         "After": (decision.harness, decision.harness_digest),
     }
+    sentences = [re.split(r"(?<=\.) ", request.description(digest)) for _, digest in sides.values()]
+    shared = set(sentences[0]) & set(sentences[1]) if decision.ladder else set()
+    own = [" ".join(each for each in side if each not in shared) for side in sentences]
     return [
         tag(
             "p.quiet",
             [f"{side}: ", harness_link(request.env, harness, digest), ". "],
-            with_code(clip(request.description(digest), _LONGEST_DESCRIPTION)),
+            with_code(clip(description, _LONGEST_DESCRIPTION)),
         )
-        for side, (harness, digest) in sides.items()
+        for (side, (harness, digest)), description in zip(sides.items(), own, strict=True)
     ]
 
 

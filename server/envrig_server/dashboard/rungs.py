@@ -39,6 +39,20 @@ class Ladder:
         return sorted((r for r in self.rungs.values() if r.share), key=lambda rung: -rung.share)
 
     @property
+    def top(self) -> Rung:
+        """The hardest. There must be a rung."""
+        return next(iter(self.rungs.values()))
+
+    @property
+    def is_help(self) -> bool:
+        return any(rung.notes.scaffold for rung in self.rungs.values())
+
+    @property
+    def certificate(self) -> str:
+        """What the rigger knew of it when it was written, such as what replays had shown."""
+        return next((each.reason for each in self.decisions if each.kind == "written"), "")
+
+    @property
     def weaknesses(self) -> list[str]:
         """The names of those that it is aimed at."""
         aims = [rung.notes.weakness for rung in self.rungs.values()]

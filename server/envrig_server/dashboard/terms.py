@@ -34,7 +34,7 @@ _MEANINGS = {
     "trial": "has yet to prove to be within the band.",
     "uniform draw": "a task picked at random or by the trainer, never by the rigger, and bare.",
     "verdict": "how the benchmark's own verifier judged an episode.",
-    "weakness": "a mistake that the repairs of the agent's failures have in common.",
+    "weakness": "a mistake that the agent's failures have in common.",
     "winners": "the episodes that beat their group's mean score. Training moves toward them.",
     "written": "a new harness, which replaces none.",
 }

@@ -1,12 +1,13 @@
 """The agent's weaknesses with their trends, and each one's page."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from envrig_common.curriculum_notes import EntryNotes
 from envrig_common.pages.analysis import DiagnosedWeakness
 from envrig_common.pages.markup import Content, Markup, tag, with_code
-from envrig_server.dashboard import ladders
+from envrig_server.dashboard import ladders, troubles
 from envrig_server.dashboard.diagnoses import Diagnoses, Diagnosis, id_of
+from envrig_server.dashboard.ladder_history import LadderHistory
 from envrig_server.dashboard.parts import (
     folded_table,
     harness_link,
@@ -22,10 +23,11 @@ from envrig_server.dashboard.parts import (
 from envrig_server.dashboard.request import PageRequest
 from envrig_server.dashboard.rungs import Ladder
 from envrig_server.dashboard.terms import explained
-from envrig_server.dashboard.trend import Trend
+from envrig_server.dashboard.trend import Trend, uniform_draws
 
 _ON_THE_OVERVIEW = 5
 _ROWS_SHOWN = 12
+_NOT_SHOWN = "The latest diagnosis does not show it, and no ladder has clearly brought it out."
 _TRENDS = {
     "rising": ("failure", "rising"),
     "risen": ("failure", "has risen"),
@@ -35,8 +37,10 @@ _TRENDS = {
 }
 
 
-def summary(request: PageRequest, diagnosis: Diagnosis) -> Content:
-    if not diagnosis.episodes:
+def summary(
+    request: PageRequest, diagnosis: Diagnosis, costly: Sequence[troubles.Trouble]
+) -> Content:
+    if not (diagnosis.episodes or costly):
         return None
     env = request.env
 
@@ -60,7 +64,8 @@ def summary(request: PageRequest, diagnosis: Diagnosis) -> Content:
         tag("p.quiet", diagnosis.basis, " The costliest come first."),
         folded_table(headings, map(row, diagnosis.weaknesses), _ON_THE_OVERVIEW)
         if diagnosis.weaknesses
-        else tag("p", "None was found."),
+        else tag("p", f"None was found{' in bare episodes' * bool(costly)}."),
+        troubles.summary(env, costly),
         explained("weakness", "repair"),
     ]
 
@@ -72,13 +77,16 @@ def page(request: PageRequest, diagnoses: Diagnoses) -> Content:
     """
     request.take_only("name", "id")
     env, kind, wanted = request.env, request.text("name"), request.query.get("id")
-    latest = diagnoses.of(request)
+    draws = uniform_draws(request.stats)
+    latest = diagnoses.of(request, draws)
+    history = LadderHistory(request.stats, _ladders_at(request, kind), draws)
+    costly = troubles.troubles_of(history)
     alike = [each for each in latest.weaknesses if each.name == kind]
     diagnosis, weakness = latest, next((w for w in alike if not wanted or id_of(w) == wanted), None)
     if not weakness and wanted and (last := diagnoses.last_with(env, wanted)):
         diagnosis, weakness = last
     if not weakness:
-        note = "The latest diagnosis, which is of bare episodes, does not show it."
+        note = "" if costly else _NOT_SHOWN
     elif diagnosis is not latest:
         note = f"It is no longer diagnosed. This is how it was at {moment(diagnosis.made_at)} UTC."
     else:
@@ -91,6 +99,7 @@ def page(request: PageRequest, diagnoses: Diagnoses) -> Content:
         tag("h1", name(kind)),
         tag("p.warning", note) if note else None,
         _evidence(env, diagnosis, weakness) if weakness else explained("weakness", "bare"),
+        troubles.proofs(request, history, costly),
         _aimed(request, kind, showing),
         [tag("h2", "Other weaknesses of this name"), others] if others else None,
     ]
