@@ -107,6 +107,8 @@ def test_easier_rungs_are_drawn_only_while_the_hardest_defeats_the_agent():
     assert weights[hinted.name] > 3 * weights[top.name] > 0
     assert after(*[(top, 4)] * 3).keys() == {top.name}
     assert after(*[(top, 8)] * 40)[top.name] < weights[hinted.name] / 100
+    # One defeat, as by bad luck, does not keep an agent that copes on hints.
+    assert after((top, 0), *[(top, 8)] * 4).keys() == {top.name}
 
 
 async def test_the_trouble_that_teaches_takes_most_draws_and_nearly_all_are_new_tasks(backend):

@@ -268,3 +268,13 @@ async def test_an_exports_episode_counts_with_what_its_harness_played(shops, tmp
     _, bank = await bank_with(shops, "unaided", file=file)
     assert (await bank.solve(TaskRecord("bob", 0))).actions == careful("bob")
     assert not bank.report.failed_lines
+
+
+async def test_an_id_between_chinese_characters_grounds_a_solution():
+    plays = [Action("t4", {"account": "A055"}), Action("t2", {"bill": "B147"}), Action("t1")]
+    chinese = server(f"{ROOT}/tests/habits.py:Bank", options={"language": "zh"})
+    async with chinese as bank, proxy(bank) as front:
+        runner = await runner_of(front, "bank")
+        record = await played(runner, "t0", plays)
+        solution = await SolutionBank(runner, None).solve(record, dear=False)
+    assert (solution.actions[:2], solution.grounded) == (plays[:2], True)

@@ -5,7 +5,7 @@ import zlib
 from envrig import Action, Outcome, Task, Verdict
 from envrig_server import Environment, tool
 
-TASKS = 128
+TASKS = 100_000
 
 
 class Doors(Environment):

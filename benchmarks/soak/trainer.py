@@ -17,7 +17,7 @@ _HOOK_EVERY = 8 * _OWN_HARNESS_EVERY
 
 
 class Trainer:
-    """Plays groups, most of them drawn from the curriculum."""
+    """Plays groups. It names the task of every other one, and has the rest drawn."""
 
     def __init__(self, client: envrig.AsyncClient, admin: AdminConnection) -> None:
         self._client = client
@@ -41,6 +41,8 @@ class Trainer:
             harness = await self._admin.put_harness(_harness(number), unlisted=True)
             where |= {"task": str(number % TASKS), "seed": number, "harness": harness.digest}
             self.own_harnesses += 1
+        elif number % 2:
+            where |= {"task": str(number % TASKS), "seed": number, "rigged": True}
         # Groups all fail, are mixed, or all succeed, so that the rigger eases, keeps and hardens.
         skill = self._chance.choice([0, 0, 0.5, 1])
         await asyncio.gather(*(self._play(where, skill) for _ in range(GROUP)))

@@ -25,7 +25,10 @@ _NOISE = 0.04
 # So trouble counts as at least this often mixed. Until the agent has first passed it, each rollout
 # leaves only a share of that, since nothing may ever get it to.
 _LEAST_CHANCE, _HOPE_LEFT_BY_A_ROLLOUT = 0.5, 0.98
+# Trouble that goes two ways defeats even a careless agent in only half of its groups.
+_DEFEATS_THAT_NEED_HELP = 0.25
 # While hints are drawn, the hardest rung keeps this much of their chance, to show when they can go.
+# It gets more as the ladder's groups become too easy.
 _LEAST_CHANCE_AT_THE_TOP = 0.3
 # Help has faded once less than this share of the bare groups is too hard.
 _FEWEST_TO_HELP = 0.02
@@ -93,9 +96,9 @@ class OpenLadder:
 
     @property
     def defeats_the_agent(self) -> bool:
-        """Whether its hardest rung is too hard more often than it is within the band."""
+        """Whether its hardest rung is often too hard, and more often than within the band."""
         top = self.counts_of(self.rungs[0])
-        return top.too_hard > top.in_band
+        return top.too_hard > max(top.in_band, _DEFEATS_THAT_NEED_HELP * top.groups)
 
     @property
     def rungs_in_use(self) -> list[Candidate]:
@@ -137,7 +140,8 @@ class OpenLadder:
             return {}
         best, top = max(chances.values()), self.rungs[0].name
         total = self.need(bare) * max(best, self._chance_where_it_tells)
-        chances[top] = max(chances[top], _LEAST_CHANCE_AT_THE_TOP * best)
+        least = max(_LEAST_CHANCE_AT_THE_TOP, self.counts.share(self.counts.too_easy) ** 2)
+        chances[top] = max(chances[top], least * best)
         squares = sum(chance**2 for chance in chances.values())
         return {name: total * chance**2 / squares for name, chance in chances.items()}
 

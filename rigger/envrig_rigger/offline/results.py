@@ -49,8 +49,7 @@ class LadderResult:
         bare = Tally.of(trace.success for record in tried for trace in record.bare.scored)
         result, weights = cls(ladder, history, bare, {}), pool.rung_weights(ladder)
         if result.costs_success or ("too-hard" in ladder.suits and ladder.counts.in_band):
-            played = (rung.name for rung in ladder.rungs if ladder.tally_of(rung).total)
-            result.weights.update({name: weights[name] for name in played if weights.get(name)})
+            result.weights.update({name: weight for name, weight in weights.items() if weight})
         return result
 
     @property
