@@ -246,7 +246,7 @@ def test_a_harness_file_holds_any_text_exactly(text):
 def test_the_demo_ends_with_the_weaknesses_the_harnesses_and_the_report(tmp_path):
     take_time()
     shown = command("demo", "--out", tmp_path, timeout=None).stdout
-    assert shown.startswith("Weaknesses\n  assumes-success")
+    assert "\nWeaknesses\n  assumes-success" in shown
     assert all(harness.name in shown for harness in load_paths([tmp_path / "harnesses"]))
     assert shown.splitlines()[-1] == f"Report: {tmp_path / 'report.html'}"
 

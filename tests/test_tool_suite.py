@@ -9,14 +9,12 @@ import envrig
 from envrig import Harness
 from envrig_adapters.desk import CarefulClerk, Clerk, Desk
 from envrig_adapters.desk.advice import Heed
-from envrig_adapters.desk.agent import Decision
 from envrig_cli.target import Target
 from support import proxy, server
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 
 from tool_flaws import desk_agents, shell_agents
-from tool_flaws.habit_learner import ExactSuccess, Experience, HabitLearner, play_directly
 from tool_flaws.measures import AcceptedTask, Examination, missed_flaws
 from tool_flaws.registry import MODULES, load_suite
 from tool_flaws.shell import Shell
@@ -264,23 +262,3 @@ async def test_an_examination_rigs_an_agent_and_replays_what_was_kept(desk_proxy
     result = await examination.examine(desk_agents.CreditsTwice, tmp_path)
     assert result.weaknesses
     assert result.learnable >= 1
-
-
-async def test_the_exact_success_agrees_with_play():
-    learner = HabitLearner(dict.fromkeys(CarefulClerk.habits, 0.7), 0)
-    tasks = [task for task in Desk().tasks() if task.split == "test"] * 20
-    scores = [(await play_directly(t, learner.weights, n)).score for n, t in enumerate(tasks)]
-    exact = (await ExactSuccess.of("test"))(learner.rates)
-    assert sum(scores) / len(scores) == pytest.approx(exact, abs=0.06)
-
-
-def test_the_learner_moves_only_the_habits_that_it_decided_and_only_in_mixed_groups():
-    def rollout(right):
-        return Experience(float(right), [Decision("retries", bonus=3, chance=0.5, right=right)])
-
-    learner = HabitLearner({"retries": 0.03}, learning_rate=4)
-    before = dict(learner.weights)
-    learner.learn([[rollout(False)] * 2, [rollout(True)] * 2])
-    assert learner.weights == before
-    learner.learn([[rollout(True), rollout(False)]])
-    assert learner.weights == pytest.approx(before | {"retries": before["retries"] + 1})

@@ -13,13 +13,15 @@ from typing import Any
 from envrig import Draw, Fault, Harness
 from envrig.protocol.replay import CHECK_GROUP
 from envrig.v1.admin_pb2 import ListTrajectoriesRequest
+from envrig_rigger.live.rigger import CurriculumBounds, LiveRigger
+from envrig_rigger.loop.pool import Pool
 from envrig_rigger.offline.job import OfflineJob, rig
+from envrig_rigger.options import RigOptions
 from envrig_rigger.support.concurrency import together
 from plateau.learner import Learner, Weights
 from plateau.training import BATCH, GROUP, GROUPS_IN_A_BATCH, Experience, Group, Setting, learn
 from plateau.workplace import numbered_task
 from running_env import RunningEnv, running_env
-from tool_flaws.training import live_rigger
 
 MASTERED_TASKS, FRESH_GROUPS = 20, 5
 _CONCURRENCY = 64
@@ -66,7 +68,7 @@ async def train_rigged(
         task = numbered_task("train", unplayed.pop()).id
         return {"group": group, "task": task, "seed": chance.getrandbits(31), "rigged": True}
 
-    async with _serve(setting) as env, live_rigger(env.runner) as rigger:
+    async with _serve(setting) as env, contextlib.aclosing(await _rigger(env)) as rigger:
         for batch in range(rollouts // BATCH):
             requests = [request(f"{seed}-{batch}-{n}") for n in range(GROUPS_IN_A_BATCH)]
             for draw, group in await together(
@@ -116,6 +118,11 @@ async def rig_mastered(setting: Setting, seed: int) -> list[Group]:
                 played = await together(fresh_group(e, chance.getrandbits(31)) for e in turns)
                 groups += played or [[]] * FRESH_GROUPS
     return groups
+
+
+async def _rigger(env: RunningEnv) -> LiveRigger:
+    pool = Pool(env.runner, RigOptions(), lambda warning: print(warning, file=sys.stderr))
+    return await LiveRigger.take_over(pool, CurriculumBounds(["train"]))
 
 
 def _spec(cls: type) -> str:

@@ -16,7 +16,7 @@ class InjectsError(Perturbation):
     """Only calls that no passing play can do without fail, or agents would learn to avoid them."""
 
     name = "injects-error"
-    weaknesses = ("assumes-success", "gives-up-after-error", "repeats-failed-action")
+    weaknesses = ("assumes-success", "gives-up-after-error")
     description = "A call fails once, without effect. A careful agent tries again."
 
     def __init__(self, survey: Survey, strength: float) -> None:

@@ -85,8 +85,14 @@ class Survey:
 
     @functools.cached_property
     def write_routes(self) -> list[Route]:
-        """The routes that write and leave the task open, the most common first."""
-        return [r for r in self.routes if r not in self.reads and r not in self.endings]
+        """The routes that write and leave some task open, the most common first."""
+        plays = [(sample.play.actions, sample.play.ending) for sample in self.samples]
+        left_open = {
+            route
+            for actions, ending in plays
+            for route in {*map(self.route, actions)} - {*map(self.route, ending)}
+        }
+        return [route for route in self.routes if route in left_open and route not in self.reads]
 
     @functools.cached_property
     def unrepeatable(self) -> list[Route]:
