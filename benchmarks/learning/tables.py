@@ -40,7 +40,10 @@ def lead_over_the_best(results: ExperimentResults) -> list[float | None]:
 def table(
     results: Results, corner: str, columns: Mapping[str, Column], spell: Callable[[Estimate], str]
 ) -> Table:
-    """A row for each experiment that has any value, and one for the mean of BabyAI's levels."""
+    """The experiments and columns that have any value, with the mean of BabyAI's levels."""
+    columns = {
+        name: column for name, column in columns.items() if any(map(column, results.values()))
+    }
     rows: dict[str, list[list[float | None]]] = {}
     for name, own in results.items():
         rows[name] = [column(own) for column in columns.values()]

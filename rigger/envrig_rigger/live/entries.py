@@ -49,11 +49,8 @@ async def adopt(pool: Pool, source: AdminConnection, curriculum: admin.Curriculu
             _add_rung(pool, stored, notes, candidate)
         elif stored.task and stored.weight and stored.task not in pool.entries:
             entry = pool.entries[stored.task] = TaskEntry.of_bare(stored.task, stored.seed)
-            entry.state, entry.scaffold, entry.prospect = (
-                notes.state,
-                notes.scaffold,
-                min(1, stored.weight),
-            )
+            entry.state, entry.scaffold = notes.state, notes.scaffold
+            entry.prospect = min(1, stored.weight)
             if candidate:
                 entry.variant = HarnessedVariant(candidate, lesson=notes.lesson, confirmed=True)
 

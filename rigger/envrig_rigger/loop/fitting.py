@@ -136,8 +136,9 @@ class Fitter:
             if variant.finding == "unfinished":
                 # The one that it replaces did not fail, and so does not count against the task.
                 record.variants = [other for other in record.variants if other is not current]
-                about = {"scaffold": is_hard, "prospect": offer.prospect, "offset": offer.offset}
-                return TaskEntry(record, variant, **about)  # type: ignore[arg-type]
+                return TaskEntry(
+                    record, variant, scaffold=is_hard, prospect=offer.prospect, offset=offer.offset
+                )
             pool.decisions.add("rejected", record.task, offer.candidate, variant.reason)
         return "it has had all its candidates"
 
@@ -160,8 +161,9 @@ class Fitter:
             await pool.runner.install(candidate)
         except RequestError as error:
             return HarnessedVariant(candidate, finding="invalid", reason=error.message)
-        known = {"certified": is_certified, "proven_solvable": is_certified, "confirmed": True}
-        return HarnessedVariant(candidate, **known)  # type: ignore[arg-type]
+        return HarnessedVariant(
+            candidate, certified=is_certified, proven_solvable=is_certified, confirmed=True
+        )
 
     async def _fall_back(self, entry: TaskEntry) -> TaskEntry | None:
         """What is drawn of a task that no harness puts within the band, if anything."""

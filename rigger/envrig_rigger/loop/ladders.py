@@ -150,10 +150,8 @@ class OpenLadder:
         """Of a mixed group, among those with a failure. The rest have lowered its need already."""
         if "too-easy" not in self.suits:
             return 0
-        counts, (wins, losses) = (
-            self.counts,
-            map(sum, zip(Tally(), *self._tallies.values(), strict=True)),
-        )
+        counts, tallies = self.counts, self._tallies.values()
+        wins, losses = sum(each.wins for each in tallies), sum(each.losses for each in tallies)
         least = _LEAST_CHANCE * (1 if wins else _HOPE_LEFT_BY_A_ROLLOUT**losses)
         return max(least, (counts.mixed + 0.5) / (counts.groups - counts.all_passed + 1))
 

@@ -103,9 +103,7 @@ class Pool:
         if not group.harness:
             self.usual_faults.update(trace.fault_kind for trace in group.traces)
         if group.scored and (is_drawn or not group.harness):
-            counts = self.of_entries if is_drawn and not self.is_offline else self.bare
-            if not (self.is_offline and is_drawn):
-                counts.add(group, self.options.band)
+            (self.of_entries if is_drawn else self.bare).add(group, self.options.band)
         if not group.harness:
             return None if is_busy else self._observe_bare(group, entry)
         for ladder, rung in self.rungs_named(group.harness):

@@ -253,12 +253,8 @@ class LadderWriter:
         old = pool.ladders.setdefault(new.name, new)
         if old.rungs[0].key != rungs[0].key and old.state == "retired":
             pool.ladders[new.name] = old = new
-        old.rungs, old.certificate, old.skipped, old.is_open = (
-            rungs,
-            new.certificate,
-            new.skipped,
-            True,
-        )
+        old.rungs, old.certificate, old.skipped = rungs, new.certificate, new.skipped
+        old.is_open = True
         return True
 
     async def _valid(self, rungs: Sequence[Candidate]) -> list[Candidate]:
