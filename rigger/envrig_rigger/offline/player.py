@@ -148,7 +148,8 @@ class Player:
             return
         for rung in filter(self._pool.permits, ladder.rungs):
             variant = HarnessedVariant(rung, certified=True, proven_solvable=True)
-            if self._is_spent or not (group := await self._measure(record, variant)):
+            is_over = self._is_spent or len(record.variants) >= self._pool.options.candidates
+            if is_over or not (group := await self._measure(record, variant)):
                 return
             record.variants.append(variant)
             self._observe(group)

@@ -43,16 +43,20 @@ def _card(result: LadderResult, linked: Collection[str]) -> Markup:
             "yes" if rung.name in result.weights else "no",
         ]
 
-    change = f"{result.bare.rate:.0%} bare, {result.under.rate:.0%} at strength {top.strength:g}"
     return tag(
         "section.card.ladder",
-        tag("h3", ladder.name, " ", tag("span.pill", change) if result.drop else None),
+        tag("h3", ladder.name, " ", tag("span.pill", _change(result)) if result.drop else None),
         tag("p", with_code(top.description), " ", with_code(ladder.certificate)),
         tag("p.quiet", f"Aimed at {top.weakness}.") if top.weakness else None,
         tag("p.warning", f"Retired: {ladder.reason}.") if ladder.reason else None,
         table(("Harness", "Strength", "Successes", "Drawn for any task"), map(row, ladder.rungs)),
         _chart(result) if len(result.history) > 1 else None,
     )
+
+
+def _change(result: LadderResult) -> str:
+    strength = result.ladder.rungs[0].strength
+    return f"{result.bare.rate:.0%} bare, {result.under.rate:.0%} at strength {strength:g}"
 
 
 def _chart(result: LadderResult) -> Content:
