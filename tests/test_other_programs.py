@@ -57,7 +57,10 @@ def test_a_real_model_completes_a_round_as_the_designer(tmp_path):
     task = [vault("Vault"), "--policy", vault("Dawdler"), "--task", "4", "--candidates", "1"]
     designer = ["--designer", "openai:local", "--designer-base-url", url]
     advice = tmp_path / "advice.txt"
-    advice.write_text('Use a step limit alone: "layers": [{"contract": {"max_steps": 6}}]')
+    # The model is too small to design, and so is given a whole answer to copy.
+    answer = {"weakness": "wastes-steps", "description": "A step limit."}
+    answer["layers"] = [{"contract": {"max_steps": 6}}]
+    advice.write_text(f"Write no rules. Answer with exactly this:\n{json.dumps(answer)}")
     designer += ["--allow", "contract", "--guidance", advice]
     sampling = [f"--designer-sampling={pair}" for pair in ("max_tokens=200", "temperature=0")]
     result = command("rig", *task, *designer, *sampling, "--json", "--out", tmp_path, timeout=800)

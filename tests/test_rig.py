@@ -247,7 +247,13 @@ def test_the_demo_ends_with_the_weaknesses_the_harnesses_and_the_report(tmp_path
     take_time()
     shown = command("demo", "--out", tmp_path, timeout=None).stdout
     assert "\nWeaknesses\n  assumes-success" in shown
-    assert all(harness.name in shown for harness in load_paths([tmp_path / "harnesses"]))
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    ladders = {
+        rung["harness"]: each["name"] for each in summary["ladders"] for rung in each["rungs"]
+    }
+    names = {harness.name for harness in load_paths([tmp_path / "harnesses"])}
+    accepted = {kept["harness"] for kept in summary["accepted"]}
+    assert all((name if name in accepted else ladders[name]) in shown for name in names)
     assert shown.splitlines()[-1] == f"Report: {tmp_path / 'report.html'}"
 
 
