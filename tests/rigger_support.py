@@ -88,3 +88,11 @@ async def rig_vault(running, policy, out, env="vault", **settings):
     spec = policy if ":" in policy or policy.islower() else vault(policy)
     job = OfflineJob(policy=spec, out=out, options=RigOptions(**shared), **settings)
     return await rig(running.client, running.admin, await described(running, env), job)
+
+
+async def rounds(running, rigger, policy, count):
+    played = []
+    for _ in range(count):
+        played += await train(running, policy)
+        await rigger.round()
+    return played

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 import envrig
+from drawing import draw, draws, update
 from envrig.protocol.limits import Limits
 from envrig.v1 import admin_pb2 as admin
 from rigger_support import rig_vault
@@ -35,21 +36,6 @@ async def front(tally):
 
 def entry(task="9", harness="", weight=1, seed=0):
     return admin.CurriculumEntry(task=task, harness=harness, weight=weight, seed=seed)
-
-
-async def update(running, *entries, **more):
-    curriculum = admin.Curriculum(**{"bare_share": 0.01, "entries": entries} | more)
-    return await running.admin.put_curriculum(curriculum)
-
-
-async def draw(running, group=None, **more):
-    async with await running.client.reset(group=group, **more) as episode:
-        assert (episode.task.id, episode.seed) == (episode.draw.task, episode.draw.seed)
-        return episode.draw
-
-
-async def draws(running, count, prefix="g", **more):
-    return await asyncio.gather(*(draw(running, f"{prefix}{n}", **more) for n in range(count)))
 
 
 async def test_with_no_curriculum_draws_are_bare_uniform_and_never_held_out(front):

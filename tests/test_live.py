@@ -28,6 +28,7 @@ from rigger_support import (
     restart_groups,
     rig_vault,
     rigger_of,
+    rounds,
     train,
 )
 from support import (
@@ -73,14 +74,6 @@ async def backend():
 async def front(backend):
     async with proxy(backend) as running:
         yield running
-
-
-async def rounds(running, rigger, policy, count):
-    played = []
-    for _ in range(count):
-        played += await train(running, policy)
-        await rigger.round()
-    return played
 
 
 async def notes_of(running):

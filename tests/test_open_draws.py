@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import envrig
+from drawing import draw, draws, update
 from envrig import Task
 from envrig.integrations.gymnasium import GymnasiumEnv
 from envrig.v1 import admin_pb2 as admin
@@ -45,21 +46,6 @@ async def front(tagged):
 
 def entry(harness="", weight=1, **more):
     return admin.CurriculumEntry(harness=harness, weight=weight, **more)
-
-
-async def update(running, *entries, **more):
-    curriculum = admin.Curriculum(**{"bare_share": 0.01, "entries": entries} | more)
-    return await running.admin.put_curriculum(curriculum)
-
-
-async def draw(running, group=None, **more):
-    async with await running.client.reset(group=group, **more) as episode:
-        assert (episode.task.id, episode.seed) == (episode.draw.task, episode.draw.seed)
-        return episode.draw
-
-
-async def draws(running, count, prefix="g", **more):
-    return await asyncio.gather(*(draw(running, f"{prefix}{n}", **more) for n in range(count)))
 
 
 async def steer(front, **steering):

@@ -20,7 +20,7 @@ from envrig_rigger.observe.band import Band
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.records import Candidate
 from lending import Halfhearted
-from rigger_support import restart_groups, rig_vault, rigger_of, train
+from rigger_support import restart_groups, rig_vault, rigger_of, rounds, train
 from support import ROOT, contract, proxy, server
 
 MANY = 5000
@@ -64,14 +64,6 @@ async def rigging(backend, folder=None, steering=None, **options):
         rigger = await rigger_of(front, CurriculumBounds(), **options)
         await OperatorLink(rigger).take_steering()
         yield front, rigger
-
-
-async def rounds(front, rigger, policy, count):
-    played = []
-    for _ in range(count):
-        played += await train(front, policy)
-        await rigger.round()
-    return played
 
 
 def remedy(draw):
