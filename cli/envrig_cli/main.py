@@ -18,6 +18,7 @@ from envrig_common.terminal import make_reports_printable
 _COMMANDS = {
     "demo": "demo",
     "stress": "stress",
+    "lessons": "lessons",
     "serve": "serve",
     "proxy": "serve",
     "up": "serve",

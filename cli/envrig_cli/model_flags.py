@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from envrig import SetupError
 from envrig_cli.flags import Group, flag, pairs
+from envrig_rigger.lessons import skill_file
 from envrig_rigger.models.settings import (
     AGENT,
     AGENT_SECONDS,
@@ -63,6 +64,9 @@ class PolicyModel(Group):
     prompt: Annotated[Path | None, flag("prompt", "Text to begin the system prompt.", "FILE")] = (
         None
     )
+    skill: Annotated[
+        Path | None, flag("skill", "A SKILL.md, or its folder, to give with each task.", "FILE")
+    ] = None
     sampling: Annotated[
         list[str] | None, flag("sampling", "A field of each request: temperature=0.7.", "KEY=VALUE")
     ] = None
@@ -91,6 +95,7 @@ class PolicyModel(Group):
         return ChatSettings(
             model=model,
             prompt=_read(self.prompt),
+            skill=_read_skill(self.skill) if self.skill else "",
             plain_text=self.plain_text,
             context_tokens=self.context_tokens,
         )
@@ -133,6 +138,14 @@ def _value(text: str) -> Any:
         return json.loads(text)
     except ValueError:
         return text
+
+
+def _read_skill(path: Path) -> str:
+    file = path / skill_file.NAME if path.is_dir() else path
+    try:
+        return skill_file.body_of(_read(file))
+    except ValueError as error:
+        raise SetupError(f"cannot read {file}: {error}") from None
 
 
 def _read(prompt: Path | None) -> str:

@@ -70,6 +70,7 @@ class PolicyJob:
         is_own_class = is_python_file(file.name) and not self.policy.startswith(AGENT)
         chat = self.policy_chat
         model_settings = [chat.prompt, chat.plain_text, sorted(chat.model.sampling.items())]
+        model_settings += [chat.skill] if chat.skill else []
         code = "" if names_model(self.policy) else fingerprints.of_named_code(self.policy)
         return {
             "the environment": [info.name, info.max_steps, hashed(info.instructions)],

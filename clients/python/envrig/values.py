@@ -130,6 +130,7 @@ class ModelReply:
         system_prompt: Your own text at the start of the system message. The first step's counts.
         user_prompt: Likewise, before the task.
         without_pictures: The model was shown no pictures. The first step's counts.
+        with_skill: It was given a skill with the task, which its words may cite. Likewise.
     """
 
     text: str = ""
@@ -140,6 +141,7 @@ class ModelReply:
     system_prompt: str = ""
     user_prompt: str = ""
     without_pictures: bool = False
+    with_skill: bool = False
 
     def __str__(self) -> str:
         return "\n\n".join(filter(None, [self.reasoning, self.text]))

@@ -29,6 +29,8 @@ class ChatSettings:
 
     model: ModelSettings = field(default_factory=ModelSettings)
     prompt: str = ""
+    skill: str = ""
+    """The body of a skill file, which comes with each task."""
     plain_text: bool = False
     context_tokens: int | None = None
     """None leaves the limit to the endpoint."""

@@ -39,7 +39,7 @@ class RolloutBudget:
         self._runner = runner
         self._policy = policy
         self.journal = journal
-        self._limit = limit
+        self.limit = limit
         self._on_spend = on_spend
         self._slots = asyncio.Semaphore(runner.concurrency)
         self._in_flight = 0
@@ -48,7 +48,7 @@ class RolloutBudget:
     @property
     def left(self) -> int:
         spent = self.journal.rollouts + self._in_flight
-        return 0 if self._policy.exhausted else max(0, self._limit - spent)
+        return 0 if self._policy.exhausted else max(0, self.limit - spent)
 
     async def spend(
         self, record: TaskRecord, candidate: Candidate | None, traces: list[Trace], count: int

@@ -99,6 +99,15 @@ class Perturbation(ABC):
         """
         yield from ()
 
+    def lessons(self) -> Iterator[str]:
+        """The drafts that `envrig lessons` tests, until one helps. By default, all the advice.
+
+        Yields:
+            One or two sentences that will hold on tasks without this harness too.
+        """
+        if sentences := dict.fromkeys(sentence for _, sentence in self.advice()):
+            yield " ".join(sentences)
+
     def share_of(self, things: Sequence[T]) -> list[T]:
         """The first of the `things`: all at full strength, and at least one."""
         return list(things[: math.ceil(len(things) * self.strength)])

@@ -63,6 +63,13 @@ class Pages(Perturbation):
         )
         yield {"observation": rf"Call {READ_MORE.name} for the next\.\]$"}, sentence
 
+    def lessons(self) -> Iterator[str]:
+        cut = " or ".join(route.quoted for route in self._sizes)
+        yield (
+            f"If a result of {cut} comes in parts, read every page before you act, with "
+            f"`{READ_MORE.name}` or whichever call the result names."
+        )
+
     def _hides_a_value(self, sample: Sample) -> bool:
         return any(end > self._sizes.get(route, end) for route, end in self._needs(sample))
 

@@ -13,6 +13,7 @@ from typing import IO
 from envrig import AsyncEpisode, EnvironmentInfo, Fault, SetupError
 from envrig.text.actions import answer_action
 from envrig.text.dialogue import text_of
+from envrig.text.hints import with_task_hint
 from envrig_rigger.policies.base import Player, PolicyMove, RolloutPolicy
 from envrig_rigger.policies.confinement import AgentSandbox, Confinement
 
@@ -28,7 +29,9 @@ _NEVER_CONNECTED = (
 class AgentPolicy(RolloutPolicy):
     """Runs a command for each rollout. No shell is involved, so a task's text stays text."""
 
-    def __init__(self, command: str, timeout: float, confinement: Confinement) -> None:
+    def __init__(
+        self, command: str, timeout: float, confinement: Confinement, skill: str = ""
+    ) -> None:
         try:
             self._words = shlex.split(command)
         except ValueError as error:
@@ -40,6 +43,7 @@ class AgentPolicy(RolloutPolicy):
                 "in --agent, {statement} must be a whole argument; or read it from stdin"
             )
         self._timeout = timeout
+        self._skill = skill
         self._sandbox = AgentSandbox(confinement) if confinement.enabled else None
 
     async def start(self, episode: AsyncEpisode, info: EnvironmentInfo, seed: int) -> Player:
@@ -54,7 +58,8 @@ class AgentPolicy(RolloutPolicy):
                 return None
             played = True
             try:
-                output = await self._run(url, text_of(episode.observation), seed)
+                statement = with_task_hint(text_of(episode.observation), self._skill)
+                output = await self._run(url, statement, seed)
             except Fault:
                 # This raises the episode's own fault, if that is what the agent died of.
                 await episode.observe()

@@ -17,7 +17,9 @@ class ChatPolicy(RolloutPolicy):
 
     async def start(self, episode: AsyncEpisode, info: EnvironmentInfo, seed: int) -> Player:
         settings = self._settings
-        layout = Layout(plain_text=settings.plain_text, system_prompt=settings.prompt)
+        layout = Layout(
+            plain_text=settings.plain_text, system_prompt=settings.prompt, skill=settings.skill
+        )
         conversation = Conversation(
             self._model,
             episode,

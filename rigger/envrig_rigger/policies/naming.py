@@ -21,7 +21,7 @@ def make_policy(
     confinement: Confinement = Confinement(),  # noqa: B008
 ) -> RolloutPolicy:
     if spec.startswith(AGENT):
-        return AgentPolicy(spec.removeprefix(AGENT), agent_timeout, confinement)
+        return AgentPolicy(spec.removeprefix(AGENT), agent_timeout, confinement, chat.skill)
     if spec == "random":
         return RandomPolicy()
     if spec == "expert":
@@ -32,6 +32,6 @@ def make_policy(
 
         return ChatPolicy(ModelClient.named(spec, chat.model), chat)
     if names_class(spec):
-        return PluginPolicy.load(spec, concurrency)
+        return PluginPolicy.load(spec, concurrency, chat.skill)
     forms = ["random", "expert", *MODEL_FORMS, "file.py:Class"]
     raise SetupError(f"there is no policy {spec!r}; {suggest(spec, forms)}")

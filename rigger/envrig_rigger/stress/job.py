@@ -73,7 +73,7 @@ async def stress(
     async with contextlib.aclosing(job.make_policy(admin)) as policy:
         with open_journal(job.out / _JOURNAL, job.settings(info, tasks), _SUMMARY) as journal:
             budget = RolloutBudget(runner, policy, journal, job.budget or sys.maxsize)
-            run = _Run(job, Plan(tasks, job.seed, job.rollouts), runner, budget, progress)
+            run = StressRun(job, Plan(tasks, job.seed, job.rollouts), runner, budget, progress)
             try:
                 records = [TaskRecord(task, job.seed) for task in tasks]
                 await require_same_verdicts(runner, journal, records)
@@ -86,7 +86,7 @@ async def stress(
 
 
 @dataclass(frozen=True)
-class _Run:
+class StressRun:
     """The phases of one run."""
 
     job: StressJob
@@ -120,6 +120,7 @@ class _Run:
             out=job.out,
             tasks=plan.tasks,
             bare=[p for p in played[BARE] if plan.has_every_task(p.number)] or first,
+            all_bare=[*first, *played[BARE]],
             drops=sorted(
                 (d for d in drops if not reasons[d.name]), key=lambda d: -round(d.drop, 9)
             ),

@@ -83,6 +83,8 @@ class Profile:
     out: Path
     tasks: Sequence[str]
     bare: Sequence[Played]
+    all_bare: Sequence[Played]
+    """With those of the survey, which `bare` leaves out."""
     drops: Sequence[Drop]
     """The worst first."""
     skipped: Mapping[str, str]

@@ -49,7 +49,7 @@ def advice_for(records: Iterable[TaskRecord], usage: Usage) -> list[Advice]:
         advice
         for record in records
         for failure, mistake in mistakes_in(record, usage)
-        if (advice := _advice(mistake, failure, record, usage))
+        if (advice := advice_on(mistake, failure, record, usage))
     )
     return [advice for advice, _ in found.most_common(MOST_HINTS)]
 
@@ -86,7 +86,7 @@ def after(turn: TracedTurn, route: Route) -> dict[str, Any]:
     return route.when | {"observation": rf"^\s*{pattern}"}
 
 
-def _advice(mistake: Mistake, failure: Trace, record: TaskRecord, usage: Usage) -> Advice | None:
+def advice_on(mistake: Mistake, failure: Trace, record: TaskRecord, usage: Usage) -> Advice | None:
     route, due, kinds = mistake.route.quoted, mistake.due, usage.kinds
     index = mistake.at - 1 if mistake.shown is None else mistake.shown
     last = failure.whole[index] if 0 <= index < len(failure.whole) else None

@@ -75,7 +75,8 @@ def chat_of(instructions: str, steps: Sequence[admin.TrajectoryStep]) -> Recorde
     text = hints.without_task_hint(task.observation.text, reset.task_hint)
     task = Turn(None, replace(task.observation, text=text))
     recorded = RecordedChat(chat := Chat(layout, instructions, tools, [task, *staged]))
-    was_advised = bool(reset.task_hint) or any(turn.observation.hint for turn in [task, *staged])
+    was_advised = first.with_skill or bool(reset.task_hint)
+    was_advised |= any(turn.observation.hint for turn in [task, *staged])
     for step in moves:
         reply, place, result = wire.decode_reply(step), len(chat.messages), step.result
         if was_advised and _acted(result):

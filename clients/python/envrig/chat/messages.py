@@ -23,6 +23,7 @@ class Layout:
         plain_text: The model has no tool calls, and ends its answer with a line `Action: ...`.
         system_prompt: The user's own text, which begins the system message.
         user_prompt: Likewise, before the task.
+        skill: Advice that follows the task, just where a harness's hint would.
         pictures: The model is shown the observations' pictures.
         hints: It is sent their hints, each as a user's turn after the result.
     """
@@ -30,6 +31,7 @@ class Layout:
     plain_text: bool = False
     system_prompt: str = ""
     user_prompt: str = ""
+    skill: str = ""
     pictures: bool = True
     hints: bool = True
 
@@ -83,9 +85,11 @@ class Chat:
     def add_result(self, seen: Observation, tools: Sequence[Tool], complaint: str = "") -> None:
         """Adds what the model is shown next, and what was wrong with its answer, if anything."""
         last, has_new_tools, self.tools = self.messages[-1], tools != self.tools, tools
+        is_task = last["role"] == "system"
         text = _joined(
-            self.layout.user_prompt if last["role"] == "system" else "",
+            self.layout.user_prompt * is_task,
             words.text_of(seen),
+            self.layout.skill * is_task,
             f"The tools are now:\n{words.listed(tools)}"
             if has_new_tools and self.layout.plain_text
             else "",

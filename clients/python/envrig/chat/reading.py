@@ -29,6 +29,7 @@ def take_reply(chat: Chat, reply: Reply, seen: Observation) -> tuple[Action, Mod
         system_prompt=chat.layout.system_prompt,
         user_prompt=chat.layout.user_prompt,
         without_pictures=not chat.layout.pictures,
+        with_skill=bool(chat.layout.skill),
     )
     answer = dict(reply.message)
     if calls := [call for call in answer.pop("tool_calls", []) if isinstance(call, dict)]:

@@ -107,7 +107,7 @@ def serialize_note(note: str | ModelReply, is_first: bool) -> bytes:
         if is_first:
             reply.system_prompt = encode_text(note.system_prompt)
             reply.user_prompt = encode_text(note.user_prompt)
-            reply.without_pictures = note.without_pictures
+            reply.without_pictures, reply.with_skill = note.without_pictures, note.with_skill
     return request.SerializeToString()
 
 

@@ -6,7 +6,7 @@ def joined(*hints: str) -> str:
 
 
 def with_task_hint(task: str, hint: str) -> str:
-    return f"{task}\n\n{hint}"
+    return f"{task}\n\n{hint}" if hint else task
 
 
 def without_task_hint(text: str, hint: str) -> str:

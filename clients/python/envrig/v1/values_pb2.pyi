@@ -75,7 +75,7 @@ class Turn(_message.Message):
     def __init__(self, action: _Optional[_Union[Action, _Mapping]] = ..., observation: _Optional[_Union[Observation, _Mapping]] = ...) -> None: ...
 
 class ModelReply(_message.Message):
-    __slots__ = ("text", "plain_text", "complaint", "refused_tool", "system_prompt", "user_prompt", "without_pictures")
+    __slots__ = ("text", "plain_text", "complaint", "refused_tool", "system_prompt", "user_prompt", "without_pictures", "with_skill")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     PLAIN_TEXT_FIELD_NUMBER: _ClassVar[int]
     COMPLAINT_FIELD_NUMBER: _ClassVar[int]
@@ -83,6 +83,7 @@ class ModelReply(_message.Message):
     SYSTEM_PROMPT_FIELD_NUMBER: _ClassVar[int]
     USER_PROMPT_FIELD_NUMBER: _ClassVar[int]
     WITHOUT_PICTURES_FIELD_NUMBER: _ClassVar[int]
+    WITH_SKILL_FIELD_NUMBER: _ClassVar[int]
     text: str
     plain_text: bool
     complaint: str
@@ -90,7 +91,8 @@ class ModelReply(_message.Message):
     system_prompt: str
     user_prompt: str
     without_pictures: bool
-    def __init__(self, text: _Optional[str] = ..., plain_text: bool = ..., complaint: _Optional[str] = ..., refused_tool: _Optional[str] = ..., system_prompt: _Optional[str] = ..., user_prompt: _Optional[str] = ..., without_pictures: bool = ...) -> None: ...
+    with_skill: bool
+    def __init__(self, text: _Optional[str] = ..., plain_text: bool = ..., complaint: _Optional[str] = ..., refused_tool: _Optional[str] = ..., system_prompt: _Optional[str] = ..., user_prompt: _Optional[str] = ..., without_pictures: bool = ..., with_skill: bool = ...) -> None: ...
 
 class Verdict(_message.Message):
     __slots__ = ("success", "score", "details_json", "legs")
