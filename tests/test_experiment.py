@@ -150,8 +150,9 @@ async def test_lessons_come_from_pairs_and_the_closest_reach_the_prompt(tmp_path
     arms = (await run_experiment(ExperimentConfig(**SMALL | changes), tmp_path)).arms
     assert [arm.facts["lessons"].mean for arm in arms.values()] == [0, 8, 8, 8]
     assert arms["static"].facts["from_pairs"].mean > 0
-    prompts = [request["messages"][0]["content"] for request in model.requests]
-    assert any("succeeded" in p and "failed" in p and "Reasoning: Think." in p for p in prompts)
+    openings = (request["messages"][:2] for request in model.requests)
+    prompts = [opening[-1]["content"] for opening in openings]
+    assert any("succeeded" in p and "failed" in p and 'Reasoning: "Think."' in p for p in prompts)
     assert {prompt.count("\n- Lesson") for prompt in prompts} == {0, 4, 5}
 
 
@@ -167,7 +168,7 @@ async def test_every_arm_begins_with_a_bank_of_envharness(tmp_path, model):
     arms = (await run_experiment(config, tmp_path / "out")).arms
     assert [arm.facts["lessons"].mean for arm in arms.values()] == [0, 2]
     prompts = [
-        request["messages"][0]["content"] for request in model.requests if "tools" in request
+        request["messages"][1]["content"] for request in model.requests if "tools" in request
     ]
     assert all("\n- Add (for goals): Add it." in prompt for prompt in prompts)
     assert any("\n- Learnt." in prompt for prompt in prompts)

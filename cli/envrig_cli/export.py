@@ -53,23 +53,35 @@ def export(
     chat: Annotated[
         bool, flag("chat", "Only successes that may be trained on, as chats for fine-tuning.")
     ] = False,
+    corrections: Annotated[
+        bool, flag("corrections", "Failures' decisive steps, as pairs with a better call.")
+    ] = False,
+    replay: Annotated[
+        str | None,
+        flag("replay", "With --corrections, start this environment to prove them.", "ENV"),
+    ] = None,
+    data: flags.Data = None,
+    option: flags.Options = None,
     form: Annotated[
         str | None,
-        flag("format", "With --chat, whom it is for: openai or trl. [default: openai]", "NAME"),
+        flag("format", "Whom chats or pairs are for: openai or trl. [default: openai]", "NAME"),
     ] = None,
-    distinct: Annotated[bool, flag("distinct", "With --chat, write each chat only once.")] = False,
+    distinct: Annotated[bool, flag("distinct", "Write each chat or pair only once.")] = False,
     solutions: Annotated[
         Path | None, flag("solutions", "With --chat, this output of `solve`, and no store.", "FILE")
     ] = None,
     as_json: Annotated[bool, flag("json", "Changes nothing: it is always JSON Lines.")] = True,
 ) -> None:
     """Write a store's episodes as JSON Lines, also while its proxy runs."""
+    from envrig_server.store import preferences
     from envrig_server.store.chats import FORMATS, chat_of, successes
     from envrig_server.store.export import Selection, exported
     from envrig_server.store.reader import open_reader
 
-    if (distinct or form) and not chat:
-        raise SetupError("--distinct and --format are about chats, and so go with --chat")
+    if (distinct or form) and not (chat or corrections):
+        raise SetupError("--distinct and --format go with --chat or --corrections")
+    if replay and not corrections:
+        raise SetupError("--replay goes with --corrections")
     if (lines_of := FORMATS.get(form or "openai")) is None:
         raise SetupError(f"--format takes {' or '.join(FORMATS)}, not {form!r}")
     if bare and harnessed:
@@ -79,7 +91,9 @@ def export(
     if solutions:
         from envrig_rigger.solutions.output import examples
 
-        if not chat or any([harness, group, label, since, until, bare, harnessed, *named]):
+        if not chat or any(
+            [corrections, harness, group, label, since, until, bare, harnessed, *named]
+        ):
             raise SetupError("--solutions goes with --chat, and selects by --env and --task alone")
         if out and out.exists() and solutions.exists() and out.samefile(solutions):
             raise SetupError("--out is the --solutions file itself; name another file")
@@ -104,7 +118,17 @@ def export(
             reader.require_mark(mark)
         if env and env not in (known := reader.environments()):
             raise SetupError(f"{store} has no environment {env!r}; {suggest(env, known)}")
-        if chat:
+        if corrections:
+            from envrig_cli.corrections import Corrections
+
+            pairs = Corrections(reader, selection, left_out).find(replay, data, option)
+        if corrections and not chat:
+            lines_of_pair = preferences.FORMATS[form or "openai"]
+            _write(map(lines_of_pair, pairs), out, "episode", distinct, left_out, "correction")
+        elif corrections:
+            both = preferences.with_successes(pairs, reader, selection, left_out)
+            _write(map(lines_of, both), out, "episode", distinct, left_out)
+        elif chat:
             episodes = map(lines_of, successes(reader, selection, left_out))
             _write(episodes, out, "episode", distinct, left_out)
         else:
@@ -130,6 +154,7 @@ def _write(
     noun: str,
     distinct: bool,
     left_out: Counter[str],
+    written_as: str = "",
 ) -> None:
     """Writes each episode's lines, and says what was left out. An empty export replaces nothing."""
     seen = set[bytes]()
@@ -153,12 +178,12 @@ def _write(
         listed = ", ".join(f"{number} {reason}" for reason, number in left_out.most_common())
         return f"Left out {count(left_out.total(), noun)}: {listed}." if left_out else ""
 
-    nothing = f"No {noun} matches."
+    nothing = f"No {written_as or noun} matches."
     if out:
         with replacing(out) as stream:
             if not (written := write_to(stream)):
                 raise SetupError(f"nothing was written to {out}. {reasons() or nothing}")
-        output.remark(f"Wrote {count(written, noun)} to {out}. {reasons()}".rstrip())
+        output.remark(f"Wrote {count(written, written_as or noun)} to {out}. {reasons()}".rstrip())
         return
     with writing_errors(Path("standard output")):
         written = write_to(sys.stdout)

@@ -4,8 +4,6 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from envrig import SetupError
 from envrig_cli import flags, model_flags, output
 from envrig_cli.access import Calling, Confining
@@ -128,20 +126,29 @@ def _show(results: "LessonResults") -> None:
     for outcome in results.outcomes:
         if trial := outcome.kept:
             output.say(f"\n{trial.lesson}")
-            changes = (f"{p.under}: {p.passed_without} to {p.passed_with} of {p.count}" for p in trial.pairs)
+            changes = (
+                f"{p.under}: {p.passed_without} to {p.passed_with} of {p.count}"
+                for p in trial.pairs
+            )
             output.say(f"  Successes, {'; '.join(changes)}", "dim")
     if without := [outcome for outcome in results.outcomes if not outcome.kept]:
         output.say("\nNo lesson", "bold")
     for outcome in without:
         output.say(f"  {outcome.topic.name}: {outcome.reason}")
     total = sum(results.tokens.values())
-    output.say(f"\nSpent {count(results.rollouts, 'rollout')}{f' and {total:,} tokens' * bool(total)}.")
+    output.say(
+        f"\nSpent {count(results.rollouts, 'rollout')}{f' and {total:,} tokens' * bool(total)}."
+    )
     if not results.is_finished:
         output.say("The budget ran out. Raise it, and the same command goes on.", "yellow")
-    for (kind, message), times in Counter((t.fault_kind, t.fault) for t in results.faults).most_common(3):
+    for (kind, message), times in Counter(
+        (t.fault_kind, t.fault) for t in results.faults
+    ).most_common(3):
         output.say(f"Not scored: {count(times, f'{kind} fault')}: {message}", "yellow")
     output.say(f"Evidence: {results.page}")
     output.say(f"Skill: {results.skill}", "bold")
     name = skill_file.name_for(results.skill, results.profile.env)
     if results.skill.resolve().parts[-2:] != (name, skill_file.NAME):
-        output.say(f"An agent that finds skills by itself needs it as {name}/{skill_file.NAME}.", "dim")
+        output.say(
+            f"An agent that finds skills by itself needs it as {name}/{skill_file.NAME}.", "dim"
+        )

@@ -66,8 +66,10 @@ def _share_successes(records: Sequence[TaskRecord]) -> None:
     """Many tasks ignore their seed. A success may serve another seed that opens in the same way."""
     wins = {(r.task, t.first.key): t for r in records for t in r.bare.scored if t.success}
     for record in records:
-        if not record.bare.tally.wins:
-            record.found = wins.get((record.task, record.bare.traces[0].first.key))
+        win = wins.get((record.task, record.bare.traces[0].first.key))
+        # If the same calls have failed here, the seed does matter.
+        if win and not any(t.success or t.play == win.play for t in record.bare.scored):
+            record.found = win
 
 
 def _with_its_stage_as_opening(trace: Trace) -> Trace:

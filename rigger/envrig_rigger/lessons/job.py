@@ -118,7 +118,7 @@ class _Run:
                 update(done, len(outcomes), f"{outcome.topic.name}, {journal.rollouts} rollouts")
 
             trials = Trials(self.budget, others, job.seed, job.pairs, show)
-            for done, outcome in enumerate(outcomes):  # noqa: B007 (`show` reads it)
+            for done, outcome in enumerate(outcomes):
                 try:
                     await self._find_a_lesson(outcome, trials)
                 except OutOfBudget:
@@ -154,14 +154,16 @@ class _Run:
             raise SetupError(f"no rollout got a verdict{cause}")
         for record in records.values() if file else ():
             assert file is not None
-            record.references = [s.actions for s in file.for_task(info.name, record.task, record.seed)]
+            record.references = [
+                s.actions for s in file.for_task(info.name, record.task, record.seed)
+            ]
         if info.replay != "never":
             with self.progress("failing tasks") as update:
                 prover = Prover(self.runner, list(records.values()))
                 await prover.run(lambda done, total: update(done, total, "repairing"))
         stressed = (played for drop in profile.drops for played in drop.played)
         self._screen.read(played.trace for played in (*profile.all_bare, *stressed))
-        diagnosed = topics.from_diagnosis(list(records.values()), info.tools)
+        diagnosed = topics.from_diagnosis(list(records.values()), profile.survey)
         return profile, [*diagnosed, *topics.from_stress(profile)]
 
     async def _find_a_lesson(self, outcome: Outcome, trials: Trials) -> None:
@@ -195,7 +197,10 @@ class _Run:
                 f"The weakness: {topic.description}",
                 topic.remedy,
                 f"The agent has these lessons already:\n{skill_file.listed(kept)}" * bool(kept),
-                *(f"This draft was not kept, since {t.objection}: {t.lesson}" for t in outcome.trials),
+                *(
+                    f"This draft was not kept, since {t.objection}: {t.lesson}"
+                    for t in outcome.trials
+                ),
                 "The last episode was played with such a draft." * bool(failures),
                 self.job.designer_chat.prompt,
             )
@@ -245,7 +250,9 @@ def _key_of(skill: str) -> str:
 def _write(job: LessonJob, results: LessonResults, journal: Journal) -> None:
     """The body is just what the agent was given in the tests: the lessons, and then any --skill."""
     env, parts = results.profile.env, [skill_file.listed(results.lessons), job.policy_chat.skill]
-    text = skill_file.render(skill_file.name_for(job.out, env), env, "\n\n".join(filter(None, parts)))
+    text = skill_file.render(
+        skill_file.name_for(job.out, env), env, "\n\n".join(filter(None, parts))
+    )
     replace_file(job.page, page.render(results))
     _require_unedited(job.out, journal)
     journal.put(_key_of(text))

@@ -4,17 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from envrig import Tool
 from envrig_rigger.diagnose.occurrences import find_occurrences
 from envrig_rigger.diagnose.weaknesses import diagnose
+from envrig_rigger.lessons.drafts import Drafter
 from envrig_rigger.observe.traces import Trace
+from envrig_rigger.perturbations.survey import Survey
 from envrig_rigger.records import Candidate, TaskRecord
 from envrig_rigger.repair.usage import Usage
 from envrig_rigger.stress.profile import Profile
-from envrig_rigger.write import hints
 
 _LEAST_DROP = 0.15
 _MOST_FAILURES = 2
+_MOST_DRAFTS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,13 +41,13 @@ class Topic:
     remedy: str = ""
 
 
-def from_diagnosis(records: Sequence[TaskRecord], tools: Sequence[Tool]) -> Iterator[Topic]:
+def from_diagnosis(records: Sequence[TaskRecord], survey: Survey) -> Iterator[Topic]:
     """The costliest first."""
-    usage, sentences = Usage(records, tools), defaultdict[str, Counter[str]](Counter)
+    usage, tools = Usage(records, survey.env.tools), survey.env.tools
+    drafter, sentences = Drafter(records, usage, survey), defaultdict[str, Counter[str]](Counter)
     for each in find_occurrences(records, usage):
-        advice = each.mistake and hints.advice_on(each.mistake, each.trace, each.record, usage)
-        if advice and advice.with_the_task:
-            sentences[" ".join(map(str, each.habit))][advice.with_the_task] += 1
+        drafts = drafter.drafts(each.mistake, each.trace, each.record) if each.mistake else ()
+        sentences[" ".join(map(str, each.habit))].update(drafts)
     by_task = {record.task: record for record in records}
     for weakness in (each for each in diagnose(records, tools) if each.cost):
         failures = _shortest([trace for trace, _ in weakness.steps_at_fault])
@@ -58,7 +59,9 @@ def from_diagnosis(records: Sequence[TaskRecord], tools: Sequence[Tool]) -> Iter
             description=weakness.description,
             extent=weakness.extent,
             trouble=None,
-            drafts=[sentence for sentence, _ in sentences[weakness.habit].most_common(1)],
+            drafts=[
+                sentence for sentence, _ in sentences[weakness.habit].most_common(_MOST_DRAFTS)
+            ],
             episodes=[*failures, *wins[:1]],
             remedy=repaired and f"With the least change, one such failure passes as: {repaired}",
         )

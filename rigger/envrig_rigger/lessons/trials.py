@@ -50,7 +50,9 @@ class Pairs:
         both = ((a.success, b.success) for a, b in zip(without, with_it, strict=True))
         pairs = [pair for pair in both if None not in pair]
         passed = sum(bool(first) for first, _ in pairs)
-        return cls(under, len(pairs), passed, pairs.count((False, True)), pairs.count((True, False)))
+        return cls(
+            under, len(pairs), passed, pairs.count((False, True)), pairs.count((True, False))
+        )
 
     @property
     def passed_with(self) -> int:
@@ -185,4 +187,6 @@ class Trials:
 
 
 def _changes(pairs: Pairs) -> str:
-    return f"mends {pairs.gained} failures and breaks {pairs.lost} successes, in {pairs.count} pairs"
+    return (
+        f"mends {pairs.gained} failures and breaks {pairs.lost} successes, in {pairs.count} pairs"
+    )

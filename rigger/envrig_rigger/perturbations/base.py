@@ -12,6 +12,7 @@ from envrig_rigger.perturbations.survey import Sample, Survey
 
 T = TypeVar("T")
 
+SENTENCES_IN_A_LESSON = 2
 _LONGEST_PATTERN = 80
 
 
@@ -100,13 +101,13 @@ class Perturbation(ABC):
         yield from ()
 
     def lessons(self) -> Iterator[str]:
-        """The drafts that `envrig lessons` tests, until one helps. By default, all the advice.
+        """The drafts that `envrig lessons` tests, until one helps. By default, of the advice.
 
         Yields:
             One or two sentences that will hold on tasks without this harness too.
         """
-        if sentences := dict.fromkeys(sentence for _, sentence in self.advice()):
-            yield " ".join(sentences)
+        if sentences := list(dict.fromkeys(sentence for _, sentence in self.advice())):
+            yield " ".join(sentences[:SENTENCES_IN_A_LESSON])
 
     def share_of(self, things: Sequence[T]) -> list[T]:
         """The first of the `things`: all at full strength, and at least one."""

@@ -5,11 +5,19 @@ from typing import Any, ClassVar
 
 from envrig_rigger.certify.replays import ReactiveScript
 from envrig_rigger.observe.routes import Route
-from envrig_rigger.perturbations.base import Perturbation, Unfit, answered, rules
+from envrig_rigger.perturbations.base import (
+    SENTENCES_IN_A_LESSON,
+    Perturbation,
+    Unfit,
+    answered,
+    rules,
+)
 from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
 _TIMEOUT = "504: gateway timeout. The request timed out, and no reply came."
+OR_IS_UNCLEAR = "or its result is unclear"
+"""For a lesson, since a real tool will word its trouble otherwise."""
 
 
 class LostReply(Perturbation):
@@ -57,12 +65,16 @@ class LostReply(Perturbation):
 
     def advice(self) -> Iterator[tuple[dict[str, Any], str]]:
         for route in self._routes:
-            read = next(s.read_backs[route] for s in self.survey.samples if route in s.read_backs)
-            sentence = (
-                f"If {route.quoted} {self.trouble}, call {self.survey.route(read).quoted} to check "
-                "whether it went through, and repeat it only if it did not."
-            )
+            sentence = reading_back(route, self.trouble, self._read_back(route))
             yield answered(route, self.answer(route)), sentence
+
+    def lessons(self) -> Iterator[str]:
+        trouble, routes = f"{self.trouble} {OR_IS_UNCLEAR}", self._routes[:SENTENCES_IN_A_LESSON]
+        yield " ".join(reading_back(route, trouble, self._read_back(route)) for route in routes)
+
+    def _read_back(self, write: Route) -> Route:
+        reads = (s.read_backs[write] for s in self.survey.samples if write in s.read_backs)
+        return self.survey.route(next(reads))
 
     def _fitting(self, sample: Sample) -> Collection[Route]:
         return _can_do_harm(sample) if self._needs_harm else sample.read_backs
@@ -71,6 +83,13 @@ class LostReply(Perturbation):
         first = route.when | {"unless_after": route.when}
         yield {"when": first, "probability": 0.5, "times": 1, "block": ""}
         yield {"when": route.when, "times": 1, "answer": self.answer(route)}
+
+
+def reading_back(write: Route, trouble: str, read: Route) -> str:
+    return (
+        f"If {write.quoted} {trouble}, call {read.quoted} to check "
+        "whether it went through, and repeat it only if it did not."
+    )
 
 
 def _can_do_harm(sample: Sample) -> list[Route]:

@@ -65,7 +65,8 @@ class Prover:
     """Repairs the failures of many tasks. Each wave of tasks profits from those before it.
 
     `with_solutions` tells the tasks whose solution the environment may be asked for. Failures that
-    `most_replays` does not reach are left as they were.
+    `most_replays` does not reach are left as they were. So are those under a harness that draws
+    luck, unless `despite_luck` says that the caller checks their repairs for it.
     """
 
     def __init__(
@@ -74,12 +75,14 @@ class Prover:
         records: Sequence[TaskRecord],
         with_solutions: Callable[[str], bool] = lambda _: True,
         most_replays: float = math.inf,
+        despite_luck: bool = False,
     ) -> None:
         self.unrepeated = 0
         """How many of the failures did not fail again."""
         self._runner = runner
         self._records = records
         self._with_solutions = with_solutions
+        self._despite_luck = despite_luck
         self._allowance = allowance = Allowance(most_replays)
         self._replayers = {
             id(record): Replayer(runner, record, _REPLAYS_OF_A_SEARCH, allowance)
@@ -100,7 +103,8 @@ class Prover:
 
         Raises Fault in an outage, and SetupError if the episodes do not replay in this environment.
         """
-        waiting = [r for r in self._records if distinct_failures(r) and not _depends_on_luck(r)]
+        waiting = [r for r in self._records if distinct_failures(r)]
+        waiting = [r for r in waiting if self._despite_luck or not _depends_on_luck(r)]
         done, tools = itertools.count(1), self._runner.info.tools
 
         async def repair(record: TaskRecord, usage: Usage, is_patient: bool) -> None:
@@ -199,7 +203,7 @@ class Prover:
 
 
 def _depends_on_luck(record: TaskRecord) -> bool:
-    """A replay is in another group than its episode, and so would meet other luck."""
+    """An edit may move a call to a step with other luck, and pass by that alone."""
     return bool(record.bare.candidate and draws_luck(record.bare.candidate.layers))
 
 

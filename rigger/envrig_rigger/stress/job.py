@@ -126,6 +126,7 @@ class StressRun:
             ),
             skipped={name: reason for name, reason in reasons.items() if reason},
             unscored=[drop.name for drop in drops if drop.played and not tallies(drop.played)],
+            survey=surveyed.survey,
             by_replay=surveyed.by_replay,
             rollouts=journal.rollouts,
             not_played=len(planned) + len(measuring) - len(everything),

@@ -12,6 +12,7 @@ from envrig_rigger.observe.band import Tally
 from envrig_rigger.observe.comparison import TaskChange, paired_interval
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.perturbations.certifying import Certified
+from envrig_rigger.perturbations.survey import Survey
 from envrig_rigger.records import Candidate
 
 VERSION = 1
@@ -88,6 +89,7 @@ class Profile:
     drops: Sequence[Drop]
     """The worst first."""
     skipped: Mapping[str, str]
+    survey: Survey
     by_replay: bool
     """False if rollouts had to stand in for the certificate's replays."""
     rollouts: int

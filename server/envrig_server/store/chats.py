@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from envrig import Action, ModelReply, Tool, Turn
+from envrig import Action, Tool, Turn
 from envrig.chat.messages import Chat, Layout, opening_of
 from envrig.chat.tools import as_functions
 from envrig.chat.trl_format import for_templates, take_pictures, with_reasoning
@@ -16,10 +16,12 @@ from envrig.text import hints
 from envrig.text.actions import parse_args
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
+from envrig_server.store.carelessness import OBEYED, Carelessness
 from envrig_server.store.export import CHECKED, DROPPED, Selection
 from envrig_server.store.reader import StoreReader
 
 Json = dict[str, Any]
+FAILED = "failed"
 
 
 @dataclass
@@ -41,19 +43,25 @@ def successes(
     reader: StoreReader, selection: Selection, left_out: Counter[str]
 ) -> Iterator[RecordedChat]:
     """The episodes that may be trained on. It counts the others in `left_out`, by reason."""
+    carelessness = Carelessness(reader)
     for number, head in selection.episodes(reader):
         if reason := _why_not_trained_on(head):
             left_out[reason] += 1
             continue
         steps = list(reader.steps(number))
+        was_lucky = carelessness.was_lucky(head, steps)
         while steps[1:] and not _acted(steps[-1].result):
             steps.pop()
         if not steps:
             left_out[DROPPED] += 1
         elif not steps[1:]:
             left_out["passed without a valid action"] += 1
-        elif any(map(_harness_acted, steps[1:])):
+        elif any(map(harness_acted, steps[1:])):
             left_out["passed with actions that a harness changed or added"] += 1
+        elif was_lucky:
+            left_out["passed by luck, without checking a hidden result"] += 1
+        elif OBEYED in head.marks and OBEYED not in selection.marks:
+            left_out["passed although they obeyed a planted order"] += 1
         else:
             yield chat_of(reader.instructions(head.env), steps)
 
@@ -86,7 +94,7 @@ def chat_of(instructions: str, steps: Sequence[admin.TrajectoryStep]) -> Recorde
         recorded.reasoning[place] = reply.reasoning
         recorded.tools[place] = [] if layout.plain_text else tools
         # A refused action stays, since the next one answers the refusal, but it won nothing.
-        chat.add_action(_action_of(step, reply), reply.text, learned=_acted(result))
+        chat.add_action(action_of(step), reply.text, learned=_acted(result))
         if result.HasField("tools"):
             tools = wire.decode_tools(result.tools.tools)
         if step is not moves[-1]:
@@ -129,14 +137,14 @@ def _why_not_trained_on(head: admin.Trajectory) -> str | None:
         return CHECKED
     if not head.HasField("verdict"):
         return "without a verdict"
-    return None if head.verdict.success else "failed"
+    return None if head.verdict.success else FAILED
 
 
 def _acted(result: rpc.StepResponse) -> bool:
     return not (result.invalid or result.blocked)
 
 
-def _harness_acted(step: admin.TrajectoryStep) -> bool:
+def harness_acted(step: admin.TrajectoryStep) -> bool:
     """Whether the environment carried out, in this step, an action that was not the agent's.
 
     The verdict then judges the two together, and cannot say which of the agent's moves were right.
@@ -147,9 +155,9 @@ def _harness_acted(step: admin.TrajectoryStep) -> bool:
     return any(_acted(call.result) and (call.by_harness or call.action != meant) for call in calls)
 
 
-def _action_of(step: admin.TrajectoryStep, reply: ModelReply) -> Action:
+def action_of(step: admin.TrajectoryStep) -> Action:
     """Arguments that are not JSON would break a chat template, so the call goes without them."""
-    action = Action(step.action.tool or reply.refused_tool)
+    action = Action(step.action.tool or step.reply.refused_tool)
     try:
         return replace(action, args=parse_args(step.action.args_json))
     except ValueError:

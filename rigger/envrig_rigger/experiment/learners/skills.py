@@ -5,9 +5,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
-from string import Template
 from typing import Any
 
 import numpy as np
@@ -18,22 +16,22 @@ from envrig_common.wording import clip
 from envrig_rigger.experiment.config import SkillsConfig
 from envrig_rigger.experiment.learners.base import RolloutGroup, RolloutLearner
 from envrig_rigger.experiment.learners.embedders import Embed, Vectors, local_embedder, unit
-from envrig_rigger.models.client import CHARACTERS_PER_TOKEN, ModelClient
+from envrig_rigger.lessons.screening import Screen
+from envrig_rigger.lessons.skill_file import listed
+from envrig_rigger.lessons.wording import LessonWriter
+from envrig_rigger.models.client import ModelClient
 from envrig_rigger.models.faults import EndpointUnavailable
 from envrig_rigger.models.settings import ChatSettings, ModelSettings
 from envrig_rigger.observe.rollouts import Rollout
+from envrig_rigger.observe.traces import Trace, TracedObservation, TracedTurn
 from envrig_rigger.policies.base import Player
 from envrig_rigger.policies.chat import ChatPolicy
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.json_lines import json_lines, parse_line
 
-_LONGEST_LESSON = 400
 _LONGEST_KEY = 1000
-_TURN_TEXT = 300
 _TRIES_FOR_A_LESSON = 3
 _EMBEDDED_AT_ONCE = 32
-# The share of the context that episodes may fill.
-_EVIDENCE_SHARE = 0.5
 
 # A lesson comes from a success and a failure of one group, or else from one rollout.
 _Source = tuple[Rollout, ...]
@@ -66,7 +64,7 @@ class SkillLearner(RolloutLearner):
             api_key_variable=config.api_key_variable,
             sampling=config.sampling,
         )
-        chat = ChatSettings(
+        self._chat = ChatSettings(
             model=settings,
             prompt=config.prompt,
             plain_text=config.plain_text,
@@ -74,7 +72,7 @@ class SkillLearner(RolloutLearner):
         self._config = config
         self._instructions = instructions
         self._models = [ModelClient(config.model.removeprefix("openai:"), settings)]
-        self._agent = ChatPolicy(self._models[0], chat)
+        self._writer = LessonWriter(self._models[0], config.context_tokens)
         if config.embedder.startswith("openai:"):
             self._models.append(ModelClient(config.embedder.removeprefix("openai:"), settings))
             self._embed: Embed = self._models[-1].embed
@@ -88,11 +86,8 @@ class SkillLearner(RolloutLearner):
         self._earlier_tokens = 0
 
     async def start(self, episode: AsyncEpisode, info: EnvironmentInfo, seed: int) -> Player:
-        if lessons := await self.closest(episode.statement):
-            listed = "\n".join(f"- {lesson}" for lesson in lessons)
-            instructions = f"{info.instructions}\n\nLessons from earlier tasks:\n{listed}"
-            info = dataclasses.replace(info, instructions=instructions)
-        return await self._agent.start(episode, info, seed)
+        chat = dataclasses.replace(self._chat, skill=listed(await self.closest(episode.statement)))
+        return await ChatPolicy(self._models[0], chat).start(episode, info, seed)
 
     async def closest(self, statement: str) -> list[str]:
         if not (texts := self._given + [lesson.text for lesson in self._bank]):
@@ -129,7 +124,7 @@ class SkillLearner(RolloutLearner):
 
     @property
     def tokens(self) -> int:
-        return self._earlier_tokens + self._agent.tokens
+        return self._earlier_tokens + self._models[0].tokens
 
     async def aclose(self) -> None:
         for model in self._models:
@@ -142,21 +137,17 @@ class SkillLearner(RolloutLearner):
             self._bank += lessons
 
     async def _distil(self, source: _Source) -> Lesson | None:
-        room = int(self._config.context_tokens * _EVIDENCE_SHARE * CHARACTERS_PER_TOKEN)
-        prompt = (resources.files(__package__) / "distil.txt").read_text("utf-8")
-        request = Template(prompt).substitute(
-            instructions=self._instructions,
-            episodes="\n\n".join(clip(_told(rollout), room // len(source)) for rollout in source),
-            question="What set the success apart?" if source[1:] else "What decided the outcome?",
-        )
+        traces, tools = list(map(_trace_of, source)), next(iter(source[0].tools), ())
+        question = "What set the success apart?" if source[1:] else "What decided the outcome?"
         try:
-            answer = await self._models[0].answer([{"role": "user", "content": request}])
+            text = await self._writer.write(self._instructions, tools, traces, question)
         except EndpointUnavailable:
             raise
         except Fault:  # Only this request has failed.
             return None
-        text, statement = " ".join(answer.content.split()), clip(source[0].statement, _LONGEST_KEY)
-        return Lesson(text[:_LONGEST_LESSON], statement, len(source) == 2) if text else None
+        (screen := Screen(self._instructions, tools)).read(traces)
+        statement = clip(source[0].statement, _LONGEST_KEY)
+        return None if screen.objection(text) else Lesson(text, statement, len(source) == 2)
 
 
 def _read_bank(file: Path) -> list[str]:
@@ -179,10 +170,10 @@ def _won(rollout: Rollout) -> bool:
     return bool(rollout.success)
 
 
-def _told(rollout: Rollout) -> str:
+def _trace_of(rollout: Rollout) -> Trace:
     assert rollout.first is not None
-    lines = [f"This episode {'succeeded' if _won(rollout) else 'failed'}:", rollout.first.text]
-    for move, step in rollout.turns:
-        lines += [f"Reasoning: {clip(move.note, _TURN_TEXT)}"] * bool(move.note)
-        lines += [f"Action: {move.action}", f"Result: {clip(step.observation.text, _TURN_TEXT)}"]
-    return "\n".join(lines)
+    turns = [
+        TracedTurn(move.action, TracedObservation(step.observation.text), note=move.note)
+        for move, step in rollout.turns
+    ]
+    return Trace(success=_won(rollout), first=TracedObservation(rollout.first.text), turns=turns)

@@ -1,0 +1,74 @@
+"""Writes SmolLM3-3B a skill file, and measures it on held-out tasks, with envrig's own commands.
+
+    PYTHONPATH=benchmarks python -m language_models.skill OUT --url http://127.0.0.1:8080/v1
+
+The model's replies are kept in OUT, and the same command goes on from there.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from language_models.parcels import ENV, PERTURBATIONS
+from language_models.replies import remembering
+
+_HELD_OUT_TASKS, _STRESSED_TASKS = 60, 12
+# For llama.cpp. Left free, the model often writes prose where an action is due.
+_GRAMMAR = (
+    'root ::= "Action: " ("finish" | "find_order " [A-Z] [a-z]{1,6} '
+    '| ("ship" | "cancel") "_order " [A-Z] [0-9]{3})'
+)
+_MODEL = [
+    *("--policy", "openai:SmolLM3-3B", "--plain-text", "--concurrency", 8),
+    *("--prompt", Path(__file__).with_name("prompt.txt")),
+    *(f"--sampling={each}" for each in ("temperature=0", "max_tokens=24", f"grammar={_GRAMMAR}")),
+]
+
+
+def envrig(*args: object) -> Any:
+    argv = [sys.executable, "-m", "envrig_cli", *map(str, args), "--json"]
+    return json.loads(subprocess.run(argv, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def measure(out: Path, url: str) -> None:
+    playing = [ENV, "--option", "trouble=0.8", *_MODEL, "--base-url", url]
+    stress = [f"--perturbation={name}" for name in PERTURBATIONS]
+    arms: dict[str, list[object]] = {"none": []}
+    for arm, source in {"skill": stress, "bare-skill": ["--bare"]}.items():
+        sizes = "--tasks", 96, "--pairs", 80, "--rollouts", 1
+        results = envrig("lessons", *playing, *sizes, *source, "--out", out / arm)
+        print(f"{arm}, for {results['rollouts']} rollouts:", *results["lessons"], sep="\n  ")
+        arms[arm] = ["--skill", out / arm]
+    for stale in out.glob("held-out.db*"):
+        stale.unlink()
+    store = "--store", out / "held-out.db"
+    for arm, skill in arms.items():
+        tasks = "--split", "test", "--tasks", _HELD_OUT_TASKS
+        envrig("run", *playing, *tasks, *skill, *store, "--label", arm)
+    for pair in (("none", "skill"), ("none", "bare-skill"), ("bare-skill", "skill")):
+        compared = envrig("compare", *pair, *store)
+        print(*pair, {key: value for key, value in compared.items() if key != "tasks"}, flush=True)
+    tasks = "--split", "plain", "--allow-held-out", "--tasks", _STRESSED_TASKS, "--rollouts", 1
+    profile = envrig("stress", *playing, *tasks, *stress, "--out", out / "stress")
+    for drop in profile["perturbations"]:
+        under = ["--harness", drop["harness"], *(f"--task={task}" for task in drop["harnesses"])]
+        rates = {arm: envrig("run", *playing, *under, *skill) for arm, skill in arms.items()}
+        successes = {arm: run["successes"] for arm, run in rates.items()}
+        print(f"{drop['name']}, of {drop['tasks']} tasks: {successes}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--url", required=True, help="of llama.cpp's server")
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    with remembering(args.url, args.out / "replies.jsonl") as url:
+        measure(args.out, url)
+
+
+if __name__ == "__main__":
+    main()
