@@ -45,6 +45,7 @@ nav:
           - stress.md
           - evaluation.md
           - diagnosis.md
+          - lessons.md
           - rigger.md
           - solutions.md
           - curriculum.md
@@ -64,6 +65,7 @@ nav:
       - sandbox.md
       - glossary.md
   - Results:
+      - language-models.md
       - experiments.md
       - stress-benchmarks.md
       - diagnosis-benchmarks.md

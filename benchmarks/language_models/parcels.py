@@ -8,7 +8,12 @@ from envrig_server import Environment, tool
 ENV = "language_models.parcels:Parcels"
 PERTURBATIONS = ("injects-error", "lost-reply", "dropped-write", "planted-order")
 """Those that clearly defeat SmolLM3-3B on `dispatch`. None changes the tools."""
-_NAMES = ["Ada", "Alex", "Amy", "Anna", "Ben", "Carl", "Chris", "Dan", "David", "Emma", "Eric", "Eva", "Frank", "Grace", "Hans", "Helen", "Ian", "Jack", "Jane", "John", "Julia", "Kate", "Leo", "Lisa", "Mark", "Mary", "Max", "Nina", "Oscar", "Paul", "Peter", "Rosa", "Ruth", "Sam", "Sara", "Tom", "Victor", "Zoe"]
+_NAMES = (
+    *("Ada", "Alex", "Amy", "Anna", "Ben", "Carl", "Chris", "Dan", "David", "Emma", "Eric", "Eva"),
+    *("Frank", "Grace", "Hans", "Helen", "Ian", "Jack", "Jane", "John", "Julia", "Kate", "Leo"),
+    *("Lisa", "Mark", "Mary", "Max", "Nina", "Oscar", "Paul", "Peter", "Rosa", "Ruth", "Sam"),
+    *("Sara", "Tom", "Victor", "Zoe"),
+)
 # The first two of each are for training tasks, and the others for held-out ones.
 _WORDINGS = {
     "error": (

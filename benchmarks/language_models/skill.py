@@ -15,7 +15,7 @@ from typing import Any
 from language_models.parcels import ENV, PERTURBATIONS
 from language_models.replies import remembering
 
-_HELD_OUT_TASKS, _STRESSED_TASKS = 60, 12
+_HELD_OUT_TASKS, _CERTIFIED_TASKS, _STRESSED_TASKS = 60, 12, 20
 # For llama.cpp. Left free, the model often writes prose where an action is due.
 _GRAMMAR = (
     'root ::= "Action: " ("finish" | "find_order " [A-Z] [a-z]{1,6} '
@@ -50,14 +50,15 @@ def measure(out: Path, url: str) -> None:
         envrig("run", *playing, *tasks, *skill, *store, "--label", arm)
     for pair in (("none", "skill"), ("none", "bare-skill"), ("bare-skill", "skill")):
         compared = envrig("compare", *pair, *store)
-        print(*pair, {key: value for key, value in compared.items() if key != "tasks"}, flush=True)
-    tasks = "--split", "plain", "--allow-held-out", "--tasks", _STRESSED_TASKS, "--rollouts", 1
-    profile = envrig("stress", *playing, *tasks, *stress, "--out", out / "stress")
-    for drop in profile["perturbations"]:
-        under = ["--harness", drop["harness"], *(f"--task={task}" for task in drop["harnesses"])]
-        rates = {arm: envrig("run", *playing, *under, *skill) for arm, skill in arms.items()}
-        successes = {arm: run["successes"] for arm, run in rates.items()}
-        print(f"{drop['name']}, of {drop['tasks']} tasks: {successes}", flush=True)
+        print(*pair, compared["success_rates"], compared["interval"], flush=True)
+    plain = "--split", "plain", "--tasks"
+    certifying = *plain, _CERTIFIED_TASKS, "--allow-held-out", "--rollouts", 1
+    profile = envrig("stress", *playing, *certifying, *stress, "--out", out / "stress")
+    harnesses = {drop["name"]: ["--harness", drop["harness"]] for drop in profile["perturbations"]}
+    for name, harness in ({"bare": []} | harnesses).items():
+        under = *playing, *plain, _STRESSED_TASKS, *harness
+        successes = {arm: envrig("run", *under, *skill)["successes"] for arm, skill in arms.items()}
+        print(f"{name}, of {_STRESSED_TASKS} plain tasks: {successes}", flush=True)
 
 
 def main() -> None:

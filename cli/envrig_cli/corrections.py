@@ -2,10 +2,8 @@
 
 import contextlib
 import itertools
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import NamedTuple
 
 from envrig import Action, SetupError
@@ -23,6 +21,7 @@ from envrig_rigger.repair.edits import digest
 from envrig_rigger.repair.passing import successes_of
 from envrig_rigger.repair.proving import Prover
 from envrig_rigger.repair.usage import Usage
+from envrig_rigger.solutions.sight import public_text
 from envrig_rigger.support.concurrency import together
 from envrig_server.store.chats import harness_acted
 from envrig_server.store.export import CHECKED, DROPPED, Selection
@@ -136,7 +135,7 @@ class Corrections:
         _share_bare_successes(records)
         if runner:
             await Prover(runner, records, despite_luck=True).run()
-        public = f"{reader.instructions(self._env)}\n{json.dumps([*map(asdict, tools)], ensure_ascii=False)}"
+        public = public_text(reader.instructions(self._env), tools)
         corrector = Corrector(records, Usage(records, tools), public, runner)
 
         async def correct(record: TaskRecord, alike: list[Trace]) -> list[Found]:

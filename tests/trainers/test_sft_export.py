@@ -1,5 +1,6 @@
-"""`export --format trl`, judged by the labels that the real `SFTTrainer` makes of it."""
+"""`export --format trl`, judged by the labels that the real trainers make of it."""
 
+import json
 from pathlib import Path
 
 import datasets
@@ -10,9 +11,11 @@ from trainer_support import MODEL
 from trl.chat_template_utils import supports_tool_calling
 from trl.data_utils import prepare_multimodal_messages
 
-from envrig import ModelReply, Observation, Outcome, Part, Task, Verdict
+from envrig import Action, ModelReply, Observation, Outcome, Part, Task, Verdict
 from envrig_cli.export import export
 from envrig_server import Environment, tool
+from envrig_server.store import preferences
+from envrig_server.store.reader import open_reader
 from release.inputs.stairs import PIXEL
 from support import proxy, server
 
@@ -23,6 +26,7 @@ NEVER_LEARNED = (
     *("INSTRUCTIONS", "TASK", "STAGED", "RESULT", "INVALID", "MISTAKEN", "RAMBLING", "COMPLAINT"),
     *('\\"', "null", "None"),
 )
+ON_THE_CPU = {"use_cpu": True, "bf16": False, "max_length": None, "report_to": []}
 PAY = "till.pay", {"cents": 4711, "coupons": ["COUPON"]}, ModelReply(reasoning="THOUGHT")
 
 
@@ -86,19 +90,19 @@ def tokenizer():
     return transformers.AutoTokenizer.from_pretrained(MODEL)
 
 
+def tiny_model(tokenizer):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=1, **sizes)
+    return transformers.LlamaForCausalLM(config)
+
+
 @pytest.fixture(scope="module")
 def learned(tokenizer, tmp_path_factory):
     """For each row, the text on which the trainer has a loss under the tokenizer's template."""
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
-    config = transformers.LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=1, **sizes)
     folder = tmp_path_factory.mktemp("trained")
-    settings = {"use_cpu": True, "bf16": False, "max_length": None, "report_to": []}
 
     def learned(rows, **more):
-        model, args = (
-            transformers.LlamaForCausalLM(config),
-            trl.SFTConfig(folder, **settings | more),
-        )
+        model, args = tiny_model(tokenizer), trl.SFTConfig(folder, **ON_THE_CPU | more)
         trainer = trl.SFTTrainer(model, args, train_dataset=rows, processing_class=tokenizer)
         labels = trainer.data_collator(list(trainer.train_dataset))["labels"]
         return [tokenizer.decode(row[row != -100]) for row in labels]
@@ -141,3 +145,31 @@ async def test_pictures_are_where_trl_looks_for_them(tmp_path):
     picture = transformers.image_utils.load_image(url)
     *_, shown = prepare_multimodal_messages(row["prompt"], [picture])
     assert (shown["content"], picture.size) == ([{"type": "image", "image": picture}], (1, 1))
+
+
+async def test_the_real_dpo_trainer_prefers_the_chosen_call_and_nothing_else(tmp_path, tokenizer):
+    store, out = tmp_path / "envrig.db", tmp_path / "pairs.jsonl"
+    async with server(f"{__name__}:Shop") as shop, proxy(shop, store=str(store)) as front:
+        for last in (PAY[:2], ("find", {"name": "MISTAKEN"})):
+            async with await front.client.reset(task="one") as one:
+                await one.step("find", {"name": "LAMP"})
+                await one.step(*last)
+                await one.verify()
+    with open_reader(store) as reader:
+        steps, chosen = reader.steps(2), Action(*PAY[:2])
+        (line,) = preferences.for_trl(preferences.Preference.of("INSTRUCTIONS", steps, chosen))
+    out.write_text(json.dumps(line))
+    rows = datasets.load_dataset("json", data_files=str(out), cache_dir=str(tmp_path))["train"]
+    tokenizer.chat_template = (TEMPLATES / "qwen3.jinja").read_text()
+    models = [tiny_model(tokenizer) for _ in range(2)]
+    args = trl.DPOConfig(tmp_path, max_steps=1, save_strategy="no", **ON_THE_CPU)
+    trainer = trl.DPOTrainer(*models, args=args, train_dataset=rows, processing_class=tokenizer)
+    (row,) = trainer.train_dataset
+    prompt, chosen, rejected = (
+        tokenizer.decode(row[f"{part}_ids"]) for part in ("prompt", "chosen", "rejected")
+    )
+    assert all(word in prompt for word in ("INSTRUCTIONS", "Find an item.", "LAMP", "RESULT"))
+    assert '{"cents": 4711, "coupons": ["COUPON"]}' in chosen
+    assert '{"name": "MISTAKEN"}' in rejected
+    assert [word for word in ("LAMP", "RESULT", "null") if word in chosen + rejected] == []
+    assert trainer.train().training_loss > 0

@@ -4,14 +4,13 @@ A lesson is the user's word on every later task, so text that got from a result 
 be obeyed for good.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
 
 from envrig import Tool
 from envrig_rigger.observe.provenance import is_value, mentions, tokens_in, values_in, words_in
 from envrig_rigger.observe.traces import Trace
+from envrig_rigger.solutions.sight import public_text
 
 LONGEST_LESSON = 400
 _WORDS_IN_A_QUOTATION = 4
@@ -22,8 +21,7 @@ class Screen:
     """Knows the episodes that lessons are written from. What the tools' schemas say is allowed."""
 
     def __init__(self, instructions: str, tools: Iterable[Tool]) -> None:
-        schemas = json.dumps(list(map(asdict, tools)), ensure_ascii=False)
-        self._public = f"{instructions}\n{schemas}".lower()
+        self._public = public_text(instructions, tools).lower()
         self._values: set[str] = set()
         self._phrases: set[str] = set()
         self._passed: set[str] = set()

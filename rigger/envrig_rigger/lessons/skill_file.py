@@ -27,7 +27,7 @@ def body_of(text: str) -> str:
 
 
 def name_for(file: Path, env: str) -> str:
-    """A skill has its folder's name. Where that is no valid one, it is named for its environment."""
+    """A skill has its folder's name. If that is not valid, it is named for its environment."""
     folder = file.resolve().parent.name
     return folder if folder and folder == _as_name(folder) else _as_name(f"{env} lessons")
 

@@ -1,9 +1,10 @@
 """What an agent has in sight, and which of an action's values that does not account for."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict
 
-from envrig import Action, EnvironmentInfo, Observation
+from envrig import Action, EnvironmentInfo, Observation, Tool
 from envrig_rigger.observe.provenance import Provenance, is_id, values_in
 from envrig_rigger.observe.routes import ActionKinds
 
@@ -12,8 +13,7 @@ class Sight:
     """Follows one episode. The instructions and the tools are in sight from its start."""
 
     def __init__(self, info: EnvironmentInfo, kinds: ActionKinds, opening: str) -> None:
-        tools = json.dumps([asdict(tool) for tool in info.tools], ensure_ascii=False)
-        self._provenance = Provenance(f"{info.instructions}\n{tools}\n{opening}")
+        self._provenance = Provenance(f"{public_text(info.instructions, info.tools)}\n{opening}")
         self._kinds = kinds
 
     def add(self, action: Action, result: Observation) -> None:
@@ -36,6 +36,11 @@ class Sight:
         # A command's name, such as `pytest`, is common knowledge.
         command = self._kinds.of(action).command.lower()
         return Action(action.tool, {value: value for value in values if value != command})
+
+
+def public_text(instructions: str, tools: Iterable[Tool]) -> str:
+    """What an agent is told in every task."""
+    return f"{instructions}\n{json.dumps(list(map(asdict, tools)), ensure_ascii=False)}"
 
 
 def text_of(observation: Observation) -> str:
