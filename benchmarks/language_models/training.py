@@ -18,6 +18,8 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from envrig import Action
 from envrig.v1.admin_pb2 import Curriculum
 from envrig_cli.target import TargetFlags, reach
@@ -98,13 +100,8 @@ class Seed:
             else:
                 await runner.admin.put_curriculum(Curriculum(bare_share=1, splits=["train"]))
             for batch in range(BATCHES):
-                groups = await together(
-                    together(
-                        runner.play(learner, "", 0, None, member, f"{self._seed}-{batch}-{number}")
-                        for member in range(GROUP)
-                    )
-                    for number in range(GROUPS_IN_A_BATCH)
-                )
+                keys = [f"{self._seed}-{batch}-{number}" for number in range(GROUPS_IN_A_BATCH)]
+                groups = await together(_group(learner, runner, key) for key in keys)
                 mixed += sum(0 < _success(group) < 1 for group in groups)
                 drawn = [(g[0].draw and g[0].draw.harness, _success(g)) for g in groups]
                 print(f"batch {batch}: {drawn}", flush=True)
@@ -138,6 +135,10 @@ class Seed:
         self, policy: Any, runner: EpisodeRunner, tasks: Sequence[str]
     ) -> list[Rollout]:
         return await together(runner.play(policy, task, self._seed, None) for task in tasks)
+
+
+async def _group(learner: TrlLearner, runner: EpisodeRunner, key: str) -> list[Rollout]:
+    return await together(runner.play(learner, "", 0, None, member, key) for member in range(GROUP))
 
 
 def _success(rollouts: Sequence[Rollout]) -> float:
@@ -174,6 +175,8 @@ def main() -> None:
     parser.add_argument("--tuning", action="store_true", help="measure on no held-out task")
     args = parser.parse_args()
     os.environ.update(GRPC_SETTINGS, HF_HUB_DISABLE_TELEMETRY="1")
+    # Twice as quick on a CPU that has it, and ignored on others.
+    torch.backends.mkldnn.matmul.fp32_precision = "bf16"
     results: dict[str, list[Figures]] = {}
     for seed in args.seeds:
         folder = args.out / f"{'tuning' if args.tuning else 'seed'}-{seed}"
