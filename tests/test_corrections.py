@@ -93,6 +93,8 @@ async def desk(tmp_path):
         ("find ship finish", BLOCKED_ONCE, ("find ship", "ship", "finish")),
         # Its look at the order was no mistake.
         ("find ship find finish", BLOCKED_ONCE, ("find ship find", "ship", "finish")),
+        # A look at what it has just seen is no better call, though the repair keeps it.
+        ("find ship find ship find finish", None, ("find ship find", "finish", "ship")),
         # It has not seen the id, so the chosen step is the one that would show it.
         ("finish", None, ("", "find", "finish")),
         ("find finish", PAGED, ("find", "read", "finish")),

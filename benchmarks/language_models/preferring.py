@@ -39,7 +39,7 @@ def train(model: str, corrections: Path, out: Path, seed: int) -> str:
         per_device_train_batch_size=4,
         seed=seed,
         use_cpu=True,
-        bf16=True,
+        bf16=False,
         gradient_checkpointing=False,
         save_strategy="no",
         report_to="none",

@@ -18,8 +18,6 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from envrig import Action
 from envrig.v1.admin_pb2 import Curriculum
 from envrig_cli.target import TargetFlags, reach
@@ -175,8 +173,6 @@ def main() -> None:
     parser.add_argument("--tuning", action="store_true", help="measure on no held-out task")
     args = parser.parse_args()
     os.environ.update(GRPC_SETTINGS, HF_HUB_DISABLE_TELEMETRY="1")
-    # Twice as quick on a CPU that has it, and ignored on others.
-    torch.backends.mkldnn.matmul.fp32_precision = "bf16"
     results: dict[str, list[Figures]] = {}
     for seed in args.seeds:
         folder = args.out / f"{'tuning' if args.tuning else 'seed'}-{seed}"

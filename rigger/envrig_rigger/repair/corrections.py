@@ -123,6 +123,8 @@ class _Search:
         index = await self._decisive_step()
         if index >= len(self._play) or not (rest := self._rest(index)):
             raise NoCorrection(_NO_PAIR)
+        while rest[1:] and await self._is_an_idle_read(rest, index):
+            del rest[0]
         if (unknown := self._unknown(rest[0], index)) or self._skipped:
             return await self._lookup(index, unknown)
         if lookalike := await self._where_the_repair_fails(index):
@@ -153,6 +155,15 @@ class _Search:
             made[call] -= 1
             rest += [call] * (made[call] < 0)
         return rest
+
+    async def _is_an_idle_read(self, rest: Sequence[Action], index: int) -> bool:
+        """Whether the first call shows only what the agent has just seen, and need not be made."""
+        if self._usage.writes(rest[0]) or not index or rest[0] != self._play[index - 1]:
+            return False
+        start, seen = self._start(index), self._failure.whole[index - 1].observation.text
+        if await self._results(start, rest[0], 1) != [seen]:
+            return False
+        return bool((await self._replay(start, *rest[1:])).success)
 
     def _unknown(self, call: Action, index: int) -> list[str]:
         """The call's values that the agent had neither been shown by this step, nor given there."""
