@@ -54,8 +54,9 @@ def measure(out: Path, url: str) -> None:
     plain = "--split", "plain", "--tasks"
     certifying = *plain, _CERTIFIED_TASKS, "--allow-held-out", "--rollouts", 1
     profile = envrig("stress", *playing, *certifying, *stress, "--out", out / "stress")
-    harnesses = {drop["name"]: ["--harness", drop["harness"]] for drop in profile["perturbations"]}
-    for name, harness in ({"bare": []} | harnesses).items():
+    harnesses: dict[str, list[str]] = {"bare": []}
+    harnesses |= {drop["name"]: ["--harness", drop["harness"]] for drop in profile["perturbations"]}
+    for name, harness in harnesses.items():
         under = *playing, *plain, _STRESSED_TASKS, *harness
         successes = {arm: envrig("run", *under, *skill)["successes"] for arm, skill in arms.items()}
         print(f"{name}, of {_STRESSED_TASKS} plain tasks: {successes}", flush=True)

@@ -112,7 +112,7 @@ class Seed:
         """Those of the rigged run's failures. They cost no further rollout."""
         if not (file := self._folder / "corrections.jsonl").exists():
             flags = ["--corrections", "--replay", ENV, "--format", "trl", "--distinct"]
-            files = ["--store", self._folder / "rigged.db", "--out", file]
+            files = ["--store", str(self._folder / "rigged.db"), "--out", str(file)]
             subprocess.run(
                 [sys.executable, "-m", "envrig_cli", "export", *flags, *files], check=True
             )

@@ -62,7 +62,7 @@ def _trial(trial: Trial) -> Content:
         tag("p", tag("b", with_code(trial.lesson))),
         tag("p.quiet", f"Worded by {trial.author}. {verdict}"),
         table(_HEADINGS, map(_row, trial.pairs)) if trial.pairs else None,
-        trial.failure and _folded("A failure with this draft", episode("", trial.failure)),
+        _folded("A failure with this draft", episode("", trial.failure)) if trial.failure else None,
     ]
 
 
