@@ -1,14 +1,16 @@
 """Trains a model on the output of `export --corrections`, with TRL's own `DPOTrainer`."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import datasets
 import transformers
 import trl
 
-from language_models.parcels import Parcels
+from language_models.parcels import ENV, Parcels
 
-_MOST_PAIRS = 48
+_MOST_PAIRS = 32
 # The `trl` learner's way of writing a chat, in which a call is as in Python.
 _TEMPLATE = """\
 {{ '<|im_start|>system\\n' + INSTRUCTIONS + '\\nAnswer with one call of:' }}
@@ -24,9 +26,14 @@ _TEMPLATE = """\
 {%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"""  # noqa: E501
 
 
-def train(model: str, corrections: Path, out: Path, seed: int) -> str:
+def train(model: str, store: Path, out: Path, seed: int) -> str:
     """Gives the folder of the trained model."""
-    rows = datasets.load_dataset("json", data_files=str(corrections), cache_dir=str(out))["train"]
+    out.mkdir(exist_ok=True)
+    file = out / "pairs.jsonl"
+    with file.open("wb") as pairs:
+        flags = "--corrections", "--replay", ENV, "--format", "trl", "--distinct", "--store", store
+        subprocess.check_call([sys.executable, "-m", "envrig_cli", "export", *flags], stdout=pairs)
+    rows = datasets.load_dataset("json", data_files=str(file), cache_dir=str(out))["train"]
     rows = rows.shuffle(seed).select(range(min(len(rows), _MOST_PAIRS)))
     tokenizer, own = (transformers.AutoTokenizer.from_pretrained(model) for _ in range(2))
     tokenizer.chat_template = _TEMPLATE.replace("INSTRUCTIONS", repr(Parcels.__doc__))

@@ -12,8 +12,6 @@ import json
 import os
 import random
 import statistics
-import subprocess
-import sys
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -36,7 +34,7 @@ from language_models.parcels import ENV, PERTURBATIONS, TROUBLES, trouble_of
 from language_models.teacher import Teacher
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ARMS = ("warm-start", "bare", "rigged", "corrections", "rigged+corrections")
+ARMS = ("warm-start", "bare", "rigged", "corrections")
 RATE = 2e-5
 GROUP, GROUPS_IN_A_BATCH, BATCHES = 8, 4, 20
 _EXAMPLES_IN_A_ROUND, _MOST_ROUNDS, _PLATEAU = 32, 8, 0.9
@@ -53,20 +51,19 @@ class Seed:
         folder.mkdir(parents=True, exist_ok=True)
 
     async def run(self, arm: str) -> None:
-        start = {"warm-start": "", "rigged+corrections": "rigged"}.get(arm, "warm-start")
-        model = str(self._folder / start) if start else MODEL
-        if arm.endswith("corrections"):
-            pairs = await asyncio.to_thread(self._corrections)
-            model = preferring.train(model, pairs, self._folder / "preferring", self._seed)
+        model = MODEL if arm == "warm-start" else str(self._folder / "warm-start")
+        if arm == "corrections":
+            # They come from the rigged run's failures, and so cost no further rollout.
+            store, out = self._folder / "rigged.db", self._folder / arm
+            model = preferring.train(model, store, out, self._seed)
         async with self._serve(arm) as runner:
             config = TrlConfig(model=model, rate=RATE, max_tokens=16)
             learner, figures = TrlLearner(config, runner.info.instructions), {}
             if arm == "warm-start":
                 figures = await self._warm_start(learner, runner)
+                await learner.save(self._folder / arm)
             elif arm in ("bare", "rigged"):
                 figures = await self._train(learner, runner, arm == "rigged")
-            if arm in ("warm-start", "rigged"):
-                await learner.save(self._folder / arm)
             figures |= await self._evaluate(learner, runner)
         print(f"seed {self._seed}, {arm}: {figures}", flush=True)
         (self._folder / f"{arm}.json").write_text(json.dumps(figures))
@@ -108,16 +105,6 @@ class Seed:
                     await rigger.round()
         return {"mixed": mixed / (BATCHES * GROUPS_IN_A_BATCH)}
 
-    def _corrections(self) -> Path:
-        """Those of the rigged run's failures. They cost no further rollout."""
-        if not (file := self._folder / "corrections.jsonl").exists():
-            flags = ["--corrections", "--replay", ENV, "--format", "trl", "--distinct"]
-            files = ["--store", str(self._folder / "rigged.db"), "--out", str(file)]
-            subprocess.run(
-                [sys.executable, "-m", "envrig_cli", "export", *flags, *files], check=True
-            )
-        return file
-
     async def _evaluate(self, learner: TrlLearner, runner: EpisodeRunner) -> Figures:
         splits = ("train", "validation") if self._tuning else ("plain", "troubled")
         plain, troubled = [
@@ -156,7 +143,7 @@ def _report(results: dict[str, list[Figures]]) -> None:
     for arm, seeds in results.items():
         means = (statistics.fmean(100 * own[column] for own in seeds) for column in columns)
         print(f"| {arm} | {' | '.join(f'{mean:.0f}' for mean in means)} |")
-    compared = ("rigged", "bare"), ("corrections", "warm-start"), ("rigged+corrections", "rigged")
+    compared = ("rigged", "bare"), ("corrections", "warm-start")
     for arm, other in (pair for pair in compared if results.keys() >= set(pair)):
         for column in ("plain", "troubled"):
             pairs = zip(results[arm], results[other], strict=True)
