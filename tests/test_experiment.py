@@ -181,7 +181,8 @@ async def test_every_arm_begins_with_a_bank_of_envharness(tmp_path, model):
 def test_the_skill_bank_runs_with_a_real_model(tmp_path):
     how = "set ENVRIG_TEST_LLM to the URL of an OpenAI-compatible server, such as llama.cpp's"
     url = need(os.environ.get("ENVRIG_TEST_LLM"), how)
-    sampling = {"max_tokens": 24, "tool_choice": "required"}
+    # A lesson that is cut off is refused, so the model stops at the end of its first sentence.
+    sampling = {"max_tokens": 64, "stop": ["."], "tool_choice": "required"}
     skills = {"model": "openai:local", "base_url": url, "sampling": sampling, "lessons": 1}
     budget = {"rollouts": 4, "group": 2, "batch": 1, "evaluations": 1, "arms": ["rigged"]}
     file = written(tmp_path, env=fake("Brief"), learner={"skills": skills}, **budget)
