@@ -21,6 +21,7 @@ _GRAMMAR = (
     'root ::= "Action: " ("finish" | "find_order " [A-Z] [a-z]{1,6} '
     '| ("ship" | "cancel") "_order " [A-Z] [0-9]{3})'
 )
+_STRESS = [f"--perturbation={name}" for name in PERTURBATIONS]
 _MODEL = [
     *("--policy", "openai:SmolLM3-3B", "--plain-text", "--concurrency", 8),
     *("--prompt", Path(__file__).with_name("prompt.txt")),
@@ -35,9 +36,8 @@ def envrig(*args: object) -> Any:
 
 def measure(out: Path, url: str) -> None:
     playing = [ENV, "--option", "trouble=0.8", *_MODEL, "--base-url", url]
-    stress = [f"--perturbation={name}" for name in PERTURBATIONS]
     arms: dict[str, list[object]] = {"none": []}
-    for arm, source in {"skill": stress, "bare-skill": ["--bare"]}.items():
+    for arm, source in {"skill": _STRESS, "bare-skill": ["--bare"]}.items():
         sizes = "--tasks", 96, "--pairs", 80, "--rollouts", 1
         results = envrig("lessons", *playing, *sizes, *source, "--out", out / arm)
         print(f"{arm}, for {results['rollouts']} rollouts:", *results["lessons"], sep="\n  ")
@@ -51,9 +51,14 @@ def measure(out: Path, url: str) -> None:
     for pair in (("none", "skill"), ("none", "bare-skill"), ("bare-skill", "skill")):
         compared = envrig("compare", *pair, *store)
         print(*pair, compared["success_rates"], compared["interval"], flush=True)
+    under_stress(out, playing, arms)
+
+
+def under_stress(out: Path, playing: list[object], arms: dict[str, list[object]]) -> None:
+    """Each perturbation's harness is put on held-out tasks that have no trouble of their own."""
     plain = "--split", "plain", "--tasks"
     certifying = *plain, _CERTIFIED_TASKS, "--allow-held-out", "--rollouts", 1
-    profile = envrig("stress", *playing, *certifying, *stress, "--out", out / "stress")
+    profile = envrig("stress", *playing, *certifying, *_STRESS, "--out", out / "stress")
     harnesses: dict[str, list[str]] = {"bare": []}
     harnesses |= {drop["name"]: ["--harness", drop["harness"]] for drop in profile["perturbations"]}
     for name, harness in harnesses.items():
