@@ -1,0 +1,1 @@
+"""Can a designer find a habit that no built-in perturbation reaches?"""
