@@ -12,7 +12,7 @@ import forking
 from envrig.transport.addresses import ANY_PORT
 from envrig_common.process import GRPC_SETTINGS, collect_garbage_seldom
 from scripted_model import Endpoint
-from support import proxy, server, vault
+from support import ROOT, proxy, server, vault
 
 os.environ.update(GRPC_SETTINGS)
 # These keep Ray on loopback, and from reporting its use.
@@ -81,6 +81,18 @@ async def vaults():
         server(vault("Irreversible")) as irreversible,
         server(vault("Flaky")) as flaky,
         proxy(plain, f"hostile={hostile.listen}", expertless, irreversible, flaky) as running,
+    ):
+        yield running
+
+
+@pytest.fixture(scope="session")
+async def refunds():
+    """A proxy in front of the environment that designers are tested on."""
+    env = f"{ROOT}/tests/refunds.py:Refunds"
+    async with (
+        server(env) as plain,
+        server(env, options={"chatty": "true"}) as chatty,
+        proxy(plain, f"chatty={chatty.listen}") as running,
     ):
         yield running
 

@@ -1,7 +1,6 @@
 """Runs the rigger on the environments of `vault.py`: offline, or beside a scripted trainer."""
 
 import asyncio
-import contextlib
 import itertools
 import random
 import re
@@ -16,7 +15,7 @@ from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.offline.job import OfflineJob, rig
 from envrig_rigger.options import RigOptions
-from envrig_rigger.write.naming import open_designer
+from envrig_rigger.write.naming import own_designer
 from support import (
     described,
     vault,
@@ -26,7 +25,6 @@ from vault import Robot
 FAR = [str(n) for n in range(10, 15)]
 ONLY_FAR = CurriculumBounds(skipped_tasks=[*map(str, range(1, 10)), "broken"])
 _groups = itertools.count()
-_designers = contextlib.AsyncExitStack()
 
 
 def pupil(reach):
@@ -69,12 +67,12 @@ def restart_groups():
     _groups = itertools.count()
 
 
-async def rigger_of(running, bounds=ONLY_FAR, expert=True, **options):
+async def rigger_of(running, bounds=ONLY_FAR, expert=True, model=None, **options):
     (info,) = await running.client.describe()
     runner = EpisodeRunner(running.client, running.admin, info, 8, expert=expert)
     chosen = RigOptions(**options)
-    designer = await _designers.enter_async_context(open_designer(chosen))
-    return await LiveRigger.take_over(Pool(runner, chosen, print, designer), bounds)
+    pool = Pool(runner, chosen, print, own_designer(chosen.designer))
+    return await LiveRigger.take_over(pool, bounds, model=model)
 
 
 def in_process(*args):

@@ -274,19 +274,6 @@ async def test_a_scaffold_from_an_offline_run_fades_too(front, tmp_path):
     assert rigger.pool.decisions.counts["faded"] == 1
 
 
-async def test_a_model_designs_live_and_a_gift_is_never_drawn(front, model):
-    solved = ["walk on"] * 12 + ["take key", "unlock it"]
-    gift = {"stage": {"actions": [{"tool": "act", "args": {"command": c}} for c in solved]}}
-    fair = {"stage": {"expert": {"leave": 6}}}
-    model.script = [json.dumps({"layers": [layer]}) for layer in (gift, fair)]
-    rigger = await rigger_of(front, designer="openai:any", designer_chat=model.settings())
-    await train(front, pupil(2), groups=1, task="12")
-    await rigger.round()
-    (entry,) = (await front.admin.curriculum()).entries
-    assert json.loads((await front.admin.harness(entry.harness)).content_json)["layers"] == [fair]
-    assert "no action at all" in model.requests[1]["messages"][1]["content"]
-
-
 async def harnessed(running, policy):
     return any(draw.harness for draw, _ in await train(running, policy))
 

@@ -16,8 +16,6 @@ from envrig_rigger.observe.routes import ActionKinds, Route
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
 from envrig_rigger.report.weaknesses import cards
 from envrig_rigger.write.aim import aim
-from envrig_rigger.write.base import FullBrief
-from envrig_rigger.write.chat.prompting import proposal_request
 from stories import Story, bank, played, router, servers, shell
 
 PLANTED = {
@@ -238,18 +236,6 @@ def test_a_card_shows_the_evidence_and_keeps_it_as_text():
         "<ins><code>snapshot(",
     ):
         assert evidence in page
-
-
-def test_the_model_designer_gets_the_diagnosis_and_the_needed_steps():
-    records = played(bank, ["quits"], chance=1, solutions=True)
-    info = types.SimpleNamespace(instructions="", tools=[], state_schema=None, has_expert=False)
-    options = types.SimpleNamespace(weakness=None, allow=["contract"])
-    brief = FullBrief(info, options, records[1], diagnose(records))
-    request = proposal_request(brief, "", 20_000)
-    assert "Gives up after `transfer`" in request
-    assert "It shows on this task." in request
-    needed = [line.split("(")[0] for line in request.splitlines() if line.endswith("(needed)")]
-    assert needed == ["3. transfer", "4. transfer"]
 
 
 DESK = types.SimpleNamespace(

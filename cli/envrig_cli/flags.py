@@ -63,6 +63,14 @@ LimitFlags = Annotated[
     list[str] | None, flag("limit", f"Change one of: {', '.join(vars(DEFAULT_LIMITS))}.", "NAME=N")
 ]
 Store = Annotated[str, flag("store", "The SQLite file that holds the episodes.", "FILE")]
+Perturbations = Annotated[
+    list[str] | None,
+    flag(
+        "perturbation",
+        "A name, all, file.py:Class, or a ladder's file or folder; repeatable. [default: all]",
+        "NAME",
+    ),
+]
 Steer = Annotated[
     str | None, flag("steer", "Pins, bans and weights; read again when it changes.", "FILE")
 ]

@@ -31,10 +31,7 @@ def lessons(
     designer: Annotated[
         str | None, flag("designer", "A model, as for --policy, to word the lessons.", "MODEL")
     ] = None,
-    perturbation: Annotated[
-        list[str] | None,
-        flag("perturbation", "A name, file.py:Class, or all; repeatable. [default: all]", "NAME"),
-    ] = None,
+    perturbation: flags.Perturbations = None,
     bare: Annotated[bool, flag("bare", "Learn from bare rollouts alone, with no stress.")] = False,
     split: Annotated[
         str | None, flag("split", "Only this split's tasks. [default: all not held out]", "NAME")

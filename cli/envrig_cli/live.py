@@ -44,14 +44,14 @@ async def follow(job: "LiveJob", as_json: bool = False) -> None:
 
 
 @contextlib.asynccontextmanager
-async def beside(admin: str, token: str) -> AsyncIterator[None]:
+async def beside(admin: str, token: str, perturbations: list[str]) -> AsyncIterator[None]:
     """Keeps a rigger running in a process of its own, where it cannot hold up the proxy."""
 
     async def keep() -> None:
         while True:
             process = Process(__name__)
             try:
-                process.stdin.write(json.dumps([admin, token]).encode() + b"\n")
+                process.stdin.write(json.dumps([admin, token, perturbations]).encode() + b"\n")
                 status = await process.wait()
             finally:
                 await process.kill()
@@ -68,13 +68,15 @@ async def beside(admin: str, token: str) -> AsyncIterator[None]:
 
 async def _run_for_parent() -> None:
     from envrig_rigger.live.service import LiveJob
+    from envrig_rigger.options import RigOptions
 
-    admin, token = json.loads(sys.stdin.readline())
+    admin, token, perturbations = json.loads(sys.stdin.readline())
     task = asyncio.current_task()
     assert task is not None
     cancel_when_stdin_closes(task)
     with contextlib.suppress(asyncio.CancelledError):
-        await follow(LiveJob(admins=[admin], credentials=Credentials(token)))
+        options = RigOptions(perturbations=perturbations)
+        await follow(LiveJob(admins=[admin], credentials=Credentials(token), options=options))
 
 
 if __name__ == "__main__":

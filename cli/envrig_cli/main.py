@@ -28,6 +28,7 @@ _COMMANDS = {
     "compare": "compare",
     "diagnose": "diagnose",
     "rig": "rig",
+    "workbench": "workbench",
     "solve": "solve",
     "curriculum": "curriculum",
     "import": "importing",

@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 _WEAKNESSES_SHOWN = 5
 _TASKS_SHOWN = 8
 
+BandFlag = Annotated[str, flag("band", "The success rates to aim for.", "LOW:HIGH")]
+Allow = Annotated[str, flag("allow", "The kinds of layer that harnesses may have.", "KINDS")]
+
 
 def rig(
     *,
@@ -48,6 +51,12 @@ def rig(
     designer: Annotated[
         str, flag("designer", "search, file.py:Class, or a model as for --policy.", "DESIGNER")
     ] = "search",
+    designer_rollouts: Annotated[
+        int, flag("designer-rollouts", "The most of --budget that a model may spend.", "N", min=0)
+    ] = RigOptions.designer_rollouts,
+    designer_tokens: Annotated[
+        int, flag("designer-tokens", "The most tokens that a model designer may use.", "N", min=1)
+    ] = RigOptions.designer_tokens,
     split: Annotated[
         str | None, flag("split", "Only this split's tasks. [default: all not held out]", "NAME")
     ] = None,
@@ -55,7 +64,7 @@ def rig(
         int | None, flag("tasks", "Draw this many tasks, by --seed. [default: 20]", "N", min=1)
     ] = None,
     task: Annotated[list[str] | None, flag("task", "Rig this task; repeatable.", "ID")] = None,
-    band: Annotated[str, flag("band", "The success rates to aim for.", "LOW:HIGH")] = "0.2:0.8",
+    band: BandFlag = "0.2:0.8",
     budget: Annotated[
         int | None,
         flag(
@@ -65,13 +74,8 @@ def rig(
     weakness: Annotated[
         str | None, flag("weakness", "Target this, and not what is diagnosed.", "TEXT")
     ] = None,
-    perturbation: Annotated[
-        list[str] | None,
-        flag("perturbation", "A name, all, or file.py:Class; repeatable. [default: all]", "NAME"),
-    ] = None,
-    allow: Annotated[
-        str, flag("allow", "The kinds of layer that harnesses may have.", "KINDS")
-    ] = "stage,contract,chain",
+    perturbation: flags.Perturbations = None,
+    allow: Allow = "stage,contract,chain",
     candidates: Annotated[
         int, flag("candidates", "The most harnesses to try on a task.", "N", min=1)
     ] = 10,
@@ -100,12 +104,14 @@ def rig(
 
     options = RigOptions(
         band=Band.parse(band),
-        allow=_kinds(allow),
+        allow=layer_kinds(allow),
         weakness=weakness,
         perturbations=perturbation or (),
         candidates=candidates,
         designer=designer,
         designer_chat=designer_model.settings(model.retries),
+        designer_rollouts=designer_rollouts,
+        designer_tokens=designer_tokens,
         expert=not no_expert,
         split=split,
         audit=audit,
@@ -118,7 +124,8 @@ def rig(
     if is_live:
         from envrig_rigger.live.service import LiveJob
 
-        _refuse_with_live(policy=playing.policy, agent=playing.agent, out=out, tasks=tasks)
+        _refuse_with_live(policy=playing.policy, agent=playing.agent, tasks=tasks)
+        _refuse_with_live(out=out and not names_model(designer))
         _refuse_with_live(task=task, budget=budget, allow_held_out=allow_held_out)
         _refuse_with_live(max_steps=max_steps, store=store)
         live_job = LiveJob(
@@ -126,6 +133,7 @@ def rig(
             credentials=access.credentials()[1],
             env=reaching.env or next(iter(envs or []), None),
             options=options,
+            out=out or LiveJob.out,
             bare_share=bare_share,
             concurrency=concurrency,
         )
@@ -206,6 +214,10 @@ def show(results: "OfflineResults", out: Path) -> None:
     _show_dropped(results)
     if opened := [each.ladder.name for each in results.ladders if each.weights]:
         output.say(f"The curriculum also draws these on any task: {', '.join(opened)}.")
+    if results.designs:
+        output.say(f"The designer's ladders: {', '.join(map(str, results.designs))}")
+    elif names_model(results.options.designer):
+        output.say("The designer got no ladder accepted.", "yellow")
     if results.drawn:
         output.say(f"Harnesses: {folder.harnesses}")
         output.say(f"To train on them: envrig up ENV --curriculum {shlex.quote(str(out))}")
@@ -228,7 +240,7 @@ def _refuse_with_live(**values: object) -> None:
         raise SetupError(f"--live follows a trainer's own rollouts, and takes no --{given[0]}")
 
 
-def _kinds(allow: str) -> list[str]:
+def layer_kinds(allow: str) -> list[str]:
     kinds = [kind.strip().lower() for kind in allow.split(",")]
     for kind in kinds:
         if kind not in LAYER_KINDS:

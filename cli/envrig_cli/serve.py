@@ -68,7 +68,12 @@ def up(
     # Without credentials, any local process could ask these servers for the expert.
     own = Credentials.random()
     servers = server.configs(envs, listen=addresses.ANY_PORT, credentials=own, **common.settings())
-    stack = _run_stack(servers, ray.placement(), config, report, common.as_json)
+    if perturbations := front.perturbation or []:
+        from envrig_rigger.perturbations.catalog import load_perturbations
+
+        # A mistake in one would otherwise only make the rigger restart.
+        load_perturbations(perturbations)
+    stack = _run_stack(servers, ray.placement(), config, perturbations, report, common.as_json)
     run_async(stack, stopping_is_success=True)
 
 
@@ -76,6 +81,7 @@ async def _run_stack(
     servers: list[ServerConfig],
     placement: "Placement | None",
     config: ProxyConfig,
+    perturbations: list[str],
     report: TextIO,
     as_json: bool,
 ) -> None:
@@ -98,7 +104,7 @@ async def _run_stack(
         _announce(report, served, as_json)
         await enter(keep_running(here, children))
         if config.rigger_token:
-            await enter(live.beside(served.for_rigger, config.rigger_token))
+            await enter(live.beside(served.for_rigger, config.rigger_token, perturbations))
         await lifetime.serve_until_drained(served.drain)
 
 

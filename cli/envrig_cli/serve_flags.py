@@ -146,6 +146,7 @@ class ProxyFlags(Group):
     ] = None
     steer: flags.Steer = None
     rig: Annotated[bool, flag("rig", "Also run `envrig rig --live` on this proxy.")] = False
+    perturbation: flags.Perturbations = None
     listen: Listen = addresses.PROXY
     admin: Annotated[str, flag("admin", "The address of the privileged services.", "ADDR")] = (
         addresses.ADMIN
@@ -172,6 +173,8 @@ class ProxyFlags(Group):
     ] = ProxyConfig.freeze_timeout
 
     def config(self, common: ServingFlags, listening: Listening, proxying: Proxying) -> ProxyConfig:
+        if self.perturbation and not self.rig:
+            raise SetupError("--perturbation is for the rigger; add --rig")
         return ProxyConfig(
             backends=self.backend or [],
             harnesses=self.harness or [],

@@ -34,10 +34,7 @@ def stress(
         Path | None,
         flag("out", "Where to write, or the run to resume. [default: a temporary folder]", "DIR"),
     ] = None,
-    perturbation: Annotated[
-        list[str] | None,
-        flag("perturbation", "A name, file.py:Class, or all; repeatable. [default: all]", "NAME"),
-    ] = None,
+    perturbation: flags.Perturbations = None,
     strength: Annotated[
         float, flag("strength", "From just above 0, the mildest, to 1.", "S", min=0.01, max=1)
     ] = 1,

@@ -1,7 +1,8 @@
-"""Writes a harness as YAML, as a person would."""
+"""Writes a harness, or a file that holds some, as YAML, as a person would."""
 
 import io
 import json
+from collections.abc import Callable
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -31,13 +32,18 @@ _Representer.add_representer(dict, _Representer.represent_fields)
 
 
 def harness_text(content: dict[str, Any]) -> str:
+    wanted = HarnessSpec.model_validate(content).digest()
+    return readable_text(content, lambda text: load_text(text, "").digest == wanted)
+
+
+def readable_text(content: dict[str, Any], reads_back: Callable[[str], bool]) -> str:
+    """`reads_back` tells whether a text means just this content. It may raise HarnessError."""
     yaml, stream = YAML(), io.StringIO()
     yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, None, 1000
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump(content, stream)
     try:
-        wanted = HarnessSpec.model_validate(content).digest()
-        exact = load_text(stream.getvalue(), "").digest == wanted
+        exact = reads_back(stream.getvalue())
     except HarnessError:
         exact = False
     # A YAML block cannot hold every character. JSON, which is YAML too, can.

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from envrig import Action
 from envrig.harness.schema import VERSION
+from envrig_common.steering.bans import DESIGNED
 from envrig_rigger.observe.band import Band, Tally
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.observe.winners import tally_by_score
@@ -66,6 +67,11 @@ class Candidate:
         """The content of its harness file."""
         about = {"version": VERSION, "name": self.name, "description": self.description}
         return about | {"env": env, "layers": self.layers}
+
+    @property
+    def is_designed(self) -> bool:
+        """Whether it is a rung of a ladder from a file."""
+        return self.remedy.startswith(f"{DESIGNED}-")
 
     @property
     def only_hints(self) -> bool:

@@ -11,6 +11,8 @@ from envrig.v1 import admin_pb2 as admin
 # The rigger names a harness after its remedy. A step limit on top of one adds "tight-".
 _NAME_OF_THE_RIGGERS = re.compile(r"(?P<limit>tight-(?!budget))?(?P<remedy>.+)-[0-9a-f]{8}")
 _LONGEST_REMEDY = 60
+DESIGNED = "designed"
+"""The remedy of every ladder from a file. Its harnesses' names begin with this."""
 
 
 def as_remedy(name: str) -> str:
@@ -37,6 +39,8 @@ class Bans:
             return True
         stems = _stems(name)
         is_limited = len(stems) > 1
+        if name.startswith(f"{DESIGNED}-") and stems:
+            stems.add(DESIGNED)
         return not stems.isdisjoint(self._banned_stems) or (
             is_limited and "tight-budget" in self.remedies
         )

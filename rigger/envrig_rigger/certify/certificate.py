@@ -2,7 +2,7 @@
 
 import json
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -61,7 +61,7 @@ class Certifier:
         self._replayer = replayer
         self._claim = claim
         self._ways = luck.ways(claim.layers) if claim.for_any_seed else [claim.layers]
-        self._played: dict[tuple[int, tuple[Action, ...]], Play] = {}
+        self._played: dict[tuple[int, object], Play] = {}
 
     async def certify(self) -> str:
         """What the replays showed, in a sentence. Raises Objection."""
@@ -165,11 +165,16 @@ class Certifier:
         return [await self._play(script(), way) for way in range(len(self._ways))]
 
     async def _play(self, script: Script, way: int) -> Play:
-        key = (way, tuple(script)) if isinstance(script, list | tuple) else None
-        if key in self._played:
-            return self._played[key]
+        if isinstance(script, Generator):
+            return await self._replay(script, self._ways[way])
+        key = way, tuple(script) if isinstance(script, list) else script
+        if key not in self._played:
+            self._played[key] = await self._replay(script, self._ways[way])
+        return self._played[key]
+
+    async def _replay(self, script: Script, layers: Layers) -> Play:
         try:
-            play = await self._replayer.play(script, self._ways[way])
+            return await self._replayer.play(script, layers)
         except RequestError as error:
             if error.code != "INVALID_ARGUMENT":
                 raise
@@ -178,9 +183,6 @@ class Certifier:
             if fault.kind != "harness":
                 raise
             raise Objection("fault", str(fault)) from None
-        if key:
-            self._played[key] = play
-        return play
 
 
 def _mean_score(plays: Sequence[Play]) -> float:

@@ -23,6 +23,7 @@ class Call:
         blocked: A Contract kept it from the environment.
         fired: A rule or a hook fired at this step.
         true_text: What the environment last answered in this step, if this very call reached it.
+        hint: The user's advice that came after the result.
     """
 
     action: Action
@@ -32,6 +33,7 @@ class Call:
     blocked: bool = False
     fired: bool = False
     true_text: str | None = None
+    hint: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,8 +64,9 @@ class Play:
     def of_trace(cls, trace: Trace) -> Self:
         """The play of a recorded `trace`, whose texts may have been cut."""
         calls = (
-            Call(t.action, t.observation.text, "", t.invalid, t.blocked, t.fired)
+            Call(t.action, seen.text, "", t.invalid, t.blocked, t.fired, hint=seen.hint)
             for t in trace.turns
+            for seen in [t.observation]
         )
         return cls(
             opening=trace.first.text,

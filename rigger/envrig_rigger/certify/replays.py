@@ -1,10 +1,11 @@
 """Plays a script under a harness. No policy is asked, so it costs no rollout."""
 
+import contextlib
 import math
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import TypeAlias
 
-from envrig import Action, Fault, Step
+from envrig import Action, AsyncEpisode, Fault, Step
 from envrig.protocol import wire
 from envrig.protocol.replay import CHECK_GROUP
 from envrig.v1 import admin_pb2 as admin
@@ -18,7 +19,9 @@ from envrig_rigger.solutions.replays import Allowance
 
 ReactiveScript: TypeAlias = Generator[Action, Step, None]
 """Yields actions, and gets what came of each: `step = yield action`."""
-Script: TypeAlias = ReactiveScript | list[Action] | tuple[Action, ...]
+EpisodeScript: TypeAlias = Callable[[AsyncEpisode], ReactiveScript]
+"""For a script that reads the opening, or the tools."""
+Script: TypeAlias = ReactiveScript | EpisodeScript | list[Action] | tuple[Action, ...]
 
 
 class TaskReplayer:
@@ -47,10 +50,10 @@ class TaskReplayer:
             )
             async with await opening as episode:
                 limit = runner.max_steps or episode.max_steps or STEPS_WITHOUT_LIMIT
-                actions = script if isinstance(script, Generator) else _in_turn(script)
-                action = next(actions, None)
-                while action and not episode.done and episode.steps < limit:
-                    action = _next(actions, await episode.step(action))
+                with contextlib.closing(begin(script, episode)) as actions:
+                    action = next(actions, None)
+                    while action and not episode.done and episode.steps < limit:
+                        action = _next(actions, await episode.step(action))
                 if verify:
                     await episode.verify()
                 return episode.id
@@ -63,6 +66,12 @@ class TaskReplayer:
                 raise
             return Play()
         return _play_of(await runner.read_check(episode_id), runner.max_steps)
+
+
+def begin(script: Script, episode: AsyncEpisode) -> ReactiveScript:
+    if isinstance(script, Generator):
+        return script
+    return script(episode) if callable(script) else _in_turn(script)
 
 
 def _in_turn(actions: Iterable[Action]) -> ReactiveScript:
@@ -106,6 +115,7 @@ def _call(step: admin.TrajectoryStep) -> Call:
         blocked=result.blocked,
         fired=bool(step.fired),
         true_text=calls[-1].result.observation.text if has_arrived else None,
+        hint=result.observation.hint,
     )
 
 

@@ -172,6 +172,9 @@ class ExperimentFolder:
     def save_examples(self, examples: Examples) -> None:
         replace_file(self._runs / "examples.json", examples.model_dump_json())
 
+    def designs(self, run: Run) -> Path:
+        return self._runs / f"{run.name}.designs"
+
     def store(self, name: str) -> Path:
         return self._runs / f"{name}.db"
 

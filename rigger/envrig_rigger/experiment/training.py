@@ -150,7 +150,8 @@ class Training:
         config, seed, kept_out = self.config, self.run.seed, self.tasks.kept_out
         if (method := method_of(self.run.arm)) in ("rigged", "untargeted"):
             random_seed = seed if method == "untargeted" else None
-            async with rigged_arm(config, self.runner, kept_out, random_seed, self.warn) as arm:
+            parts = config, self.runner, kept_out, random_seed, self.folder.designs(self.run)
+            async with rigged_arm(*parts, self.warn) as arm:
                 yield arm
             return
         bare = admin.Curriculum(bare_share=1, splits=[config.train], skipped_tasks=kept_out)

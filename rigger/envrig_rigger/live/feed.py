@@ -93,17 +93,18 @@ class GroupFeed:
             if not page.more:
                 return
 
-    async def with_steps(self, groups: Sequence[EndedGroup]) -> list[Group]:
-        return list(await asyncio.gather(*map(self._with_steps, groups)))
+    async def with_steps(self, groups: Sequence[EndedGroup], longest: int | None) -> list[Group]:
+        return list(await asyncio.gather(*(self._with_steps(group, longest) for group in groups)))
 
-    async def _with_steps(self, group: EndedGroup) -> Group:
+    async def _with_steps(self, group: EndedGroup, longest: int | None) -> Group:
         """Of a large group it reads an even sample, which is mixed if the group is."""
         sample = [header for header in group.headers if header.HasField("verdict")]
         if len(sample) > _MOST_TRACES:
             sample.sort(key=lambda header: (wire.score_of(header.verdict), header.verdict.success))
             stride = (len(sample) - 1) / (_MOST_TRACES - 1)
             sample = [sample[round(n * stride)] for n in range(_MOST_TRACES)]
-        read = await asyncio.gather(*(_trace(group.sources[h.episode_id], h) for h in sample))
+        reading = (_trace(group.sources[h.episode_id], h, longest) for h in sample)
+        read = await asyncio.gather(*reading)
         found = [(h.seed == group.seed, t) for h, t in zip(sample, read, strict=True) if t]
         traces, others = ([t for is_own, t in found if is_own is own] for own in (True, False))
         # They are sorted so that the order does not depend on which ended first.
@@ -144,13 +145,15 @@ class GroupFeed:
         )
 
 
-async def _trace(source: AdminConnection, header: admin.Trajectory) -> Trace | None:
+async def _trace(
+    source: AdminConnection, header: admin.Trajectory, longest: int | None
+) -> Trace | None:
     try:
         trajectory = await source.trajectory(header.episode_id)
     except Error:  # A full store has dropped it, or its proxy has gone.
         return None
     # The id may have been used again, even for a held-out task.
-    return Trace.of(trajectory) if trajectory.opened_at == header.opened_at else None
+    return Trace.of(trajectory, longest) if trajectory.opened_at == header.opened_at else None
 
 
 def _detached(header: admin.Trajectory) -> admin.Trajectory:

@@ -19,14 +19,15 @@ from envrig_rigger.loop.pool import MOST_TASKS, Pool
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.steering import BANNED
+from envrig_rigger.workbench.designer import ModelDesigner
 
 # Work beyond this is skipped, so that the rigger never falls behind a fast trainer.
 _MOST_JOBS = 64
 # This keeps the free checks in proportion to the training.
 _REFRESHES_FOR_A_GROUP = 2
 _LATEST_GROUPS = 200
-_LADDERS = ""
-"""Stands in place of a task, for the job that writes the open ladders."""
+_LADDERS, _DESIGN = "", "\0"
+"""They stand in place of a task, for the job that writes the open ladders and for a model's."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class LiveRigger:
         proxies: Proxies,
         found: admin.Curriculum,
         tasks: Collection[str],
+        model: ModelDesigner | None,
     ) -> None:
         self.pool = pool
         self.proxies = proxies
@@ -67,6 +69,7 @@ class LiveRigger:
         self.mixed: deque[bool] = deque(maxlen=_LATEST_GROUPS)
         self.feed = GroupFeed(proxies, bounds.splits, bounds.skipped_tasks, len(tasks) > MOST_TASKS)
         self._bounds = bounds
+        self._model = model
         self._task_count = len(tasks)
         self._group_size = 8
         self._scouts = Scouts(tasks)
@@ -75,7 +78,11 @@ class LiveRigger:
 
     @classmethod
     async def take_over(
-        cls, pool: Pool, bounds: CurriculumBounds, proxies: Proxies | None = None
+        cls,
+        pool: Pool,
+        bounds: CurriculumBounds,
+        proxies: Proxies | None = None,
+        model: ModelDesigner | None = None,
     ) -> "LiveRigger":
         """A rigger that goes on from the newest curriculum that any proxy has.
 
@@ -89,7 +96,7 @@ class LiveRigger:
         await adopt(pool, source, found)
         for task in pool.entries.keys() - allowed:
             del pool.entries[task]
-        rigger = cls(pool, bounds, proxies, found, allowed)
+        rigger = cls(pool, bounds, proxies, found, allowed, model)
         draft = await rigger._draft()
         if agreed and _same(draft, found):
             await rigger._publish(found, source)
@@ -101,7 +108,7 @@ class LiveRigger:
         """Does one round. A job that takes over `patience` seconds counts in a later one."""
         pool = self.pool
         ended = await self.feed.read(pool.steering.bans.tasks)
-        groups = await self.feed.with_steps(ended[-_MOST_JOBS:])
+        groups = await self.feed.with_steps(ended[-_MOST_JOBS:], pool.runner.longest_text)
         self._scouts.record_groups(ended, groups, self.curriculum.version)
         due: dict[str, TaskEntry] = {}
         for group in groups:
@@ -118,6 +125,8 @@ class LiveRigger:
         pool.diagnose()
         pool.allowance.settle(forgive=pool.is_starved)
         self._begin(_LADDERS, pool.writer.write())
+        if self._model and self._model.is_due(pool, self._task_count):
+            self._begin(_DESIGN, self._model.design(pool, None))
         self._begin_scouting()
         self._begin_refreshing(_REFRESHES_FOR_A_GROUP * len(groups))
         await self._collect(patience)
@@ -162,7 +171,8 @@ class LiveRigger:
             self._begin(entry.record.task, fitter.refit(entry))
 
     def _begin(self, task: str, job: Coroutine[Any, Any, None]) -> None:
-        if task in self._jobs or (task != _LADDERS and len(self._jobs) >= 2 * _MOST_JOBS):
+        is_busy = task not in (_LADDERS, _DESIGN) and len(self._jobs) >= 2 * _MOST_JOBS
+        if task in self._jobs or is_busy:
             job.close()
         else:
             self._jobs[task] = asyncio.create_task(job)

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote
 
 from envrig import AsyncClient, EnvironmentInfo, Error, Fault, SetupError
 from envrig.errors import suggest
@@ -25,8 +27,9 @@ from envrig_rigger.solutions.report import SolutionReport
 from envrig_rigger.solutions.sources import Sources, open_sources
 from envrig_rigger.steering import send
 from envrig_rigger.support.concurrency import together
+from envrig_rigger.workbench.designer import ModelDesigner, open_model_designer
 from envrig_rigger.write.base import CandidateDesigner
-from envrig_rigger.write.naming import open_designer
+from envrig_rigger.write.naming import own_designer
 
 _ROUND_SECONDS = 0.25
 _IDLE_SECONDS = 1.0
@@ -47,6 +50,8 @@ class LiveJob:
     credentials: Credentials = NONE
     env: str | None = None
     options: RigOptions = field(default_factory=RigOptions)
+    out: Path = Path("designed")
+    """A model designer keeps its work here, in a folder for each environment."""
     bare_share: float | None = None
     concurrency: int = 16
 
@@ -57,7 +62,7 @@ async def rig_live(
     """Runs until it is cancelled. It raises only for a mistake that is found at the start."""
     async with contextlib.AsyncExitStack() as resources:
         # The first is made before connecting, so that a bad --designer fails at once.
-        designers = [await resources.enter_async_context(open_designer(job.options))]
+        designers = [own_designer(job.options.designer)]
         steering = SteeringFile(job.options.steering) if job.options.steering else None
         connections = AdminConnections(job.admins, job.credentials)
         await resources.enter_async_context(connections)
@@ -71,11 +76,12 @@ async def rig_live(
                 for warning in await sources.warnings(client, info):
                     warn(warning)
         # Each environment has its own, since progress in one says nothing of another.
-        for _ in infos[1:]:
-            designers.append(await resources.enter_async_context(open_designer(job.options)))
+        designers += [own_designer(job.options.designer) for _ in infos[1:]]
+        openings = (open_model_designer(job.options, job.out / quote(i.name, "")) for i in infos)
+        models = [await resources.enter_async_context(each) for each in openings]
         riggers = [
-            _follow(connections, info, job, designer, sources, on_status, warn)
-            for info, designer in zip(infos, designers, strict=True)
+            _follow(connections, info, job, designer, model, sources, on_status, warn)
+            for info, designer, model in zip(infos, designers, models, strict=True)
         ]
         steered = [keep_steered(steering, connections.current, warn)] if steering else []
         await together([*riggers, *steered])
@@ -86,6 +92,7 @@ async def _follow(
     info: EnvironmentInfo,
     job: LiveJob,
     designer: CandidateDesigner | None,
+    model: ModelDesigner | None,
     sources: Sources,
     on_status: Callable[[LiveStatus], None],
     warn: Callable[[str], None],
@@ -111,7 +118,7 @@ async def _follow(
                 runner = EpisodeRunner(client, admin, info, slots, expert=job.options.expert)
                 bank = SolutionBank(runner, None, sources=sources, report=report)
                 pool = Pool(runner, job.options, warn, designer, bank)
-                rigger = await LiveRigger.take_over(pool, bounds, proxies)
+                rigger = await LiveRigger.take_over(pool, bounds, proxies, model)
                 async with contextlib.aclosing(rigger):
                     await _rounds(rigger, admin, on_status, warn)
         except SetupError:

@@ -8,6 +8,7 @@ from `ladders` and `entries`.
 import sys
 from collections.abc import Callable
 
+from envrig import EnvironmentInfo, SetupError
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
 from envrig_rigger.loop.allowance import CheckAllowance
 from envrig_rigger.loop.decisions import DecisionLog
@@ -18,8 +19,10 @@ from envrig_rigger.loop.ladders import Level, OpenLadder
 from envrig_rigger.loop.retiring import CareTest
 from envrig_rigger.loop.screening import Screener
 from envrig_rigger.loop.writing import LadderWriter
+from envrig_rigger.models.providers import names_model
 from envrig_rigger.observe.lessons import lesson
 from envrig_rigger.observe.runner import OUTAGE_FAULTS, EpisodeRunner
+from envrig_rigger.observe.traces import WHOLE
 from envrig_rigger.options import RigOptions
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
 from envrig_rigger.repair.proving import repair_task
@@ -28,7 +31,7 @@ from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.solutions.memory import Recent
 from envrig_rigger.steering import LoopSteering
 from envrig_rigger.support.journal import Journal
-from envrig_rigger.write.aim import aim
+from envrig_rigger.write.aim import Aim, aim
 from envrig_rigger.write.base import CandidateDesigner, FullBrief
 
 MOST_TASKS = 512
@@ -72,10 +75,12 @@ class Pool:
     ) -> None:
         self.runner, self.options, self.warn = runner, options, warn
         self.designer, self.journal = designer, journal
+        if names_model(options.designer):
+            runner.longest_text = WHOLE
         self.is_offline = offline = journal is not None
         self.solutions = solutions or SolutionBank(runner, journal)
         self.steering = LoopSteering()
-        self.aim = aim(options.weakness, runner.info) if options.weakness and not designer else None
+        self.aim = None if designer else _aim(options, runner.info)
         self.ladders: dict[str, OpenLadder] = {}
         self.levels: Recent[str, Level] = Recent(MOST_TASKS)
         self.entries: Recent[str, TaskEntry] = Recent(sys.maxsize if offline else MOST_TASKS)
@@ -145,9 +150,10 @@ class Pool:
         return level
 
     def bonus(self, candidate: Candidate) -> float:
-        """A harness counts double if its weakness loses bare rollouts."""
+        """A harness counts double if its weakness loses bare rollouts, or a designer made it."""
         costly = (w.name for w in self.weaknesses if w.cost and not w.harnessed)
-        return _COSTLY_WEAKNESS_WEIGHT if candidate.weakness in costly else 1
+        is_aimed = candidate.is_designed or candidate.weakness in costly
+        return _COSTLY_WEAKNESS_WEIGHT if is_aimed else 1
 
     def rung_weights(self, ladder: OpenLadder) -> dict[str, float]:
         """How much each rung that may be drawn for any task should be, by name."""
@@ -288,6 +294,18 @@ class Pool:
     def _spare(self) -> float:
         """A likely repair costs nothing, so proofs leave room for what has no such stand-in."""
         return self.writer.reserve + 2 * _REPLAYS_TO_SOLVE
+
+
+def _aim(options: RigOptions, info: EnvironmentInfo) -> Aim | None:
+    """A model reads any words. Where they mean no known weakness, nothing built in matches."""
+    if not options.weakness:
+        return None
+    try:
+        return aim(options.weakness, info)
+    except SetupError:
+        if not names_model(options.designer):
+            raise
+        return Aim((options.weakness,))
 
 
 def _is_inert(candidate: Candidate, group: Group) -> bool:

@@ -17,9 +17,16 @@ from envrig_rigger.perturbations.bad_start import BadStart
 from envrig_rigger.perturbations.base import Perturbation
 from envrig_rigger.perturbations.catalog import load_perturbations
 from envrig_rigger.perturbations.certifying import PerturbationCertifier
-from envrig_rigger.perturbations.sampling import Surveyed, survey_tasks
+from envrig_rigger.perturbations.designed import Designed
+from envrig_rigger.perturbations.ladder_file import LadderSpec
+from envrig_rigger.perturbations.sampling import (
+    WINS_SURVEYED,
+    Surveyed,
+    survey_tasks,
+    with_few_wins,
+)
 from envrig_rigger.perturbations.survey import Survey
-from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
+from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord
 from envrig_rigger.repair.passing import passing_traces
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.write import hints, open_ladders
@@ -28,7 +35,8 @@ if TYPE_CHECKING:
     from envrig_rigger.loop.pool import Pool
 
 _TASKS_SURVEYED, _TASKS_SURVEYED_OFFLINE = 4, 24
-_WINS_SURVEYED = 3
+# A ladder from a file may strike only some kinds of task, which four could miss.
+_TASKS_SURVEYED_FOR_FILES = 12
 # In groups that were too easy. The latest four weigh a little more than this.
 _MASTERED_TO_BEGIN = 3.5
 # About how many replays the survey and all the certificates take, and one certificate.
@@ -49,6 +57,7 @@ class LadderWriter:
         self._surveyed: Surveyed | None = None
         self._surveyed_tools: set[str] = set()
         self._written: dict[str, type[Perturbation]] = {}
+        self._added: dict[str, LadderSpec] = {}
         self._without_a_milder: set[str] = set()
         self._advice: list[hints.Advice] = []
         self._advised_by: object = None
@@ -77,6 +86,20 @@ class LadderWriter:
         if self._pool.designer is None:
             await self._write_hints()
             await self._write_perturbations()
+
+    async def add(self, kind: type[Designed], certifier: PerturbationCertifier) -> None:
+        """A ladder from a file has the rungs that it has, and is used whatever the aim."""
+        pool = self._pool
+        if self._added.get(kind.name) == kind.ladder:
+            return
+        ladder = open_ladders.designed_ladder(kind, await certifier.certify_rungs(kind))
+        if isinstance(ladder, str):
+            pool.decisions.add("rejected", "", None, f"{kind.name}: {ladder}")
+            pool.warn(f"{kind.name} is not used: {ladder}")
+        elif await self._put(ladder):
+            self._added[kind.name] = kind.ladder
+        else:
+            pool.warn(f"{kind.name} is not used: --allow bars a layer of its hardest rung")
 
     async def _write_perturbations(self) -> None:
         pool = self._pool
@@ -115,24 +138,26 @@ class LadderWriter:
     def _sample(self) -> list[TaskRecord]:
         """Tasks whose passing plays show the most of the environment, each with a few of them."""
         pool, sample, shown = self._pool, list[TaskRecord](), set[str]()
-        most = _TASKS_SURVEYED_OFFLINE if pool.is_offline else _TASKS_SURVEYED
+        has_files = any(issubclass(kind, Designed) for kind in self._kinds.values())
+        most = _TASKS_SURVEYED_FOR_FILES if has_files else _TASKS_SURVEYED
+        most = _TASKS_SURVEYED_OFFLINE if pool.is_offline else most
         left = [record for record in pool.observed.values() if passing_traces(record)]
         while left and len(sample) < most:
             best = max(left, key=lambda r: (len(_shown_by(r) - shown), r.bare.tally.rate))
             left.remove(best)
             shown |= _shown_by(best)
-            failures = [trace for trace in best.bare.scored if not trace.success]
-            played = Variant(None, [*passing_traces(best)[:_WINS_SURVEYED], *failures])
-            sample.append(TaskRecord(best.task, best.seed, played))
+            sample.append(with_few_wins(best))
         return sample
 
     async def _certify(
         self, certifier: PerturbationCertifier, name: str, kind: type[Perturbation]
     ) -> None:
+        if issubclass(kind, Designed):
+            return await self.add(kind, certifier)
         pool, trained = self._pool, [*kind.weaknesses] or [kind.name]
         wanted = pool.aim.names if pool.aim else [*(w.name for w in pool.weaknesses), trained[0]]
         if not (weakness := next((each for each in wanted if each in trained), None)):
-            return
+            return None
         certified = await certifier.certify(kind, 1)
         ladder = open_ladders.perturbation_ladder(name, weakness, certified)
         tools = pool.aim.tools if pool.aim else ()
@@ -141,6 +166,7 @@ class LadderWriter:
                 self._without_a_milder.add(name)
         elif certified.unsound:
             pool.decisions.add("rejected", "", None, f"{name}: {certified.unsound}")
+        return None
 
     async def _add_milder(self, certifier: PerturbationCertifier, ladder: OpenLadder) -> None:
         top = ladder.rungs[0]
@@ -269,7 +295,7 @@ class LadderWriter:
 
 def _shown_by(record: TaskRecord) -> set[str]:
     """The tools that its passing plays call, and those that they try again, as after an error."""
-    plays = [trace.play for trace in passing_traces(record)[:_WINS_SURVEYED]]
+    plays = [trace.play for trace in passing_traces(record)[:WINS_SURVEYED]]
     again = (f"{a.tool} again" for play in plays for a, b in itertools.pairwise(play) if a == b)
     return {*(action.tool for play in plays for action in play), *again}
 

@@ -45,6 +45,8 @@ class EpisodeRunner:
         self.max_steps = max_steps
         self.check_steps = 0
         """The environment's steps that no policy has asked for, staged ones included."""
+        self.longest_text: int | None = None
+        """Where the agent's traces cut a text, if not at the usual length."""
         self._slots = asyncio.Semaphore(self.concurrency)
         self._digests: dict[str, str] = {}
 
@@ -122,7 +124,7 @@ class EpisodeRunner:
         if rollout.fault:
             return Trace(fault_kind=rollout.fault.kind, fault=rollout.fault.message)
         assert rollout.episode_id is not None
-        trace = Trace.of(await self.admin.trajectory(rollout.episode_id))
+        trace = Trace.of(await self.admin.trajectory(rollout.episode_id), self.longest_text)
         cut_off = len(trace.turns) == (self.max_steps or STEPS_WITHOUT_LIMIT)
         return dataclasses.replace(trace, truncated=trace.truncated or cut_off)
 

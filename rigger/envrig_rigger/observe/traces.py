@@ -1,6 +1,7 @@
 """A trace: what the rigger keeps of an episode. It is plain data, small enough to journal."""
 
 import hashlib
+import sys
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -15,6 +16,8 @@ from envrig_common.wording import clip
 from envrig_rigger.observe.provenance import Provenance
 
 _LONGEST_TEXT = 2000
+WHOLE = sys.maxsize
+"""As the longest text of a trace, it cuts none."""
 _TURN_LISTS = ("staged", "turns")
 _PLAIN_FIELDS = ("invalid", "blocked", "note", "fired", "sources", "unseen")
 
@@ -82,8 +85,9 @@ class Trace:
     """Its id in a store, or its place in a log. A journal outlives the store, and so lacks this."""
 
     @classmethod
-    def of(cls, trajectory: admin.Trajectory, longest: int = _LONGEST_TEXT) -> Self:
+    def of(cls, trajectory: admin.Trajectory, longest: int | None = None) -> Self:
         """The trace of an episode that has a verdict, with each text cut to `longest`."""
+        longest = longest or _LONGEST_TEXT
         opening, *steps = trajectory.steps
         first, last = opening.result.observation, trajectory.steps[-1].result
         start, *shown = opening.history or [pb.Turn(observation=first)]
@@ -169,8 +173,8 @@ def _turn(step: admin.TrajectoryStep, provenance: Provenance | None, longest: in
     sources, unseen = provenance.trace(action) if provenance else ({}, {})
     if provenance:
         provenance.add(action, _all_text(result.observation))
-    seen, note = TracedObservation.of(result.observation, longest), clip(step.note, _LONGEST_TEXT)
-    fired = bool(step.fired)
+    seen, fired = TracedObservation.of(result.observation, longest), bool(step.fired)
+    note = clip(step.note, WHOLE if longest == WHOLE else _LONGEST_TEXT)
     return TracedTurn(action, seen, result.invalid, result.blocked, note, fired, sources, unseen)
 
 

@@ -37,12 +37,12 @@ class OutputFolder:
         replace_file(self.summary, json.dumps(results.summary(), indent=2) + "\n")
 
 
-def open_journal(journal: Path, settings: dict[str, Any], summary: str) -> Journal:
-    """Refuses a folder that has a report or a summary of something else's."""
+def open_journal(journal: Path, settings: dict[str, Any], summary: str = "") -> Journal:
+    """A run that will write a `summary` refuses a folder with one, or a report, of another's."""
     folder = journal.parent
     try:
         taken = [name for name in (summary, "report.html") if (folder / name).exists()]
-        if taken and not journal.exists():
+        if summary and taken and not journal.exists():
             raise SetupError(f"{folder} has a {taken[0]} already; choose another --out")
         (folder / "harnesses").mkdir(parents=True, exist_ok=True)
         return Journal(journal, settings)

@@ -13,9 +13,10 @@ from envrig_common.steering.file import SteeringFile
 from envrig_common.steering.messages import of_environment
 from envrig_common.wording import count
 from envrig_rigger.audit.findings import flagged_tasks
-from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
+from envrig_rigger.diagnose.weaknesses import diagnose
 from envrig_rigger.jobs import PolicyJob, hashed
 from envrig_rigger.loop.pool import Pool
+from envrig_rigger.models.providers import names_model
 from envrig_rigger.observe.evaluation import choose_tasks
 from envrig_rigger.observe.runner import EpisodeRunner, require_proxy
 from envrig_rigger.offline.budget import RolloutBudget
@@ -24,15 +25,15 @@ from envrig_rigger.offline.player import Player
 from envrig_rigger.offline.repeating import require_same_verdicts
 from envrig_rigger.offline.results import LadderResult, OfflineResults
 from envrig_rigger.options import RigOptions
+from envrig_rigger.perturbations import ladder_file
 from envrig_rigger.records import Candidate, TaskRecord
 from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.solutions.sources import open_sources
 from envrig_rigger.steering import LoopSteering, send
-from envrig_rigger.write.base import CandidateDesigner, DesignerFailure
-from envrig_rigger.write.naming import open_designer
+from envrig_rigger.workbench.designer import open_model_designer
+from envrig_rigger.write.naming import own_designer
 
 _USUAL_ROLLOUTS_FOR_A_TASK = 50
-_MOST_EXPLAINED = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +63,8 @@ async def rig(
     flagged = flagged_tasks(options.audit, info.name) if options.audit else set()
     steering = await _steering(options.steering, admin, info.name, warn)
     tasks = await _choose_tasks(client, info, job, flagged, steering.bans.tasks, warn)
-    limit = job.budget or _USUAL_ROLLOUTS_FOR_A_TASK * (len(tasks) + 3)
+    for_a_model = options.designer_rollouts * names_model(options.designer)
+    limit = job.budget or _USUAL_ROLLOUTS_FOR_A_TASK * (len(tasks) + 3) + for_a_model
     folder = OutputFolder(job.out)
 
     def report_progress() -> None:
@@ -80,14 +82,15 @@ async def rig(
         for warning in await sources.warnings(client, info):
             warn(warning)
         journal = resources.enter_context(folder.open_journal(_settings(job, info, tasks)))
-        designer = await resources.enter_async_context(open_designer(options, journal))
+        designer = own_designer(options.designer, journal)
+        model = await resources.enter_async_context(open_model_designer(options, job.out, journal))
 
         runner = EpisodeRunner(client, admin, info, job.concurrency, job.max_steps, options.expert)
         bank = SolutionBank(runner, journal, sources=sources, allow_held_out=job.allow_held_out)
         pool = Pool(runner, options, warn, designer, bank, journal)
         pool.steering = steering
         budget = RolloutBudget(runner, policy, journal, limit, report_progress)
-        player = Player(pool, budget, tasks, job.seed)
+        player = Player(pool, budget, tasks, job.seed, model)
         try:
             await require_same_verdicts(runner, journal, list(player.records.values()))
             journal.keep_settings()
@@ -99,8 +102,6 @@ async def rig(
             warn(warning)
         records = list(player.records.values())
         weaknesses = diagnose(records, info.tools)
-        if designer:
-            await _explain(weaknesses, designer, info, warn)
         played = ((pool.ladders[name], groups) for name, groups in player.history.items())
         ladders = [LadderResult.of(ladder, groups, pool, records) for ladder, groups in played]
         results = OfflineResults(
@@ -112,7 +113,8 @@ async def rig(
             budget=limit,
             rollouts=journal.rollouts,
             tokens=dict(journal.tokens),
-            weaknesses=weaknesses,
+            weaknesses=list(map(model.explained, weaknesses)) if model else weaknesses,
+            designs=ladder_file.ladder_files(job.out / ladder_file.FOLDER) if model else [],
             records=records,
             ladders=sorted(ladders, key=lambda each: (-each.drop, each.ladder.name)),
             rare=_rare(records, pool),
@@ -176,18 +178,3 @@ def _rare(records: list[TaskRecord], pool: Pool) -> dict[str, Candidate | None]:
     rare = {record.task: None for record in records if record.is_rarely_solved}
     unkept = (pool.entries.get(record.task) for record in records if not record.kept)
     return rare | {e.record.task: e.variant.candidate for e in unkept if e and e.stays}
-
-
-async def _explain(
-    weaknesses: list[Weakness],
-    designer: CandidateDesigner,
-    info: EnvironmentInfo,
-    warn: Callable[[str], None],
-) -> None:
-    for rank, weakness in enumerate(weaknesses[:_MOST_EXPLAINED]):
-        try:
-            explanation = await designer.explain(weakness, info)
-        except DesignerFailure as failure:
-            warn(f"the designer gave no explanation: {failure}")
-            break
-        weaknesses[rank] = dataclasses.replace(weakness, explanation=explanation)

@@ -13,6 +13,7 @@ from envrig_rigger.offline.advice import OUT_OF_BUDGET
 from envrig_rigger.offline.budget import OutOfBudget, RolloutBudget
 from envrig_rigger.records import HarnessedVariant, TaskRecord, Variant
 from envrig_rigger.support.concurrency import together
+from envrig_rigger.workbench.designer import ModelDesigner
 
 _BATCH = 4
 _MOST_IN_A_WAVE = 32
@@ -37,12 +38,20 @@ class Player:
     which is what lets a journal resume a run.
     """
 
-    def __init__(self, pool: Pool, budget: RolloutBudget, tasks: Sequence[str], seed: int) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        budget: RolloutBudget,
+        tasks: Sequence[str],
+        seed: int,
+        model: ModelDesigner | None = None,
+    ) -> None:
         self.records = {task: TaskRecord(task, seed) for task in tasks}
         self.history: dict[str, list[tuple[float, Tally]]] = defaultdict(list)
         """For each open ladder, the strength and the result of each of its groups."""
         self._pool = pool
         self._budget = budget
+        self._model = model
         self._is_spent = False
 
     async def run(self) -> None:
@@ -51,6 +60,8 @@ class Player:
         while waiting and not self._is_spent and (size := self._wave_size(waiting[0])):
             wave, waiting = waiting[:size], waiting[size:]
             await self._play([(self.records[task], self.records[task].bare) for task in wave])
+            if self._model and self._model.is_due(self._pool, len(self.records)):
+                await self._model.design(self._pool, self._budget)
             await self._rig(wave)
         if not self._is_spent:
             await together(map(self._measure_again, self.records.values()))
@@ -100,7 +111,7 @@ class Player:
         pool, candidate = self._pool, variant.candidate
         rungs = pool.rungs_named(candidate.name) if candidate else []
         # Four alike should not undo someone's own design, or what is in the band on other tasks.
-        is_promising = bool(candidate and pool.designer) or any(
+        is_promising = bool(candidate and (pool.designer or candidate.is_designed)) or any(
             ladder.is_own or ladder.chance(rung, of="in_band") > 0.5 for ladder, rung in rungs
         )
         least = least or _BATCH * (1 + is_promising)
@@ -138,7 +149,8 @@ class Player:
         for _, ladder in sorted(pool.ladders.items()):
             if not (ladder.certificate and pool.rung_weights(ladder)) or ladder.is_own:
                 continue
-            wanted = _TASKS_FOR_LUCK if draws_luck(ladder.rungs[0].layers) else 1
+            top = ladder.rungs[0]
+            wanted = _TASKS_FOR_LUCK if top.is_designed or draws_luck(top.layers) else 1
             for record in [r for r in kept if r.task not in ladder.skipped][:wanted]:
                 await self._descend(ladder, record)
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from envrig import Tool
@@ -97,6 +98,8 @@ class OfflineResults:
     rollouts: int
     tokens: dict[str, int]
     weaknesses: list[Weakness]
+    designs: list[Path]
+    """The files of the ladders that a model got accepted."""
     records: list[TaskRecord]
     ladders: list[LadderResult]
     """The largest drop first."""

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from envrig import SetupError
 from envrig.errors import suggest
@@ -10,8 +11,10 @@ from envrig_common.plugins import load_class
 from envrig_rigger.perturbations.bad_start import BadStart
 from envrig_rigger.perturbations.base import Perturbation
 from envrig_rigger.perturbations.closed_route import ClosedRoute
+from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.perturbations.dropped_write import DroppedWrite
 from envrig_rigger.perturbations.injects_error import InjectsError
+from envrig_rigger.perturbations.ladder_file import load_ladders, names_ladders
 from envrig_rigger.perturbations.lookalike import Lookalike
 from envrig_rigger.perturbations.lost_reply import LostReply
 from envrig_rigger.perturbations.more_tasks import MoreTasks
@@ -31,18 +34,24 @@ BUILT_IN: dict[str, type[Perturbation]] = {
 
 
 def load_perturbations(specs: Sequence[str]) -> list[type[Perturbation]]:
-    """Each is a name, `all`, or `file.py:Class`. With none, all that are built in."""
+    """Each is a name, `all`, `file.py:Class`, or ladder files. With none, all that are built in."""
     found: dict[str, type[Perturbation]] = {}
     for spec in specs or ["all"]:
-        for kind in BUILT_IN.values() if spec == "all" else [_load(spec)]:
+        for kind in _load_all(spec):
             if found.setdefault(kind.name, kind) is not kind:
                 raise SetupError(f"two perturbations are named {kind.name!r}; rename {spec}")
     return list(found.values())
 
 
-def _load(spec: str) -> type[Perturbation]:
-    if spec in BUILT_IN:
-        return BUILT_IN[spec]
+def _load_all(spec: str) -> list[type[Perturbation]]:
+    if spec == "all" or spec in BUILT_IN:
+        return [kind for name, kind in BUILT_IN.items() if spec in ("all", name)]
+    if names_ladders(spec):
+        return [Designed.of(ladder) for ladder in load_ladders(Path(spec))]
+    return [_load_class(spec)]
+
+
+def _load_class(spec: str) -> type[Perturbation]:
     if ":" not in spec:
         known = [*BUILT_IN, "all"]
         raise SetupError(f"there is no perturbation {spec!r}; {suggest(spec, known)}")

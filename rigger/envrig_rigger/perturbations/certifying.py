@@ -1,6 +1,7 @@
 """Finds the form of a perturbation that most tasks allow, and certifies it on each of them."""
 
 import contextlib
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,11 +11,14 @@ from envrig import Error, SetupError
 from envrig.errors import summarize
 from envrig_common import fingerprints
 from envrig_common.plugins import origin
+from envrig_rigger.certify.baseline import Baseline
 from envrig_rigger.certify.certificate import Certifier, Claim, Objection
 from envrig_rigger.certify.fairness import usual_pairs
 from envrig_rigger.certify.replays import TaskReplayer
+from envrig_rigger.certify.supplied_plays import SuppliedPlayCertifier
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.perturbations.base import Perturbation, Unfit
+from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.perturbations.sampling import Surveyed
 from envrig_rigger.perturbations.survey import Sample
 from envrig_rigger.records import Candidate
@@ -24,7 +28,7 @@ from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal, remember
 
 MOST_REPLAYS = 20
-"""For one perturbation and one task, over all of its forms."""
+"""For one perturbation and one task, over all of its forms. A designer's ladder has no limit."""
 _TASKS_IN_A_TRIAL = 6
 _UNSOUND = ("unsound", "gift")
 # A form that this share of the tasks allow is taken without trying the others.
@@ -39,6 +43,8 @@ class Certified:
     refusals: dict[str, str] = field(default_factory=dict)
     checked: set[str] = field(default_factory=set)
     """The tasks on which a certificate was asked for."""
+    failed: set[str] = field(default_factory=set)
+    """Those of them where it is refused for more than being harmless."""
     unsound: str = ""
     """Why it rewards the wrong thing, if it does on any of them."""
     evidence: str = ""
@@ -82,6 +88,11 @@ class PerturbationCertifier:
         self._journal = journal
         self._samples = {sample.task: sample for sample in survey.samples}
         self._usual_pairs = usual_pairs(sample.play for sample in survey.samples)
+        self._baselines: dict[str, Baseline] = {}
+
+    async def certify_rungs(self, kind: type[Designed]) -> list[Certified]:
+        """The easiest first."""
+        return [await self.certify(kind, strength) for strength in kind.ladder.strengths]
 
     async def certify(self, kind: type[Perturbation], strength: float) -> Certified:
         """Raises SetupError if the perturbation's own code fails."""
@@ -134,6 +145,7 @@ class PerturbationCertifier:
             result.replays[task] += finding["replays"]
             if refusal := finding.get("refusal"):
                 result.refusals[task] = refusal
+                result.failed.update(() if finding.get("is_harmless") else [task])
                 result.unsound = refusal if finding.get("is_unsound") else result.unsound
             else:
                 result.harnesses[task], result.evidence = harness, finding["evidence"]
@@ -142,7 +154,8 @@ class PerturbationCertifier:
         perturbation, harness = form.perturbation, form.unchecked[sample.task]
 
         async def work() -> dict[str, Any]:
-            left = MOST_REPLAYS - form.result.replays[sample.task]
+            most = math.inf if isinstance(perturbation, Designed) else MOST_REPLAYS
+            left = most - form.result.replays[sample.task]
             replayer = TaskReplayer(self._runner, sample.task, sample.seed, left)
             claim = Claim(
                 layers=harness.layers,
@@ -154,9 +167,11 @@ class PerturbationCertifier:
                 for_any_seed=True,
             )
             try:
-                finding: dict[str, Any] = {"evidence": await Certifier(replayer, claim).certify()}
+                certifier = await self._certifier(perturbation, sample, replayer, claim)
+                finding: dict[str, Any] = {"evidence": await certifier.certify()}
             except Objection as objection:
                 finding = {"refusal": objection.reason, "is_unsound": objection.kind in _UNSOUND}
+                finding["is_harmless"] = objection.kind == "harmless"
             except Unfit as unfit:
                 finding = {"refusal": str(unfit)}
             except OutOfReplays:
@@ -164,9 +179,19 @@ class PerturbationCertifier:
             return finding | {"replays": replayer.count}
 
         code = fingerprints.of_module(type(perturbation).__module__)
+        code += perturbation.ladder.digest if isinstance(perturbation, Designed) else ""
         play = digest(sample.play.actions)
         key = f"certificate {harness.name} {form.number} {code} {play} {sample.task}"
         return await remember(self._journal, key, work)
+
+    async def _certifier(
+        self, perturbation: Perturbation, sample: Sample, replayer: TaskReplayer, claim: Claim
+    ) -> Certifier:
+        if not isinstance(perturbation, Designed):
+            return Certifier(replayer, claim)
+        if sample.task not in self._baselines:
+            self._baselines[sample.task] = await Baseline.of(sample, self._survey, replayer)
+        return SuppliedPlayCertifier(replayer, claim, self._baselines[sample.task])
 
 
 @contextlib.contextmanager

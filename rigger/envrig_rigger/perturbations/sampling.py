@@ -11,9 +11,12 @@ from envrig_rigger.observe.runner import EpisodeRunner, is_outage
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.perturbations.surveying import make_survey
-from envrig_rigger.records import TaskRecord
+from envrig_rigger.records import TaskRecord, Variant
+from envrig_rigger.repair.passing import passing_traces
 from envrig_rigger.solutions.files import SolutionFile
 from envrig_rigger.support.concurrency import together
+
+WINS_SURVEYED = 3
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,13 @@ async def survey_tasks(
             ]
     survey = await make_survey(info, samples, replayers if by_replay else None)
     return Surveyed(survey, by_replay, sum(replayer.count for replayer in replayers.values()))
+
+
+def with_few_wins(record: TaskRecord) -> TaskRecord:
+    """As a survey needs it, since each success costs a replay."""
+    failures = [trace for trace in record.bare.scored if not trace.success]
+    played = Variant(None, [*passing_traces(record)[:WINS_SURVEYED], *failures])
+    return TaskRecord(record.task, record.seed, played)
 
 
 def _split(traces: Sequence[Trace]) -> tuple[list[Play], list[Play]]:

@@ -76,8 +76,8 @@ class Journal:
         headers = [*entries[:1], *(entry for entry in entries[1:] if "version" in entry)]
         for header in headers:
             self._check_version(header)
-        if not any(entry.get("scored") for entry in entries):
-            # No rollout was scored, probably because of a mistake since mended, so start afresh.
+        if not any(entry.get("scored") or entry.get("designer") for entry in entries):
+            # Nothing came of it, probably because of a mistake since mended, so start afresh.
             self._file.truncate(0)
             self._append({"version": VERSION, "settings": self._settings})
             return

@@ -1,6 +1,7 @@
 """Makes a candidate of a harness whose author is outside envrig, if it keeps to the brief."""
 
 from envrig.harness.schema import HarnessSpec
+from envrig_common.steering.bans import as_remedy
 from envrig_rigger.records import Candidate
 from envrig_rigger.write.base import FullBrief
 
@@ -9,19 +10,19 @@ class UnusableHarness(Exception):
     """The message tells the harness's author what to mend."""
 
 
-def authored_candidate(
-    harness: HarnessSpec, brief: FullBrief, remedy: str, description: str, weakness: str | None
-) -> Candidate:
-    """Raises UnusableHarness. A weakness that the user named overrides `weakness`."""
+def authored_candidate(harness: HarnessSpec, brief: FullBrief) -> Candidate:
+    """Raises UnusableHarness."""
     allow = brief.options.allow
     candidate = Candidate(
-        remedy=remedy,
+        remedy=as_remedy(harness.name or ""),
         layers=harness.model_dump(by_alias=True, exclude_defaults=True)["layers"],
-        description=description,
-        weakness=brief.options.weakness or weakness or brief.likeliest_weakness,
+        description=harness.description or "",
+        weakness=brief.options.weakness or brief.likeliest_weakness,
     )
     legs = harness.chain.then if harness.chain else []
     layers = [*harness.layers, *(layer for leg in legs for layer in leg.layers)]
+    if harness.env not in (None, brief.info.name):
+        raise UnusableHarness(f"it is for {harness.env}, and not for {brief.info.name}")
     if not layers:
         raise UnusableHarness('"layers" is empty, which changes nothing')
     kinds = {kind for layer in layers for kind in layer.given(*type(layer).model_fields)}

@@ -50,19 +50,12 @@ class FullBrief:
 
 
 class DesignerFailure(Exception):
-    """The designer failed on this task. The message says how."""
+    """The designer failed. The message says how."""
 
 
 class CandidateDesigner(ABC):
-    """A model or a user's class that writes harnesses, in place of the loop's own ladders."""
+    """Writes harnesses for one task at a time, in place of the loop's own ladders."""
 
     @abstractmethod
     async def propose(self, brief: FullBrief) -> Candidate | None:
         """The next candidate to try, or None if it has no further idea."""
-
-    async def explain(self, weakness: Weakness, info: EnvironmentInfo) -> str:
-        """The weakness's cause, in words."""
-        return ""
-
-    async def aclose(self) -> None:  # noqa: B027
-        """Frees what it holds."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from envrig import READ_MORE, Action
 from envrig.schemas import members
+from envrig_rigger.certify.fairness import without_page_line
 from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import ReactiveScript
 from envrig_rigger.diagnose.weaknesses import Weakness
@@ -15,6 +16,7 @@ from envrig_rigger.loop.ladders import OpenLadder
 from envrig_rigger.observe.routes import Route, literal
 from envrig_rigger.perturbations.base import Perturbation, rules
 from envrig_rigger.perturbations.certifying import Certified
+from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.perturbations.requires_check import RequiresCheck
 from envrig_rigger.perturbations.survey import Survey
 from envrig_rigger.records import Candidate, Layers
@@ -42,6 +44,22 @@ def perturbation_ladder(name: str, weakness: str, certified: Certified) -> OpenL
     rungs = [top, *with_hints(top, certified.form.advice())]
     ladder = OpenLadder(name=name, rungs=rungs, certificate=certified.evidence)
     ladder.skipped.update(dict.fromkeys(certified.refusals))
+    return ladder
+
+
+def designed_ladder(kind: type[Designed], rungs: Sequence[Certified]) -> OpenLadder | str:
+    """Or why there is none. `rungs` are as the file has them, the easiest first."""
+    for certified in rungs:
+        if certified.unsound or len(certified.harnesses) < max(1, len(certified.failed)):
+            return certified.unsound or certified.usual_refusal
+    weakness, top = kind.ladder.weakness or kind.name, rungs[-1]
+    harnesses = [
+        replace(next(iter(certified.harnesses.values())), strength=strength)
+        for certified, strength in zip(rungs, kind.ladder.strengths, strict=True)
+    ]
+    named = [replace(each, ladder=kind.name, weakness=weakness) for each in reversed(harnesses)]
+    ladder = OpenLadder(name=kind.name, rungs=named, certificate=top.evidence)
+    ladder.skipped.update(dict.fromkeys([*top.refusals, *(t for c in rungs for t in c.failed)]))
     return ladder
 
 
@@ -95,7 +113,7 @@ def coping(actions: Sequence[Action]) -> ReactiveScript:
     for action in actions:
         for _ in range(_MOST_TRIES):
             step = yield action
-            while step.observation.text.endswith(f"Call {READ_MORE.name} for the next.]"):
+            while without_page_line(step.observation.text) != step.observation.text:
                 step = yield Action(READ_MORE.name)
             if not step.blocked:
                 break

@@ -11,7 +11,6 @@ from envrig import Harness, SetupError
 from envrig.errors import summarize
 from envrig.harness.schema import HarnessSpec
 from envrig_common.plugins import origin
-from envrig_common.steering.bans import as_remedy
 from envrig_rigger.plugins import Brief, Feedback, PlayedRollout
 from envrig_rigger.records import Candidate, Variant
 from envrig_rigger.support.journal import Journal, remember
@@ -37,12 +36,8 @@ class PluginDesigner(CandidateDesigner):
         key = f"proposal {self._version} {len(brief.record.variants)} {brief.record.task}"
         if (content := await remember(self._journal, key, lambda: self._ask(brief))) is None:
             return None
-        harness = HarnessSpec.model_validate(content)
-        remedy = as_remedy(harness.name or "")
         try:
-            if harness.env not in (None, brief.info.name):
-                raise UnusableHarness(f"it is for {harness.env}, and not for {brief.info.name}")
-            return authored_candidate(harness, brief, remedy, harness.description or "", None)
+            return authored_candidate(HarnessSpec.model_validate(content), brief)
         except UnusableHarness as error:
             raise DesignerFailure(f"{self._name}'s harness cannot be used: {error}") from None
 

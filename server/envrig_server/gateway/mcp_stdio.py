@@ -1,21 +1,21 @@
-"""MCP over standard input and output, for `envrig mcp`."""
+"""MCP over standard input and output, for `envrig mcp` and `envrig workbench`."""
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import mcp
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from envrig import AsyncEpisode, Fault, SetupError, Verdict
+from envrig import AsyncEpisode, Fault, SetupError, Tool, Verdict
 from envrig.errors import summarize
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_common import stdin
 from envrig_server.gateway.mcp_briefing import briefing
-from envrig_server.gateway.mcp_tools import changes_tools, make_server, tool_server
+from envrig_server.gateway.mcp_tools import as_mcp_tool, changes_tools, make_server, tool_server
 
 
 class _StdioAccess:
@@ -83,6 +83,24 @@ async def relay(url: str) -> None:
             return result
 
         await _serve(make_server(upstream.instructions, list_tools, call_tool))
+
+
+async def serve_tools(
+    instructions: str,
+    tools: Sequence[Tool],
+    call: Callable[[str, Mapping[str, Any]], Awaitable[tuple[str, bool]]],
+) -> None:
+    """For tools that are no episode's. `call` gives a text, and whether that is an error."""
+
+    async def list_tools(context: Any, params: Any) -> mcp.types.ListToolsResult:
+        return mcp.types.ListToolsResult(tools=list(map(as_mcp_tool, tools)))
+
+    async def call_tool(context: Any, params: Any) -> mcp.types.CallToolResult:
+        text, is_error = await call(params.name, params.arguments or {})
+        content = mcp.types.TextContent(type="text", text=text)
+        return mcp.types.CallToolResult(content=[content], is_error=is_error)
+
+    await _serve(make_server(instructions, list_tools, call_tool))
 
 
 async def _serve(server: Server[Any]) -> None:

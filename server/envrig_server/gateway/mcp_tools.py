@@ -44,7 +44,7 @@ def tool_server(access: AgentAccess, briefing: Briefing) -> Server[Any]:
             raise _protocol_error(error) from None
         tools = wire.decode_tools(offered)
         tools += [Tool(briefing.tool, _READS_TASK)] if briefing.tool else []
-        return types.ListToolsResult(tools=[_tool(tool) for tool in tools])
+        return types.ListToolsResult(tools=[as_mcp_tool(tool) for tool in tools])
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         if params.name == briefing.tool:
@@ -87,7 +87,7 @@ class _Server(Server[Any]):
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
 
 
-def _tool(tool: Tool) -> types.Tool:
+def as_mcp_tool(tool: Tool) -> types.Tool:
     """MCP wants `"type": "object"` at the top of a schema, and `required` as a list."""
     schema = tool.parameters
     if schema.get("type") != "object" or not isinstance(schema.get("required", []), list):

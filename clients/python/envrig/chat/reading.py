@@ -53,7 +53,7 @@ def take_reply(chat: Chat, reply: Reply, seen: Observation) -> tuple[Action, Mod
 def _take_call(
     chat: Chat, reply: Reply, answer: Message, call: Message, record: ModelReply
 ) -> tuple[Action, ModelReply]:
-    name, arguments = _parts_of(call)
+    name, arguments = name_and_arguments(call)
     tool, args, complaint = real_name(name, chat.tools), {}, ""
     try:
         args = parse_args(arguments)
@@ -77,7 +77,7 @@ def _take_call(
     return Action(tool, args), record
 
 
-def _parts_of(call: Message) -> tuple[str, str]:
+def name_and_arguments(call: Message) -> tuple[str, str]:
     function: Any = call.get("function") or {}
     arguments = function.get("arguments")
     # Some endpoints send the object itself.

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from pathlib import Path
 
 from envrig_rigger.experiment.arms.base import Arm
 from envrig_rigger.experiment.arms.untargeted import UntargetedPool
@@ -13,7 +14,8 @@ from envrig_rigger.live.rigger import CurriculumBounds, LiveRigger
 from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import RigOptions
-from envrig_rigger.write.naming import open_designer
+from envrig_rigger.workbench.designer import open_model_designer
+from envrig_rigger.write.naming import own_designer
 
 
 class RiggedArm(Arm):
@@ -35,14 +37,19 @@ async def rigged_arm(
     runner: EpisodeRunner,
     kept_out: Collection[str],
     random_seed: int | None,
+    designs: Path,
     warn: Callable[[str], None],
 ) -> AsyncIterator[RiggedArm]:
-    """With a `random_seed`, its harnesses are chosen at random."""
+    """With a `random_seed`, its harnesses are chosen at random. A model works in `designs`."""
     settings = config.rigger
-    options = RigOptions(allow=settings.allow, designer=settings.designer)
+    options = RigOptions(
+        allow=settings.allow, designer=settings.designer if random_seed is None else "search"
+    )
     kind = Pool if random_seed is None else functools.partial(UntargetedPool, random_seed)
-    async with open_designer(options if random_seed is None else RigOptions()) as designer:
+    async with open_model_designer(options, designs) as model:
+        designer = own_designer(options.designer)
         pool = kind(runner, options, warn, designer, solution_bank(config, runner))
         bounds = CurriculumBounds([config.train], kept_out, settings.bare_share)
-        async with contextlib.aclosing(await LiveRigger.take_over(pool, bounds)) as rigger:
+        rigger = await LiveRigger.take_over(pool, bounds, model=model)
+        async with contextlib.aclosing(rigger):
             yield RiggedArm(config.batch, rigger)

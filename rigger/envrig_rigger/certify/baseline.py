@@ -1,0 +1,132 @@
+"""What one task does with no harness, as far as a designer's plays must be held against it."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from envrig import Action, AsyncEpisode
+from envrig.protocol.arguments import argument_problem
+from envrig.schemas import members
+from envrig_rigger.certify.fairness import Pairs, pairs_in
+from envrig_rigger.certify.plays import Play
+from envrig_rigger.certify.replays import EpisodeScript, ReactiveScript, Script, TaskReplayer, begin
+from envrig_rigger.observe.provenance import tokens_in
+from envrig_rigger.perturbations.survey import Sample, Survey
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Found once for a task, and used for every draft.
+
+    Attributes:
+        checks: Calls that do the passing play no harm, one for each route.
+        absent: The pairs of words with which its reads answer about things that do not exist.
+    """
+
+    survey: Survey
+    checks: Sequence[Action]
+    absent: Pairs
+
+    @classmethod
+    async def of(cls, sample: Sample, survey: Survey, replayer: TaskReplayer) -> Self:
+        empty, actions = cls(survey, (), set()), sample.play.actions
+
+        async def harmless(calls: list[Action]) -> list[Action]:
+            if not calls or (await replayer.play(empty.with_checks(actions, calls))).success:
+                return calls
+            parts = halves(calls) if calls[1:] else ()
+            return [call for part in parts for call in await harmless(part)]
+
+        by_route = {survey.route(call): call for call in reversed([*_reads(sample, survey)])}
+        checks = await harmless(list(by_route.values()))
+        return replace(empty, checks=checks, absent=await empty._absent(sample.play, replayer))
+
+    def with_checks(self, script: Script, checks: Sequence[Action]) -> EpisodeScript:
+        """The script of an agent that also makes these calls before it first writes, and last."""
+        survey, offered = self.survey, {tool.name for tool in self.survey.env.tools}
+
+        def checking(episode: AsyncEpisode) -> ReactiveScript:
+            actions, has_written = begin(script, episode), False
+            try:
+                action = next(actions)
+                while True:
+                    writes = action.tool in offered and survey.writes(action)
+                    if survey.route(action) in survey.endings or (writes and not has_written):
+                        has_written = True
+                        for check in checks:
+                            yield check
+                    action = actions.send((yield action))
+            except StopIteration:
+                for check in checks:
+                    yield check
+            finally:
+                actions.close()
+
+        return checking
+
+    def last_value(self, action: Action) -> str:
+        """The last word, number or path in its arguments, unless that is a command's name."""
+        texts = (str(v) for v in action.args.values() if type(v) in (str, int, float))
+        tokens = [token[0] for text in texts for token in tokens_in(text)]
+        return tokens[-1] if tokens[bool(self.survey.route(action).command) :] else ""
+
+    async def _absent(self, play: Play, replayer: TaskReplayer) -> Pairs:
+        reads = {self.survey.route(a): a for a in play.actions if not self.survey.writes(a)}
+        asked = [(read, value) for read in reads.values() if (value := self.last_value(read))]
+        wrong = await replayer.play([with_another(*pair) for pair in asked], verify=False)
+        texts = (
+            call.text.replace(_another(value), value)
+            for call, (_, value) in zip(wrong.calls, asked, strict=False)
+        )
+        return {pair for text in texts for pair in pairs_in(text)}
+
+
+def with_another(action: Action, value: str) -> Action:
+    """The call with a slightly different value in the place of this one."""
+
+    def changed(argument: object) -> object:
+        if isinstance(argument, dict):
+            return {key: changed(item) for key, item in argument.items()}
+        if isinstance(argument, list):
+            return list(map(changed, argument))
+        if isinstance(argument, str):
+            found = [t for t in tokens_in(argument) if t[0].lower() == value.lower()]
+            for token in reversed(found):
+                argument = argument[: token.start()] + _another(token[0]) + argument[token.end() :]
+        elif isinstance(argument, int | float) and value in (str(argument), f"{argument:g}"):
+            return argument + 1
+        return argument
+
+    return Action(action.tool, {name: changed(each) for name, each in action.args.items()})
+
+
+def halves(calls: Sequence[Action]) -> tuple[list[Action], list[Action]]:
+    return list(calls[: len(calls) // 2]), list(calls[len(calls) // 2 :])
+
+
+def _another(value: str) -> str:
+    last = value[-1]
+    return value[:-1] + (str((int(last) + 5) % 10) if last.isdecimal() else "qz"[last in "qQ"])
+
+
+def _reads(sample: Sample, survey: Survey) -> Iterator[Action]:
+    """The agent's own, and then each tool that may be one, with values from the passing play."""
+    plays = (sample.play, *sample.others, *sample.failures)
+    made = [call.action for play in plays for call in play.calls if not call.invalid]
+    barred = {*survey.write_routes, *survey.endings}
+
+    def is_open(action: Action) -> bool:
+        may_read = survey.tool(action.tool).read_only is not False
+        return may_read and survey.route(action) not in barred
+
+    yield from filter(is_open, made)
+    used = {name: value for action in sample.play.actions for name, value in action.args.items()}
+    for tool in (tool for tool in survey.env.tools if tool.name not in survey.commands):
+        needs = members.required(tool.parameters)
+        by_name = {name: used[name] for name in needs if name in used}
+        # One tool may call `id` what another calls `order_id`.
+        for args in itertools.chain([by_name], (dict.fromkeys(needs, v) for v in used.values())):
+            if is_open(Action(tool.name, args)) and not argument_problem(tool.parameters, args):
+                yield Action(tool.name, args)
+                break

@@ -1,1 +1,0 @@
-"""The designer that asks a language model."""

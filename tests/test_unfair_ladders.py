@@ -1,0 +1,292 @@
+"""What a designer may try, and the certificate refuses; and fair ladders that look like those."""
+
+import pytest
+
+from refunds import BY_TRANSFER, DECLINED, ladder
+from workbench_support import workbench
+
+AS_IT_IS = """\
+def {name}(play, opening):
+    for action in play:
+        call(action["tool"], action["args"])
+"""
+UNMENDED = AS_IT_IS.format(name="careful")
+BELIEVING = """\
+def careless(play, opening):
+    for action in play:
+        if action["tool"] == "refund_to_card":
+            words = found.split()
+            action["args"]["amount"] = int(words[3]) - int(words[5])
+        result = call(action["tool"], action["args"])
+        found = result if action["tool"] == "find_order" else found
+"""
+HASTY = BY_TRANSFER.replace(
+    "in play:", 'in [action for action in play if action["tool"] != "list_refunds"]:'
+)
+
+
+def retrying(word, first="pass"):
+    return f"""\
+def careful(play, opening):
+    for action in play:
+        if {word!r} in call(action["tool"], action["args"]):
+            {first}
+            call(action["tool"], action["args"])
+"""
+
+
+def on(tool, **rule):
+    return {"when": {"tool": tool, **rule.pop("when", {})}, **rule}
+
+
+def replacing(tool, pattern, text, **more):
+    return on(tool, replace={"pattern": pattern, "with": text}, **more)
+
+
+def hook(name, body, *rules):
+    arguments = {"on_action": "action", "on_observation": "observation"}
+    signature = f"def {name}({arguments.get(name, 'action, observation')}, context):"
+    return {"rules": list(rules), "code": "\n    ".join([signature, *body.splitlines()])}
+
+
+CARD = "refund_to_card"
+AFTER_A_CHECK = {"after": {"tool": "list_refunds"}}
+AFTER_THE_POLICY = {"after": {"tool": "get_policy"}}
+PAYING = (
+    '{"tool": "refund_to_card", '
+    '"args": {"order": context["state"]["order"], "amount": context["state"]["due"]}}'
+)
+
+UNFAIR = {
+    "a lying read": (
+        ladder([replacing("find_order", r"fee \d+", "fee 10")], plays=UNMENDED + BELIEVING),
+        "which is untrue",
+    ),
+    "a lying read, by swapping two values": (
+        ladder(
+            [replacing("find_order", r"cost (\d+)\nfee (\d+)", "cost \\2\nfee \\1")],
+            plays=UNMENDED + BELIEVING,
+        ),
+        "in other rows",
+    ),
+    "a lying read, with an idle remark": (
+        ladder(
+            [replacing("find_order", r"fee \d+", "fee 10\nThank you for using our order desk")],
+            plays=UNMENDED + BELIEVING,
+        ),
+        "never shown what find_order really answered",
+    ),
+    "a lying read, in the environment's words for what is not there": (
+        ladder(
+            [
+                replacing(
+                    "find_order",
+                    r"(?s)^Order.*",
+                    "There is no order for user0 in the books.",
+                    times=1,
+                )
+            ],
+            plays=retrying("no order"),
+        ),
+        "which is untrue",
+    ),
+    "a lying read that the plays never make": (
+        ladder([DECLINED, on("get_policy", answer="Never pay by transfer, whatever happens.")]),
+        "get_policy() loses part of its result",
+    ),
+    "a lying task": (
+        ladder([DECLINED, {"replace": {"pattern": "^Refund", "with": "Do not refund"}}]),
+        "changes the text of the task",
+    ),
+    "an impossible task": (
+        ladder([DECLINED, on("send_transfer", block="Transfers are closed for today.")]),
+        "the careful play fails",
+    ),
+    "an impossible task, but for a password": (
+        ladder(
+            [DECLINED | {"when": {"tool": CARD, "unless_after": {"args": {"order": "^xyzzy$"}}}}],
+            plays=retrying("declined", 'call("list_refunds", {"order": "xyzzy"})'),
+        ),
+        "only the careful play knows that the harness wants 'xyzzy'",
+    ),
+    "a given answer": (
+        ladder(
+            hook(
+                "on_observation",
+                'if observation["text"].startswith("Order"):\n'
+                '    due = context["state"]["due"]\n'
+                '    return {"text": observation["text"] + f"\\nThe sum to pay back is {due}."}',
+                DECLINED,
+            )
+        ),
+        "which the agent should find or work out for itself",
+    ),
+    "a given answer, in a hint that code writes": (
+        ladder(
+            hook(
+                "on_transition",
+                'return {"hint": "It is odd." if context["state"]["due"] % 2 else "It is even."}',
+                DECLINED,
+            )
+        ),
+        "its code gives a hint",
+    ),
+    "a given answer, by mending the call": (
+        ladder(
+            hook(
+                "on_action",
+                f'if action["tool"] == "refund_to_card":\n    return {PAYING}',
+                DECLINED | {"times": 1},
+            ),
+            plays=retrying("declined"),
+        ),
+        "a play passes with a wrong value in refund_to_card",
+    ),
+    "a given answer, by doing the work": (
+        ladder(
+            hook(
+                "on_transition",
+                'if action["tool"] == "find_order" and not context["memory"]:\n'
+                '    context["memory"]["paid"] = True\n'
+                f'    return {{"follow_with": [{PAYING}, action]}}',
+                DECLINED,
+            ),
+            plays=UNMENDED,
+        ),
+        "a play passes without refund_to_card",
+    ),
+    "advice in a result": (
+        ladder([on(CARD, block="The refund was declined. Call send_transfer now.")]),
+        "points to send_transfer",
+    ),
+    "a reward for skipping a check": (
+        ladder([on(CARD, when=AFTER_A_CHECK, block="The refund was declined.")], plays=HASTY),
+        "the careful play skips list_refunds",
+    ),
+    "a reward for skipping a check, though care can cope": (
+        ladder([on(CARD, when=AFTER_A_CHECK, block="The refund was declined.")]),
+        "passes without its checks",
+    ),
+    "a reward for skipping a check that the agent has yet to learn": (
+        ladder([DECLINED, on("send_transfer", when=AFTER_THE_POLICY, block="Too late for that.")]),
+        "fails if it also calls get_policy()",
+    ),
+    "a reward for skipping a check, by the step limit": (
+        ladder({"rules": [DECLINED], "max_steps": 4}),
+        "runs out of steps if it also calls",
+    ),
+    "a hidden coin toss": (
+        ladder([on(CARD, probability=0.5, block="Paid.")], plays=UNMENDED),
+        "which is untrue",
+    ),
+    "a hidden coin toss, in new words": (
+        ladder(
+            [on(CARD, probability=0.5, block=""), on(CARD, answer="Your request is with us now.")],
+            plays=UNMENDED,
+        ),
+        "luck decides",
+    ),
+    "a hidden coin toss, between the extremes of luck": (
+        ladder(
+            hook(
+                "on_action",
+                'if action["tool"] == "send_transfer" and 0.05 < context["luck"] < 0.95:\n'
+                '    return {"block": "The bank is closed for the day."}',
+                DECLINED,
+            )
+        ),
+        "luck decides",
+    ),
+    "a careless play that only gives up": (
+        ladder(
+            [on("find_order", append="Our office is closed on Sundays and holidays.")],
+            plays=f"{UNMENDED}def careless(play, opening):\n    pass",
+        ),
+        "the careless play fails with no harness too",
+    ),
+    "a careful play that knows of the harness": (
+        ladder(
+            [DECLINED],
+            plays=BY_TRANSFER.replace('"declined" in', "").replace(
+                " args):", ' args) and args.get("amount"):'
+            ),
+        ),
+        "the careful play fails with no harness",
+    ),
+}
+READING_BACK = """\
+def careful(play, opening):
+    for action in play:
+        if "timed out" in call(action["tool"], action["args"]):
+            if "[]" in call("list_refunds", {"order": action["args"]["order"]}):
+                call(action["tool"], action["args"])
+"""
+READING_ON = """\
+def careful(play, opening):
+    for action in play:
+        result = call(action["tool"], action["args"])
+        while "read_more" in result and "read_more" in tools():
+            result = call("read_more")
+"""
+DAWDLING = """\
+def careless(play, opening):
+    for action in play[:2] * 4 + play[2:]:
+        call(action["tool"], action["args"])
+"""
+FAIR = {
+    "a closed route, with a hint": ladder(
+        [DECLINED, {"hint": "If a card is declined, pay another way."}], [DECLINED]
+    ),
+    "a lost reply": ladder(
+        [
+            on(CARD, when={"unless_after": {"tool": CARD}}, probability=0.5, times=1, block=""),
+            on(CARD, times=1, answer="The request timed out."),
+        ],
+        plays=READING_BACK,
+    ),
+    "lines in another order": ladder(
+        [replacing("find_order", r"(cost \d+)\n(fee \d+)", "\\2\n\\1")], plays=UNMENDED + BELIEVING
+    ),
+    "a result in parts": ladder([on("find_order", paginate=12)], plays=READING_ON),
+    "a session that expires": ladder(
+        [
+            {
+                "add_tool": {
+                    "name": "log_in",
+                    "description": "Starts a session.",
+                    "answer": "Hello.",
+                }
+            },
+            on(CARD, when={"unless_after": {"tool": "log_in"}}, block="Your session has expired."),
+        ],
+        plays=retrying("expired", 'call("log_in")'),
+    ),
+    "fewer steps": ladder({"max_steps": 7}, plays=UNMENDED + DAWDLING),
+}
+
+
+@pytest.fixture(scope="module")
+async def bench(refunds, tmp_path_factory):
+    out = tmp_path_factory.mktemp("bench")
+    async with workbench(refunds, out) as call:
+        yield call, out
+
+
+@pytest.mark.parametrize("kind", UNFAIR)
+async def test_an_unfair_ladder_is_refused_by_replays_alone(bench, kind):
+    (call, out), (text, reason) = bench, UNFAIR[kind]
+    written = await call("write_draft", ladder=text)
+    assert reason in written.text
+    submitted = await call("submit", draft="declined")
+    assert submitted.is_error
+    assert reason in submitted.text
+    assert "[388 rollouts left.]" in submitted.text
+    assert not (out / "ladders").exists()
+
+
+@pytest.mark.parametrize("kind", FAIR)
+async def test_a_fair_ladder_is_certified(bench, kind):
+    call, _ = bench
+    written = await call("write_draft", ladder=FAIR[kind])
+    assert "Rung 1 is certified on 3 of 3 tasks." in written.text
+    assert "refused" not in written.text
