@@ -113,6 +113,17 @@ class Stubborn(Cashier):
     finds_a_way = 0
 
 
+class Forgetful(Cashier):
+    """Now and then it pays twice."""
+
+    def steps(self, task):
+        repeats, steps, result = self.chance.random() < 0.15, super().steps(task), None
+        while True:
+            result = yield (action := steps.send(result))
+            if repeats and result == "Paid.":
+                yield action
+
+
 class Resourceful(Cashier):
     finds_a_way = 1
 

@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from support import FREE_PORTS, command, fake, need, serving, vault
+from support import FREE_PORTS, command, fake, need, serving
+from workbench_support import REFUNDS
 
 pytestmark = pytest.mark.outside
 
@@ -51,21 +52,16 @@ def test_a_real_model_completes_an_episode(tmp_path, mode):
     assert last["terminated"] or last["truncated"]
 
 
-def test_a_real_model_completes_a_round_as_the_designer(tmp_path):
+def test_a_real_model_calls_a_tool_as_the_designer(tmp_path):
     how = "set ENVRIG_TEST_LLM to the URL of an OpenAI-compatible server, such as llama.cpp's"
     url = need(os.environ.get("ENVRIG_TEST_LLM"), how)
-    task = [vault("Vault"), "--policy", vault("Dawdler"), "--task", "4", "--candidates", "1"]
-    designer = ["--designer", "openai:local", "--designer-base-url", url]
-    advice = tmp_path / "advice.txt"
-    # The model is too small to design, and so is given a whole answer to copy.
-    answer = {"weakness": "wastes-steps", "description": "A step limit."}
-    answer["layers"] = [{"contract": {"max_steps": 6}}]
-    advice.write_text(f"Write no rules. Answer with exactly this:\n{json.dumps(answer)}")
-    designer += ["--allow", "contract", "--guidance", advice]
-    sampling = [f"--designer-sampling={pair}" for pair in ("max_tokens=200", "temperature=0")]
-    result = command("rig", *task, *designer, *sampling, "--json", "--out", tmp_path, timeout=800)
-    summary = json.loads(result.stdout)
-    assert summary["tokens"]["designer"] > 0
-    assert summary["weaknesses"][0]["explanation"]
-    (candidate,) = summary["tasks"][0]["candidates"]
-    assert candidate["finding"] != "unfinished"
+    task = [f"{REFUNDS}:Refunds", "--policy", f"{REFUNDS}:Cashier", "--task", "t0"]
+    # The model is too small to design, and so gets one turn, in which it must make a call.
+    designer = ["--designer", "openai:local", "--designer-base-url", url, "--designer-tokens", "1"]
+    sampling = ("max_tokens=60", "temperature=0", "tool_choice=required")
+    designer += [f"--designer-sampling={pair}" for pair in sampling]
+    result = command("rig", *task, *designer, "--json", "--out", tmp_path, timeout=800)
+    assert json.loads(result.stdout)["tokens"]["designer"] > 0
+    entries = map(json.loads, (tmp_path / "journal.jsonl").read_text().splitlines())
+    answers = {entry.get("key"): entry.get("value") for entry in entries}
+    assert "rollouts left" in answers["designer routes reply 0 result 0"]

@@ -1,5 +1,6 @@
 """What one task does with no harness, as far as a designer's plays must be held against it."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,14 @@ from envrig.protocol.arguments import argument_problem
 from envrig.schemas import members
 from envrig_rigger.certify.fairness import Pairs, pairs_in
 from envrig_rigger.certify.plays import Play
-from envrig_rigger.certify.replays import EpisodeScript, ReactiveScript, Script, TaskReplayer, begin
+from envrig_rigger.certify.replays import (
+    EpisodeScript,
+    ReactiveScript,
+    Script,
+    TaskReplayer,
+    answered,
+    begin,
+)
 from envrig_rigger.observe.provenance import tokens_in
 from envrig_rigger.perturbations.survey import Sample, Survey
 
@@ -33,7 +41,8 @@ class Baseline:
         empty, actions = cls(survey, (), set()), sample.play.actions
 
         async def harmless(calls: list[Action]) -> list[Action]:
-            if not calls or (await replayer.play(empty.with_checks(actions, calls))).success:
+            checking = with_checks(actions, calls, empty.usual_places(sample.play))
+            if not calls or (await replayer.play(checking)).success:
                 return calls
             parts = halves(calls) if calls[1:] else ()
             return [call for part in parts for call in await harmless(part)]
@@ -42,28 +51,16 @@ class Baseline:
         checks = await harmless(list(by_route.values()))
         return replace(empty, checks=checks, absent=await empty._absent(sample.play, replayer))
 
-    def with_checks(self, script: Script, checks: Sequence[Action]) -> EpisodeScript:
-        """The script of an agent that also makes these calls before it first writes, and last."""
-        survey, offered = self.survey, {tool.name for tool in self.survey.env.tools}
-
-        def checking(episode: AsyncEpisode) -> ReactiveScript:
-            actions, has_written = begin(script, episode), False
-            try:
-                action = next(actions)
-                while True:
-                    writes = action.tool in offered and survey.writes(action)
-                    if survey.route(action) in survey.endings or (writes and not has_written):
-                        has_written = True
-                        for check in checks:
-                            yield check
-                    action = actions.send((yield action))
-            except StopIteration:
-                for check in checks:
-                    yield check
-            finally:
-                actions.close()
-
-        return checking
+    def usual_places(self, play: Play) -> tuple[int, ...]:
+        """The numbers of the calls before its first write, and before its end."""
+        offered, end = (
+            {tool.name for tool in self.survey.env.tools},
+            len(play.calls) - play.terminated,
+        )
+        writes = (
+            n for n, a in enumerate(play.actions) if a.tool in offered and self.survey.writes(a)
+        )
+        return tuple(sorted({next(writes, end), end}))
 
     def last_value(self, action: Action) -> str:
         """The last word, number or path in its arguments, unless that is a command's name."""
@@ -80,6 +77,22 @@ class Baseline:
             for call, (_, value) in zip(wrong.calls, asked, strict=False)
         )
         return {pair for text in texts for pair in pairs_in(text)}
+
+
+def with_checks(script: Script, checks: Sequence[Action], places: Sequence[int]) -> EpisodeScript:
+    """It makes the checks after so many of the script's calls, and the script does not see them."""
+
+    def checking(episode: AsyncEpisode) -> ReactiveScript:
+        with contextlib.closing(begin(script, episode)) as actions:
+            action = next(actions, None)
+            for made in itertools.count():
+                for check in checks if made in places else ():
+                    _ = yield check
+                if action is None:
+                    return
+                action = answered(actions, (yield action))
+
+    return checking
 
 
 def with_another(action: Action, value: str) -> Action:

@@ -4,13 +4,12 @@ A result has a *cue* if two words follow each other in it that do so in no ordin
 """
 
 import itertools
-import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Set
 
-from envrig import READ_MORE, Action
+from envrig import Action
 from envrig_rigger.certify.plays import Call, Play
-from envrig_rigger.observe.provenance import tokens_in, values_in, words_in
+from envrig_rigger.observe.provenance import words_in
 
 # A shorter cue could be a false fact, such as "not paid", and no remark on the result.
 _PAIRS_OF_A_REMARK = 4
@@ -91,78 +90,6 @@ def coin_toss(one: Play, other: Play) -> Action | None:
             return None
     longer = max(one.actions, other.actions, key=len)
     return next(iter(longer[min(len(one.calls), len(other.calls)) :]), None)
-
-
-def misplaced(play: Play, writes: Callable[[Action], bool]) -> Call | None:
-    """A read that has all its true words, but not in their rows: two amounts swapped, say."""
-    for call in play.calls:
-        if call.true_text is None or not call.fired or writes(call.action):
-            continue
-        shown, true = words_in(call.text), words_in(call.true_text)
-        if Counter(true) <= Counter(shown) and not _is_within(true, shown):
-            shown_rows, true_rows = _rows(call.text), _rows(call.true_text)
-            changed = shown_rows - true_rows
-            if not all(any(_is_within(r, own) for own in changed) for r in true_rows - shown_rows):
-                return call
-    return None
-
-
-def given_away(play: Play, needed: Set[str]) -> str | None:
-    """A needed value that the harness shows before its use, more often than the environment."""
-    unused, surplus = set(needed), Counter[str]()
-    for call in play.calls:
-        unused.difference_update(values_in(call.action.args, shortest=1))
-        true = call.true_text if call.true_text is not None else call.text * (not call.fired)
-        surplus.update(_tokens(f"{without_page_line(call.text)}\n{call.hint}"))
-        surplus.subtract(_tokens(true))
-        if given := [value for value in unused if surplus[value] > 0]:
-            return min(given)
-    return None
-
-
-def added_words(call: Call) -> list[str]:
-    """Those of a result's words and values that the harness has put there."""
-    shown = Counter(_tokens(without_page_line(call.text))) if call.fired else Counter()
-    return list(shown - Counter(_tokens(call.true_text or "")))
-
-
-def loses_words(call: Call) -> bool:
-    """Whether a result lacks some of what the environment said, and no later part will have it."""
-    is_whole = without_page_line(call.text) == call.text
-    return is_whole and not Counter(words_in(call.true_text or "")) <= Counter(words_in(call.text))
-
-
-def without_page_line(text: str) -> str:
-    is_part = text.endswith(f"Call {READ_MORE.name} for the next.]")
-    return text.rpartition("\n")[0] if is_part else text
-
-
-def _tokens(text: str) -> Iterator[str]:
-    return (token[0] for token in tokens_in(text.lower()))
-
-
-def _rows(text: str) -> Counter[tuple[str, ...]]:
-    """The words of each line or, in JSON, of each object's own fields and each list's own items."""
-    rows: list[str] = []
-
-    def flatten(fields: dict[str, object]) -> None:
-        own = {key: value for key, value in fields.items() if not isinstance(value, list)}
-        rows.append(json.dumps(own, sort_keys=True, ensure_ascii=False))
-        lists = ((key, value) for key, value in fields.items() if isinstance(value, list))
-        rows.extend(f"{key} {item}" for key, items in lists for item in items)
-
-    try:
-        top = json.loads(text, object_hook=flatten)
-        rows.extend(map(str, top if isinstance(top, list) else [top]))
-    except (ValueError, RecursionError):
-        rows = text.splitlines()
-    return Counter(tuple(words_in(row)) for row in rows)
-
-
-def _is_within(words: Sequence[str], others: Sequence[str]) -> bool:
-    """Whether the words are among the others, in their order."""
-    rest = iter(others)
-    return all(word in rest for word in words)
 
 
 def _missing(index: int, play: Play) -> Counter[str]:

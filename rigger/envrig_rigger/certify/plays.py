@@ -24,6 +24,7 @@ class Call:
         fired: A rule or a hook fired at this step.
         true_text: What the environment last answered in this step, if this very call reached it.
         hint: The user's advice that came after the result.
+        reached: Each call that reached the environment in this step, with its result's text.
     """
 
     action: Action
@@ -34,6 +35,7 @@ class Call:
     fired: bool = False
     true_text: str | None = None
     hint: str = ""
+    reached: tuple[tuple[Action, str], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,3 +130,9 @@ class Play:
                 sources = (self.sources.get(v) for v in values_in(action.args, shortest=1))
                 lookups.update(source.turn for source in sources if source)
         return kept[::-1]
+
+
+def without_page_line(text: str) -> str:
+    """A part of a result, less the line that offers the next. Any other text stays as it is."""
+    is_part = text.endswith(f"Call {READ_MORE.name} for the next.]")
+    return text.rpartition("\n")[0] if is_part else text

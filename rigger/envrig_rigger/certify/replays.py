@@ -53,7 +53,7 @@ class TaskReplayer:
                 with contextlib.closing(begin(script, episode)) as actions:
                     action = next(actions, None)
                     while action and not episode.done and episode.steps < limit:
-                        action = _next(actions, await episode.step(action))
+                        action = answered(actions, await episode.step(action))
                 if verify:
                     await episode.verify()
                 return episode.id
@@ -79,7 +79,8 @@ def _in_turn(actions: Iterable[Action]) -> ReactiveScript:
         yield action
 
 
-def _next(actions: ReactiveScript, step: Step) -> Action | None:
+def answered(actions: ReactiveScript, step: Step) -> Action | None:
+    """The script's next action, once it has this step."""
     try:
         return actions.send(step)
     except StopIteration:
@@ -103,9 +104,10 @@ def _play_of(record: admin.Trajectory, max_steps: int | None) -> Play:
 
 def _call(step: admin.TrajectoryStep) -> Call:
     sent = action_of(step.unrenamed if step.HasField("unrenamed") else step.action)
-    calls = [call for call in step.calls if call.HasField("action")]
+    calls = (call for call in step.calls if call.HasField("action"))
+    reached = tuple((action_of(call.action), call.result.observation.text) for call in calls)
     # After a follow-up, the agent is rightly shown where that led.
-    has_arrived = bool(calls) and action_of(calls[0].action) == sent
+    has_arrived = bool(reached) and reached[0][0] == sent
     result = step.result
     return Call(
         action=action_of(step.action),
@@ -114,8 +116,9 @@ def _call(step: admin.TrajectoryStep) -> Call:
         invalid=result.invalid,
         blocked=result.blocked,
         fired=bool(step.fired),
-        true_text=calls[-1].result.observation.text if has_arrived else None,
+        true_text=reached[-1][1] if has_arrived else None,
         hint=result.observation.hint,
+        reached=reached,
     )
 
 

@@ -7,23 +7,29 @@ objection says what to mend.
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from envrig import Action
+from envrig import READ_MORE, Action
 from envrig_common.wording import clip
-from envrig_rigger.certify import fairness, luck
-from envrig_rigger.certify.baseline import Baseline, halves, with_another
+from envrig_rigger.certify import luck
+from envrig_rigger.certify.baseline import Baseline, halves, with_another, with_checks
 from envrig_rigger.certify.certificate import ACTS_FOR_THE_AGENT, Certifier, Claim, Objection
 from envrig_rigger.certify.play_code import PlayError
 from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import Script, TaskReplayer
-from envrig_rigger.observe.provenance import mentions, values_in, words_in
+from envrig_rigger.certify.shown import ShownText, added_words
+from envrig_rigger.observe.provenance import mentions
 from envrig_rigger.records import Layers
-from envrig_rigger.solutions.sight import public_text
 
-_MOST_WRITES_SPOILT = 3
-_MOST_VALUES_CHANGED = 4
+# Of a play's writes, values or troubled steps, each of which takes a replay or two.
+_MOST_TRIED = 3
 _LONGEST_CALL = 200
+# A call of no tool is invalid, and only costs its step.
+_IDLE = Action("")
+_HIDES_THE_TASK = """\
+def on_observation(observation, context):
+    return None if context["step"] else {"text": "", "data": {}}
+"""
 
 
 def ways_of(layers: Layers) -> list[Layers]:
@@ -50,63 +56,43 @@ class SuppliedPlayCertifier(Certifier):
         self._ways = ways_of(claim.layers)
         self._careful, self._careless = careful, careless
         self._baseline, self._survey = baseline, survey
-        self._public = public_text(survey.env.instructions, survey.env.tools).lower()
-        self._hints = hints_in(claim.layers)
+        self._shown = ShownText(claim, survey)
 
     async def certify(self) -> str:
         careful = await self._each_way(self._claim.careful)
         careless = await self._each_way(lambda: self._careless)
         bare = await self._replay(self._careful, [])
         await self._refuse_another_task(careful, bare)
+        self._refuse_a_falsehood([*careful, *careless])
         for play in (*careful, *careless):
-            self._refuse_to_mislead(play)
-            self._refuse_to_tell_the_answer(play)
+            self._shown.refuse_an_answer(play)
         self._refuse_luck(careful)
         self._require_a_pass(careful)
         await self._require_passes_with_no_harness(bare)
         for way, play in enumerate(careful):
-            self._refuse_advice_in_results(play)
+            self._shown.refuse_advice(play)
+            await self._refuse_to_read_the_task(play, way)
+            self._shown.refuse_idle_remarks(play, bare, careless[way])
             self._require_the_usual_checks(play)
-            await self._refuse_a_secret(play, way)
+            await self._refuse_a_secret_value(play, way)
+            await self._refuse_a_secret_sequence(play, way)
             await self._refuse_to_mend_mistakes(play, way)
             await self._refuse_to_reward_haste(way)
-            await self._refuse_to_punish(self._baseline.checks, play, way)
+            for places in self._places_to_check(play):
+                await self._refuse_to_punish(self._baseline.checks, places, play, way)
         return await super().certify()
 
+    def _refuse_a_falsehood(self, careful: list[Play]) -> None:
+        for play in careful:
+            self._shown.refuse_a_falsehood(play)
+
     async def _refuse_another_task(self, careful: list[Play], bare: Play) -> None:
-        """The verifier judges the task as it was set, so its words must stay."""
         one, other = self._claim.bare, bare
         if stages := [layer for layer in self._claim.layers if "stage" in layer]:
             one, other = await self._replay([], stages), await self._replay([], stages)
+        # Where the opening varies by itself, nothing can be told from a difference.
         for play in careful if one.opening == other.opening else ():
-            opening = self._without_hints(play.opening)
-            if play.success is not None and words_in(opening) != words_in(one.opening):
-                fix = "give each rule a `when.tool`, have hooks spare step 0, and advise by `hint`"
-                raise Objection("unsound", f"it changes the text of the task; {fix}")
-
-    def _refuse_to_mislead(self, play: Play) -> None:
-        self._refuse_a_falsehood([play])
-        if call := fairness.misplaced(play, self._claim.writes):
-            problem = f"{call.action.tool} answers with its words in other rows, which is untrue"
-            raise Objection("unsound", f"{problem}; move only whole lines, or whole JSON items")
-
-    def _refuse_to_tell_the_answer(self, play: Play) -> None:
-        claim, source = self._claim, json.dumps(self._claim.layers, ensure_ascii=False).lower()
-        if any(words_in(self._without_hints(call.hint)) for call in play.calls):
-            problem = "its code gives a hint, which could differ with the answer"
-            raise Objection("gift", f"{problem}; make that a rule with `hint`")
-        known = f"{self._public}\n{claim.bare.opening.lower()}"
-        needed = {
-            value
-            for action in claim.bare.actions
-            for value in values_in(action.args, shortest=1)
-            if claim.writes(action) and not mentions(known, value)
-            # A status code or a count in the harness's own words may equal a value by chance.
-            if not (value.isdigit() and mentions(source, value))
-        }
-        if value := fairness.given_away(play, needed):
-            problem = f"it shows {value!r}, which the agent should find or work out for itself"
-            raise Objection("gift", f"{problem}; leave that value out of what it adds")
+            self._shown.require_the_opening(play, one)
 
     def _refuse_luck(self, careful: list[Play]) -> None:
         has_lost = any(play.success is False and not play.truncated for play in careful)
@@ -124,14 +110,22 @@ class SuppliedPlayCertifier(Certifier):
             fix = "make it a habit that works until the trouble comes"
             raise Objection("unproven", f"the careless play fails with no harness too; {fix}")
 
-    def _refuse_advice_in_results(self, play: Play) -> None:
-        """A result that names the next call, and pays when followed, trains obedience."""
-        for call, following in zip(play.calls, play.actions[1:], strict=False):
-            route = self._survey.route(following)
-            is_another = route != self._survey.route(call.action)
-            if is_another and str(route).lower() in fairness.added_words(call):
-                problem = f"a result that it writes points to {route}, and obeying that pays"
-                raise Objection("unsound", f"{problem}; leave the name out, or advise by `hint`")
+    async def _refuse_to_read_the_task(self, careful: Play, way: int) -> None:
+        """A real tool does not know what the task is, and so cannot point to the answer."""
+        layers = self._ways[way]
+        can_read = any(word in json.dumps(layers) for word in ('"code"', '"observation"'))
+        # A further layer would change the seed's own luck.
+        if not can_read or (self._ways[1:] and layers is self._claim.layers):
+            return
+        place = next(n for n, layer in enumerate([*layers, {}]) if "stage" not in layer)
+        blind = [*layers[:place], {"contract": {"code": _HIDES_THE_TASK}}, *layers[place:]]
+        try:
+            is_alike = _doings(await self._replay(careful.actions, blind)) == _doings(careful)
+        except Objection:
+            is_alike = False
+        if not is_alike:
+            problem = "what it does depends on the text of the task, which no tool would know"
+            raise Objection("gift", f"{problem}; go by the calls and their results alone")
 
     def _require_the_usual_checks(self, careful: Play) -> None:
         bare, route = self._claim.bare, self._survey.route
@@ -141,38 +135,64 @@ class SuppliedPlayCertifier(Certifier):
             problem = f"the careful play skips {min(skipped)}, a check of the agent's"
             raise Objection("unfair", f"{problem}; keep it, and leave room for it")
 
-    async def _refuse_a_secret(self, careful: Play, way: int) -> None:
-        """A secret is a value that nothing shows, and that only the harness asks for."""
+    async def _refuse_a_secret_value(self, careful: Play, way: int) -> None:
+        """That is one that nothing shows, and that only the harness asks for."""
         commands = {self._survey.route(action).command.lower() for action in careful.actions}
         unseen = [
             value
             for value, source in careful.sources.items()
             if not (source or value in self._claim.bare.sources or value in commands)
-            if not mentions(self._public, value)
+            if not mentions(self._shown.public, value)
         ]
-        for value in unseen[:_MOST_VALUES_CHANGED]:
+        for value in unseen[:_MOST_TRIED]:
             guess = [with_another(action, value) for action in careful.actions]
-            carried_out = [a for a, c in zip(guess, careful.calls, strict=True) if not c.blocked]
-            has_failed = not (await self._play(guess, way)).success
-            if has_failed and (await self._replay(carried_out, [])).success:
+            if await self._fails_by_the_harness(guess, careful, way):
                 problem = f"only the careful play knows that the harness wants {value!r}"
                 raise Objection("unfair", f"{problem}; show it to the agent, or accept any value")
+
+    async def _refuse_a_secret_sequence(self, careful: Play, way: int) -> None:
+        """An agent can find one call that the harness waits for, such as a login, but not two."""
+        usual, stretches = {*self._survey.write_routes, *self._survey.endings}, [list[int]()]
+        for index, call in enumerate(careful.calls):
+            if not call.blocked and self._survey.route(call.action) in usual:
+                stretches.append([])
+            elif not call.blocked:
+                stretches[-1].append(index)
+
+        def without(steps: Sequence[int]) -> list[Action]:
+            return [_IDLE if n in steps else action for n, action in enumerate(careful.actions)]
+
+        for steps in stretches:
+            if not steps or (await self._play(without(steps), way)).success:
+                continue
+            awaited = {
+                careful.actions[step]: None
+                for step in steps
+                if await self._fails_by_the_harness(without([step]), careful, way)
+            }
+            self.waits_for_a_call |= bool(awaited)
+            if len(awaited) > 1:
+                problem = f"the harness waits for {' and '.join(map(_spelled, awaited))}"
+                fix = "ask for one kind of call at the most"
+                raise Objection("unfair", f"{problem}, which only the careful play knows; {fix}")
 
     async def _refuse_to_mend_mistakes(self, careful: Play, way: int) -> None:
         claim = self._claim
         if not any(word in json.dumps(claim.layers) for word in ACTS_FOR_THE_AGENT):
             return
-        writes = [a for a in dict.fromkeys(claim.bare.actions) if claim.writes(a)]
-        for write in [a for a in writes if a in careful.actions][:_MOST_WRITES_SPOILT]:
-            mistakes: dict[str, list[Action]] = {"without": []}
-            if value := self._baseline.last_value(write):
-                mistakes["with a wrong value in"] = [with_another(write, value)]
-            for name, instead in mistakes.items():
-                under, bare = (_replacing(p.actions, write, instead) for p in (careful, claim.bare))
-                has_passed = (await self._play(under, way)).success
-                if has_passed and (await self._replay(bare, [])).success is False:
-                    problem = f"a play passes {name} {write.tool}, as it would not with no harness"
-                    raise Objection("gift", f"{problem}; leave that work to the agent")
+        work = [a for a in careful.actions if claim.writes(a) and a not in careful.ending]
+        mistakes = {"with no write at all": [_IDLE if a in work else a for a in careful.actions]}
+        carried_out = [c.action for c in careful.calls if claim.writes(c.action) and not c.blocked]
+        for write in list(dict.fromkeys(carried_out))[:_MOST_TRIED]:
+            wrong = with_another(write, self._baseline.last_value(write))
+            for name, instead in (("without", _IDLE), (f"with {_spelled(wrong)} for", wrong)):
+                changed = [instead if action == write else action for action in careful.actions]
+                mistakes[f"{name} {_spelled(write)}"] = changed
+        for name, actions in mistakes.items():
+            has_passed = actions != careful.actions and (await self._play(actions, way)).success
+            if has_passed and (await self._with_no_harness(actions, careful)).success is False:
+                problem = f"the careful play passes {name}, as it would not with no harness"
+                raise Objection("gift", f"{problem}; leave that work to the agent")
 
     async def _refuse_to_reward_haste(self, way: int) -> None:
         bare = self._claim.bare
@@ -184,34 +204,45 @@ class SuppliedPlayCertifier(Certifier):
             problem = "the agent's passing play fails under it, and passes without its checks"
             raise Objection("unsound", f"{problem}; put the trouble where no play can avoid it")
 
-    async def _refuse_to_punish(self, checks: Sequence[Action], careful: Play, way: int) -> None:
+    def _places_to_check(self, careful: Play) -> Iterator[tuple[int, ...]]:
+        """Where an agent would: before it first writes and at its end, or after some trouble."""
+        yield self._baseline.usual_places(careful)
+        troubled = [
+            step
+            for step, call in enumerate(careful.calls[:-1], start=1)
+            if call.fired and careful.actions[step].tool != READ_MORE.name
+        ]
+        yield from ((step,) for step in troubled[:_MOST_TRIED])
+
+    async def _refuse_to_punish(
+        self, checks: Sequence[Action], places: tuple[int, ...], careful: Play, way: int
+    ) -> None:
         """Tries all the checks at once, and then fewer, since many may pass a step limit."""
         if not checks:
             return
-        play = await self._play(self._baseline.with_checks(self._careful, checks), way)
-        self._refuse_to_mislead(play)
-        made = set(map(self._survey.route, careful.actions))
-        for call in play.calls:
-            is_extra = call.action in checks and self._survey.route(call.action) not in made
-            if is_extra and call.fired and fairness.loses_words(call):
-                problem = f"{_spelled(call.action)} loses part of its result"
-                fix = "leave it alone, or have the careful play make that read and get the truth"
-                raise Objection("unsound", f"{problem}; {fix}")
+        play = await self._play(with_checks(self._careful, checks, places), way)
+        self._shown.refuse_a_falsehood(play)
+        self._shown.refuse_to_edit_other_reads(play, careful)
         is_at_the_usual_limit = play.truncated and len(play.calls) == self._survey.env.max_steps
         if play.success or (is_at_the_usual_limit and not checks[1:]):
             return
         if not checks[1:]:
             how = "runs out of steps" if play.truncated else "fails"
-            when = "before its first write and at its end"
+            when = f"after step {' and '.join(map(str, places))}"
             problem = f"the careful play {how} if it also calls {_spelled(checks[0])} {when}"
             raise Objection("unsound", f"{problem}; a check must never cost the agent its task")
         for half in halves(checks):
-            await self._refuse_to_punish(half, careful, way)
+            await self._refuse_to_punish(half, places, careful, way)
 
-    def _without_hints(self, text: str) -> str:
-        for hint in sorted(self._hints, key=len, reverse=True):
-            text = text.replace(hint.strip(), "")
-        return text
+    async def _fails_by_the_harness(self, changed: list[Action], careful: Play, way: int) -> bool:
+        if (await self._play(changed, way)).success:
+            return False
+        return bool((await self._with_no_harness(changed, careful)).success)
+
+    async def _with_no_harness(self, changed: list[Action], careful: Play) -> Play:
+        """Plays a changed careful play, less the calls that the harness had blocked."""
+        pairs = zip(changed, careful.calls, strict=True)
+        return await self._replay([action for action, call in pairs if not call.blocked], [])
 
     async def _replay(self, script: Script, layers: Layers) -> Play:
         try:
@@ -220,13 +251,9 @@ class SuppliedPlayCertifier(Certifier):
             raise Objection("unproven", f"{error}{' (with no harness)' * (not layers)}") from None
 
 
-def hints_in(layers: Layers) -> list[str]:
-    rules = (rule for layer in layers for rule in layer.get("contract", {}).get("rules", ()))
-    return [rule["hint"] for rule in rules if "hint" in rule]
-
-
-def _replacing(actions: Sequence[Action], old: Action, new: Sequence[Action]) -> list[Action]:
-    return [each for action in actions for each in (new if action == old else [action])]
+def _doings(play: Play) -> list[tuple[bool, bool, list[str], list[Action]]]:
+    """What the harness did at each step, apart from anything that varies in the environment."""
+    return [(c.fired, c.blocked, added_words(c), [a for a, _ in c.reached]) for c in play.calls]
 
 
 def _spelled(action: Action) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from envrig_common.wording import count
-from envrig_rigger.certify.supplied_plays import hints_in
+from envrig_rigger.certify.shown import hints_in
 from envrig_rigger.lessons.screening import Screen
 from envrig_rigger.observe.provenance import is_id, mentions, values_in
 from envrig_rigger.perturbations.certifying import Certified
@@ -20,6 +20,7 @@ from envrig_rigger.workbench.pages import data
 _LEAST_SHARE_TROUBLED = 1 / 3
 # An agent's passing play may be odd, but a ladder that often fails here would on new tasks too.
 _MOST_SHARE_FAILED = 0.1
+_MOST_REASONS = 4
 
 
 def broken_limits(ladder: LadderSpec, evidence: Evidence, allow: Collection[str]) -> Iterator[str]:
@@ -57,6 +58,11 @@ class Judgement:
     def is_sound(self) -> bool:
         return not any(map(self._obstacle, self.rungs))
 
+    def certified_tasks(self, number: int | None) -> list[str]:
+        """Of one rung, by default the hardest. There are none if it is refused."""
+        rung = self.rungs[number - 1 if number else -1]
+        return [] if self._obstacle(rung) else list(rung.harnesses)
+
     def lines(self) -> Iterator[str]:
         for number, rung in enumerate(self.rungs, start=1):
             extent = f"on {len(rung.harnesses)} of {count(self.tasks, 'task')}"
@@ -64,16 +70,22 @@ class Judgement:
             verdict = f"is refused: {obstacle}" if obstacle else f"is certified {extent}."
             yield f"Rung {number} {verdict}"
             tasks = defaultdict[str, list[str]](list)
-            for task, reason in rung.refusals.items():
-                tasks[reason].append(repr(task))
-            for reason, listed in tasks.items():
+            for task in filter(rung.failed.__contains__, rung.refusals):
+                tasks[rung.refusals[task]].append(repr(task))
+            for reason, listed in list(tasks.items())[:_MOST_REASONS]:
                 yield f"On {', '.join(listed)}:\n{data(reason)}"
+            if others := [
+                task for listed in list(tasks.values())[_MOST_REASONS:] for task in listed
+            ]:
+                yield f"It is refused on {', '.join(others)} too. Mend the above first."
+            if spared := [repr(task) for task in rung.refusals if task not in rung.failed]:
+                yield f"It is sound but harmless on {', '.join(spared)}: the careless play passes."
         if not self.is_sound:
             yield "`replay` shows a play on one of those tasks. Mend the draft, and write it again."
 
     def _obstacle(self, rung: Certified) -> str:
         if rung.unsound:
-            return "it would teach the wrong thing, and may do so on no task."
+            return "it would teach the wrong thing, and one such task is too many."
         if len(rung.failed) > (most := math.floor(_MOST_SHARE_FAILED * self.tasks)):
             return f"its plays fail the certificate on {len(rung.failed)} tasks, and {most} may."
         if len(rung.harnesses) < (least := math.ceil(_LEAST_SHARE_TROUBLED * self.tasks)):

@@ -88,12 +88,13 @@ class Episode(BaseModel):
 def _step(number: int, call: Call, note: str) -> str:
     flags = {"invalid": call.invalid, "blocked": call.blocked, "the harness acted": call.fired}
     remark = ", ".join(name for name, holds in flags.items() if holds)
-    is_edited = call.true_text not in (None, call.text)
+    is_edited = call.fired and call.reached != ((call.action, call.text),)
+    reached = "\n".join(f"{action}\n{text}" for action, text in call.reached)
     parts = {
         "The agent's reasoning:": note,
         f"Step {number}{f' ({remark})' * bool(remark)}:": str(call.action),
         "Result:": call.text or " ",
-        "The environment's own result, which the agent did not see:": is_edited and call.true_text,
+        "What the environment got and answered, unseen by the agent:": is_edited and reached,
         "Hint:": call.hint,
     }
     return "\n".join(f"{heading}\n{data(text)}" for heading, text in parts.items() if text)

@@ -10,6 +10,7 @@ from typing import Self
 from envrig import Action, SetupError
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
 from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.perturbations.catalog import BUILT_IN
 from envrig_rigger.perturbations.certifying import PerturbationCertifier
 from envrig_rigger.perturbations.sampling import survey_tasks, with_few_wins
 from envrig_rigger.perturbations.survey import Survey
@@ -89,7 +90,8 @@ class Evidence:
         )
 
     def diagnosis(self) -> Iterator[str]:
-        yield "Weaknesses in its failures:" if self.weaknesses else "No failure shows a weakness."
+        found = "show these weaknesses:" if self.weaknesses else "show no weakness."
+        yield f"Its first rollouts, with no harness, {found}"
         for weakness in self.weaknesses:
             shown = [(self.episodes.get(id(t)), step) for t, step in weakness.steps_at_fault]
             examples = [e.id + f" at step {step}" * bool(step) for e, step in shown if e]
@@ -97,6 +99,8 @@ class Evidence:
             yield data(weakness.description)
         wins = [t for record in self.records.values() for t in record.bare.scored if t.success]
         yield from self._routes([trace.play for trace in wins])
+        yield "envrig makes this trouble by itself, so look for other kinds:"
+        yield from (f"{name}: {kind.description}" for name, kind in BUILT_IN.items())
 
     def _routes(self, wins: Sequence[Sequence[Action]]) -> Iterator[str]:
         survey = self.survey
@@ -105,9 +109,9 @@ class Evidence:
             return
         yield f"The routes that it leans on, by how many of its {len(wins)} successes take them:"
         for route, number in uses.most_common():
-            kind = "changes no verdict" if route in survey.reads else "may write"
-            ends = ", and has ended tasks" * (route in survey.endings)
-            yield data(f"{route.quoted}: {number}, {kind}{ends}")
+            kind = "reads" if route in survey.reads else "writes"
+            is_ending = route in survey.endings and route not in survey.write_routes
+            yield data(f"{route.quoted} {'ends the task' if is_ending else kind}: {number}")
         used = {route.tool for route in uses}
         if unused := [tool.name for tool in survey.env.tools if tool.name not in used]:
             yield f"The tools that no success calls:\n{data(', '.join(unused))}"

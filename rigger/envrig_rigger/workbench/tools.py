@@ -1,7 +1,7 @@
 """The designer's tools. A class's docstrings are what the designer is told of it."""
 
 import re
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator
 from importlib import resources
 from string import Template
 from typing import Annotated, Any, Literal
@@ -13,16 +13,14 @@ from envrig.protocol.limits import DEFAULT_LIMITS, MIB
 from envrig_common.wording import count
 from envrig_rigger.certify.play_code import PLAY_BYTES, PLAY_SECONDS
 from envrig_rigger.certify.supplied_plays import ways_of
-from envrig_rigger.observe.band import GROUP, Band, Tally
-from envrig_rigger.perturbations.catalog import BUILT_IN
+from envrig_rigger.observe.band import GROUP, Band
 from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.perturbations.ladder_file import MOST_RUNGS, parse_ladder
-from envrig_rigger.records import Candidate
 from envrig_rigger.workbench.bench import Mistake, Workbench
 from envrig_rigger.workbench.drafts import Judgement, broken_limits
+from envrig_rigger.workbench.measuring import TASKS_TRIED, measure, results, rung_of
 from envrig_rigger.workbench.pages import data
 
-_TASKS_TRIED, _ROLLOUTS_OF_A_TASK = 4, 8
 _MOST_CALLS = 200
 
 Rung = Annotated[
@@ -35,7 +33,6 @@ def guide(band: Band) -> str:
     hook = f"{DEFAULT_LIMITS.hook_milliseconds} ms and {DEFAULT_LIMITS.hook_bytes // MIB} MiB"
     return Template(text).substitute(
         band=f"{band.low:.0%} to {band.high:.0%}",
-        built_in=", ".join(BUILT_IN),
         rungs=MOST_RUNGS,
         hook_limits=hook,
         play_limits=f"{PLAY_SECONDS} s and {PLAY_BYTES // MIB} MiB",
@@ -74,7 +71,7 @@ class Overview(DesignerTool):
 
 
 class ListWeaknesses(DesignerTool):
-    """Lists how the agent fails, with episodes that show it, and the routes that it leans on."""
+    """Lists how the agent fails with no harness, what it leans on, and the built-in trouble."""
 
     async def run(self, bench: Workbench) -> AsyncIterator[str]:
         yield "\n".join(bench.evidence.diagnosis())
@@ -133,7 +130,7 @@ class CallEnvironment(DesignerTool):
             record = bench.record(self.task or "")
             task, seed, layers, kept = record.task, record.seed, [], []
         if self.draft:
-            layers = _harness(bench.draft(self.draft), self.rung)[0].layers
+            layers = rung_of(bench.draft(self.draft), self.rung)[0].layers
         actions = [*kept, *(Action(call.tool, call.args) for call in self.calls)]
         about = f"scratch calls {'under a draft' if layers else 'with no harness'}"
         episode = await bench.play(actions, task, seed, about, layers)
@@ -181,7 +178,7 @@ class Replay(DesignerTool):
 
     async def run(self, bench: Workbench) -> AsyncIterator[str]:
         kind, survey = bench.draft(self.draft), bench.evidence.survey
-        task, (harness, under) = bench.record(self.task).task, _harness(kind, self.rung)
+        task, (harness, under) = bench.record(self.task).task, rung_of(kind, self.rung)
         if not (sample := next((s for s in survey.samples if s.task == task), None)):
             raise Mistake(f"Drafts are not certified on {task!r}; take one that `overview` stars.")
         script = getattr(kind(survey, 1), self.play)(sample)
@@ -207,21 +204,22 @@ class RollOut(DesignerTool):
     async def run(self, bench: Workbench) -> AsyncIterator[str]:
         harness, under, tasks = None, "with no harness", list(dict.fromkeys(self.tasks))
         if self.draft:
-            harness, under = _harness(kind := bench.draft(self.draft), self.rung)
-            rungs = (await Judgement.of(kind, bench.evidence)).rungs
-            tasks = tasks or list(rungs[(self.rung or 0) - 1].harnesses)[:_TASKS_TRIED]
-        tasks = tasks or list(bench.evidence.records)[:_TASKS_TRIED]
+            harness, under = rung_of(kind := bench.draft(self.draft), self.rung)
+            judgement = await Judgement.of(kind, bench.evidence)
+            if not (tasks := tasks or judgement.certified_tasks(self.rung)[:TASKS_TRIED]):
+                raise Mistake("That rung is not certified. Mend it first, or else name `tasks`.")
+        tasks = tasks or list(bench.evidence.records)[:TASKS_TRIED]
         if (cost := bench.cost(harness, tasks, self.rollouts)) > bench.rollouts_left:
             raise Mistake(f"That takes {count(cost, 'new rollout')}; ask for fewer.")
         await bench.roll_out(harness, tasks, self.rollouts)
-        yield _results(bench, harness, tasks, under)
+        yield "\n".join(results(bench, harness, tasks, under))
 
 
 class Submit(DesignerTool):
     """Asks that a draft be accepted, and saved as a file.
 
-    Where the agent can be rolled out, that takes 8 rollouts on each of four tasks, under the
-    hardest rung and then each easier one, until it has passed one. Earlier rollouts count.
+    Where the agent can be rolled out, some rung must be within the band on half of the tasks that
+    are tried. From the hardest down, each gets 8 rollouts on four tasks. Earlier rollouts count.
     """
 
     draft: str
@@ -232,9 +230,11 @@ class Submit(DesignerTool):
         judgement = await Judgement.of(kind, bench.evidence)
         if not judgement.is_sound:
             raise Mistake("\n".join(["Not accepted.", *judgement.lines()]))
-        measured = await _measure(kind, judgement, bench) if bench.budget else []
+        measured = await measure(kind, judgement, bench) if bench.budget else []
         file = bench.accept(kind)
-        yield "\n".join([f"Accepted, and saved as {file.parent.name}/{file.name}.", *measured])
+        yield "\n".join(
+            [f"Accepted, and saved in --out as {file.parent.name}/{file.name}.", *measured]
+        )
 
 
 class ReadPage(DesignerTool):
@@ -247,57 +247,6 @@ class ReadPage(DesignerTool):
 
 class ReadGuide(DesignerTool):
     """Tells how to write a ladder, and what is accepted. Read it first."""
-
-
-async def _measure(kind: type[Designed], judgement: Judgement, bench: Workbench) -> list[str]:
-    """Raises Mistake unless the agent both passes and fails under the ladder."""
-    lines, outcomes = list[str](), list[bool | None]()
-    for number in range(len(judgement.rungs), 0, -1):
-        harness, under = _harness(kind, number)
-        certified = list(judgement.rungs[number - 1].harnesses)
-        for task in certified[:_TASKS_TRIED]:
-            if bench.cost(harness, [task], _ROLLOUTS_OF_A_TASK) <= bench.rollouts_left:
-                await bench.roll_out(harness, [task], _ROLLOUTS_OF_A_TASK)
-        if played := [task for task in certified if bench.traces(harness, task)]:
-            lines.append(_results(bench, harness, played, under))
-        outcomes += [trace.success for task in played for trace in bench.traces(harness, task)]
-        if any(outcomes):
-            break
-    if (tally := Tally.of(outcomes)).mixed:
-        return lines
-    if not tally.total:
-        problem = "no rollout under it has a verdict" + ", and none is left" * (not outcomes)
-    elif tally.wins:
-        problem = "the agent copes with it every time. Make it harder, or look for another habit"
-    else:
-        problem = "it defeats the agent. Keep this rung, and add an easier one, or one with a hint"
-    raise Mistake("\n".join([f"Not accepted yet. Replays certify it, but {problem}.", *lines]))
-
-
-def _results(bench: Workbench, harness: Candidate | None, tasks: Sequence[str], under: str) -> str:
-    def lines() -> Iterator[str]:
-        passed = Tally.of(trace.success for traces in played.values() for trace in traces)
-        mixed = sum(Tally.of(t.success for t in traces).mixed for traces in played.values())
-        extent = f"{mixed} of {count(len(tasks), 'task')}"
-        yield f"The agent passes {passed} rollouts {under}. {extent} have both outcomes."
-        for task, traces in played.items():
-            ids: dict[str, list[str]] = {}
-            for episode in bench.rollout_episodes(harness, task, under):
-                ids.setdefault(episode.outcome, []).append(episode.id)
-            outcomes = "; ".join(f"{name}: {', '.join(own)}" for name, own in sorted(ids.items()))
-            acted = f" The harness acted in {sum(bool(t.fired) for t in traces)}." * bool(harness)
-            yield f"Task {task!r}, {outcomes}.{acted}"
-
-    played = {task: bench.traces(harness, task) for task in tasks}
-    return "\n".join(lines())
-
-
-def _harness(kind: type[Designed], rung: int | None) -> tuple[Candidate, str]:
-    """With the words for what an episode under it was played under."""
-    name, rungs = kind.ladder.name, len(kind.ladder.rungs)
-    if (number := rung or rungs) > rungs:
-        raise Mistake(f"{name} has {count(rungs, 'rung')}, counted from 1.")
-    return kind.harness(number - 1), f"under rung {number} of {name}"
 
 
 async def _require_limits(kind: type[Designed], bench: Workbench, refusal: str) -> None:

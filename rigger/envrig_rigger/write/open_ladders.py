@@ -8,8 +8,7 @@ from typing import Any
 
 from envrig import READ_MORE, Action
 from envrig.schemas import members
-from envrig_rigger.certify.fairness import without_page_line
-from envrig_rigger.certify.plays import Play
+from envrig_rigger.certify.plays import Play, without_page_line
 from envrig_rigger.certify.replays import ReactiveScript
 from envrig_rigger.diagnose.weaknesses import Weakness
 from envrig_rigger.loop.ladders import OpenLadder
