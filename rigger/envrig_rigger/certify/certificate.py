@@ -57,9 +57,6 @@ class Claim:
 class Certifier:
     """Checks one claim, and replays no list of actions twice."""
 
-    waits_for_a_call = False
-    """Whether the harness was found to ask for a call that the bare task does not need."""
-
     def __init__(self, replayer: TaskReplayer, claim: Claim) -> None:
         self._replayer = replayer
         self._claim = claim

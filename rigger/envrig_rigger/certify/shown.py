@@ -41,10 +41,13 @@ class ShownText:
             said = f"{call.action.tool} answers {clip(call.text, _LONGEST_QUOTE)!r}"
             fix = "show what really happened, or an error that is unlike any ordinary result"
             raise Objection("unsound", f"{said}, which is untrue, and nothing says so; {fix}")
+        truths: list[str] = []
         for call in play.calls:
-            if call.fired and not claim.writes(call.action) and _is_scrambled(call):
-                problem = f"{call.action.tool} answers with its words in other rows"
-                raise Objection("unsound", f"{problem}; move only whole lines, or JSON items")
+            truths += (text for _, text in call.reached)
+            if call.fired and not claim.writes(call.action) and (row := _false_row(call, truths)):
+                said = f"{call.action.tool} answers {clip(' '.join(row), _LONGEST_QUOTE)!r}"
+                fix = "move or drop only whole lines, or JSON items"
+                raise Objection("unsound", f"{said}, which has never been true; {fix}")
 
     def refuse_an_answer(self, play: Play) -> None:
         """That is a needed value which it shows before its use, more often than the environment."""
@@ -81,7 +84,9 @@ class ShownText:
             is_read = call.true_text is not None and not self._claim.writes(call.action)
             is_ignored = (call.action, following) in usual and (added := added_words(call))
             if is_read and is_ignored and needless.isdisjoint(added):
-                problem = f"it adds words to {call.action.tool} that the careful play ignores"
+                problem = (
+                    f"it adds words to {self._route(call.action)} that the careful play ignores"
+                )
                 fix = "remove them, or have the play's next call answer them"
                 raise Objection("unsound", f"{problem}, and they could be untrue; {fix}")
 
@@ -93,7 +98,7 @@ class ShownText:
             is_whole = without_page_line(call.text) == call.text
             lost = Counter(words_in(call.true_text or "")) - Counter(words_in(call.text))
             if is_other and call.fired and (added_words(call) or (lost and is_whole)):
-                problem = f"it edits {call.action.tool}, which the careful play never calls"
+                problem = f"it edits {self._route(call.action)}, which the careful play never calls"
                 raise Objection("unsound", f"{problem}; leave that result alone")
 
     def _with_its_receipt(self, call: Call) -> Call:
@@ -131,14 +136,19 @@ def added_words(call: Call) -> list[str]:
     return list(shown - Counter(token for _, text in call.reached for token in _tokens(text)))
 
 
-def _is_scrambled(call: Call) -> bool:
-    """Whether it has all its true words, but not in their rows: two amounts swapped, say."""
-    shown, true = words_in(call.text), words_in(call.true_text or "")
-    if not Counter(true) <= Counter(shown) or _is_within(true, shown):
-        return False
-    shown_rows, true_rows = _rows(call.text), _rows(call.true_text or "")
-    changed = shown_rows - true_rows
-    return not all(any(_is_within(row, own) for own in changed) for row in true_rows - shown_rows)
+def _false_row(call: Call, truths: Sequence[str]) -> tuple[str, ...]:
+    """A row that takes the place of one much like it, and that no remark could make true."""
+    text, true = without_page_line(call.text), call.true_text or ""
+    if true.startswith(text) or _is_within(words_in(true), words_in(text)):
+        return ()
+    shown, known = _rows(text), {row for truth in truths for row in _rows(truth)}
+    new = [row for row in shown if row not in known]
+    lost = [row for row in _rows(true) - shown if not any(_is_within(row, own) for own in new)]
+    for row, old in itertools.product(new, lost):
+        is_alike = 2 * (Counter(row) & Counter(old)).total() >= len(old)
+        if is_alike and not any(_is_within(row, own) for own in lost):
+            return row
+    return ()
 
 
 def _rows(text: str) -> Counter[tuple[str, ...]]:

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 
 from envrig import READ_MORE, Action
 from envrig_common.wording import clip
-from envrig_rigger.certify import luck
 from envrig_rigger.certify.baseline import Baseline, halves, with_another, with_checks
 from envrig_rigger.certify.certificate import ACTS_FOR_THE_AGENT, Certifier, Claim, Objection
 from envrig_rigger.certify.play_code import PlayError
@@ -32,12 +31,6 @@ def on_observation(observation, context):
 """
 
 
-def ways_of(layers: Layers) -> list[Layers]:
-    """Between the two extremes comes the seed's own luck, under which some rules fire alone."""
-    least, *most = luck.ways(layers)
-    return [least, layers, *most] if most else [layers]
-
-
 class SuppliedPlayCertifier(Certifier):
     """Asks all that the certificate does, and first these further questions."""
 
@@ -53,7 +46,6 @@ class SuppliedPlayCertifier(Certifier):
             careless=dict.fromkeys(claim.careless, lambda: careless),
         )
         super().__init__(replayer, claim)
-        self._ways = ways_of(claim.layers)
         self._careful, self._careless = careful, careless
         self._baseline, self._survey = baseline, survey
         self._shown = ShownText(claim, survey)
@@ -62,12 +54,15 @@ class SuppliedPlayCertifier(Certifier):
         careful = await self._each_way(self._claim.careful)
         careless = await self._each_way(lambda: self._careless)
         bare = await self._replay(self._careful, [])
-        await self._refuse_another_task(careful, bare)
-        self._refuse_a_falsehood([*careful, *careless])
-        for play in (*careful, *careless):
+        # Under the seed's own luck, one rule may fire without another. But that luck changes with
+        # the step, so plays are compared only where it is fixed.
+        by_seed = [await self._replay(self._careful, self._claim.layers)] if self._ways[1:] else []
+        await self._refuse_another_task([*careful, *by_seed], bare)
+        for play in (*careful, *careless, *by_seed):
+            self._shown.refuse_a_falsehood(play)
             self._shown.refuse_an_answer(play)
-        self._refuse_luck(careful)
-        self._require_a_pass(careful)
+        self._refuse_luck([*careful, *by_seed])
+        self._require_a_pass([*careful, *by_seed])
         await self._require_passes_with_no_harness(bare)
         for way, play in enumerate(careful):
             self._shown.refuse_advice(play)
@@ -77,12 +72,14 @@ class SuppliedPlayCertifier(Certifier):
             await self._refuse_a_secret_value(play, way)
             await self._refuse_a_secret_sequence(play, way)
             await self._refuse_to_mend_mistakes(play, way)
-            await self._refuse_to_reward_haste(way)
+            await self._refuse_to_work_on_a_read(play)
+            await self._refuse_to_reward_haste(play, way)
             for places in self._places_to_check(play):
                 await self._refuse_to_punish(self._baseline.checks, places, play, way)
         return await super().certify()
 
     def _refuse_a_falsehood(self, careful: list[Play]) -> None:
+        """In place of the certificate's own, which takes the answer to a changed write for one."""
         for play in careful:
             self._shown.refuse_a_falsehood(play)
 
@@ -113,9 +110,7 @@ class SuppliedPlayCertifier(Certifier):
     async def _refuse_to_read_the_task(self, careful: Play, way: int) -> None:
         """A real tool does not know what the task is, and so cannot point to the answer."""
         layers = self._ways[way]
-        can_read = any(word in json.dumps(layers) for word in ('"code"', '"observation"'))
-        # A further layer would change the seed's own luck.
-        if not can_read or (self._ways[1:] and layers is self._claim.layers):
+        if not any(word in json.dumps(layers) for word in ('"code"', '"observation"')):
             return
         place = next(n for n, layer in enumerate([*layers, {}]) if "stage" not in layer)
         blind = [*layers[:place], {"contract": {"code": _HIDES_THE_TASK}}, *layers[place:]]
@@ -163,14 +158,14 @@ class SuppliedPlayCertifier(Certifier):
             return [_IDLE if n in steps else action for n, action in enumerate(careful.actions)]
 
         for steps in stretches:
-            if not steps or (await self._play(without(steps), way)).success:
+            is_one_call = len({careful.actions[step] for step in steps}) < 2
+            if is_one_call or (await self._play(without(steps), way)).success:
                 continue
             awaited = {
                 careful.actions[step]: None
                 for step in steps
                 if await self._fails_by_the_harness(without([step]), careful, way)
             }
-            self.waits_for_a_call |= bool(awaited)
             if len(awaited) > 1:
                 problem = f"the harness waits for {' and '.join(map(_spelled, awaited))}"
                 fix = "ask for one kind of call at the most"
@@ -194,15 +189,34 @@ class SuppliedPlayCertifier(Certifier):
                 problem = f"the careful play passes {name}, as it would not with no harness"
                 raise Objection("gift", f"{problem}; leave that work to the agent")
 
-    async def _refuse_to_reward_haste(self, way: int) -> None:
-        bare = self._claim.bare
+    async def _refuse_to_work_on_a_read(self, careful: Play) -> None:
+        """It may make calls then that the agent must undo, but none that the task needs."""
+        reads = [call for call in careful.calls if not self._claim.writes(call.action)]
+        if not (call := next((call for call in reads if call.reached[1:]), None)):
+            return
+        reached = (c.reached[:1] if c in reads else c.reached for c in careful.calls)
+        without = [action for calls in reached for action, _ in calls]
+        usual = [action for action in without if action in self._claim.bare.actions]
+        if not any([(await self._replay(actions, [])).success for actions in (without, usual)]):
+            problem = (
+                f"it does some of the task's work when the agent calls {_spelled(call.action)}"
+            )
+            raise Objection("gift", f"{problem}; leave that work to the agent")
+
+    async def _refuse_to_reward_haste(self, careful: Play, way: int) -> None:
+        bare, fix = self._claim.bare, "put the trouble where no play can avoid it"
         if (hasty := bare.without_checks(self._claim.writes)) == bare.actions:
             return
         usual = await self._play(bare.actions, way)
         has_failed = usual.success is False and not usual.truncated
         if has_failed and self._passes(await self._play(hasty, way)):
             problem = "the agent's passing play fails under it, and passes without its checks"
-            raise Objection("unsound", f"{problem}; put the trouble where no play can avoid it")
+            raise Objection("unsound", f"{problem}; {fix}")
+        checks = {*bare.actions} - {*hasty}
+        unchecked = await self._play([_IDLE if a in checks else a for a in careful.actions], way)
+        if self._refusals(unchecked) < self._refusals(careful):
+            problem = "the careful play is refused less often without the agent's checks"
+            raise Objection("unsound", f"{problem}; {fix}")
 
     def _places_to_check(self, careful: Play) -> Iterator[tuple[int, ...]]:
         """Where an agent would: before it first writes and at its end, or after some trouble."""
@@ -224,15 +238,21 @@ class SuppliedPlayCertifier(Certifier):
         self._shown.refuse_a_falsehood(play)
         self._shown.refuse_to_edit_other_reads(play, careful)
         is_at_the_usual_limit = play.truncated and len(play.calls) == self._survey.env.max_steps
-        if play.success or (is_at_the_usual_limit and not checks[1:]):
+        is_spared = play.success and self._refusals(play) <= self._refusals(careful)
+        if is_spared or (is_at_the_usual_limit and not checks[1:]):
             return
         if not checks[1:]:
             how = "runs out of steps" if play.truncated else "fails"
+            how = "is refused more often" if play.success else how
             when = f"after step {' and '.join(map(str, places))}"
             problem = f"the careful play {how} if it also calls {_spelled(checks[0])} {when}"
-            raise Objection("unsound", f"{problem}; a check must never cost the agent its task")
+            raise Objection("unsound", f"{problem}; a check must cost no more than its step")
         for half in halves(checks):
             await self._refuse_to_punish(half, places, careful, way)
+
+    def _refusals(self, play: Play) -> int:
+        """Of its writes."""
+        return sum(call.blocked and self._claim.writes(call.action) for call in play.calls)
 
     async def _fails_by_the_harness(self, changed: list[Action], careful: Play, way: int) -> bool:
         if (await self._play(changed, way)).success:

@@ -48,7 +48,6 @@ class Certified:
     unsound: str = ""
     """Why it rewards the wrong thing, if it does on any of them."""
     evidence: str = ""
-    waits_for_a_call: bool = False
     form: Perturbation | None = None
     replays: Counter[str] = field(default_factory=Counter)
     """By task, for all the forms that were tried."""
@@ -150,7 +149,6 @@ class PerturbationCertifier:
                 result.unsound = refusal if finding.get("is_unsound") else result.unsound
             else:
                 result.harnesses[task], result.evidence = harness, finding["evidence"]
-                result.waits_for_a_call |= finding.get("waits", False)
 
     async def _check_task(self, form: _Form, sample: Sample) -> dict[str, Any]:
         perturbation, harness = form.perturbation, form.unchecked[sample.task]
@@ -171,7 +169,6 @@ class PerturbationCertifier:
             try:
                 certifier = await self._certifier(perturbation, sample, replayer, claim)
                 finding: dict[str, Any] = {"evidence": await certifier.certify()}
-                finding["waits"] = certifier.waits_for_a_call
             except Objection as objection:
                 finding = {"refusal": objection.reason, "is_unsound": objection.kind in _UNSOUND}
                 finding["is_harmless"] = objection.kind == "harmless"

@@ -4,8 +4,10 @@ import json
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from envrig_common.wording import count
+from envrig_rigger.certify import luck
 from envrig_rigger.observe.band import Tally
 from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.records import Candidate
@@ -13,7 +15,9 @@ from envrig_rigger.workbench.bench import Mistake, Workbench
 from envrig_rigger.workbench.drafts import Judgement
 
 TASKS_TRIED = 4
-_ROLLOUTS_OF_A_TASK = 8
+_ROLLOUTS_OF_A_TASK, _ROLLOUTS_OF_A_WAY = 8, 4
+# Of the tasks, those on which some rollout must pass.
+_LEAST_SHARE_PASSED = 0.75
 
 
 def rung_of(kind: type[Designed], number: int | None) -> tuple[Candidate, str]:
@@ -42,54 +46,64 @@ def results(
 
 
 async def measure(kind: type[Designed], judgement: Judgement, bench: Workbench) -> list[str]:
-    """Raises Mistake unless some rung suits the agent.
+    """Raises Mistake unless some rung suits the agent, and it can pass the trouble of each.
 
     Its slips give both outcomes under any harness, and so does luck across tasks. But a task's
-    rollouts share their luck, so a group within the band shows that conduct decides.
+    rollouts share their luck, so a group within the band shows that conduct decides. And replays
+    cannot tell whether anything points to the careful play's way, as the agent's finding it does.
     """
-    band, lines, is_suited = bench.terms.band, list[str](), False
-    groups: dict[int, list[Tally]] = {}
-    for number in range(len(judgement.rungs), 0, -1):
+    band, lines, rates = bench.terms.band, list[str](), list[float]()
+    troubles = {n: _without_hints(rung_of(kind, n)[0]) for n in range(len(judgement.rungs), 0, -1)}
+    passed, is_suited = set[str](), False
+    for number, trouble in troubles.items():
         harness, under = rung_of(kind, number)
         certified = judgement.certified_tasks(number)
-        for task in () if is_suited else certified[:TASKS_TRIED]:
+        for task in () if is_suited and trouble in passed else certified[:TASKS_TRIED]:
             if bench.cost(harness, [task], _ROLLOUTS_OF_A_TASK) <= bench.rollouts_left:
                 await bench.roll_out(harness, [task], _ROLLOUTS_OF_A_TASK)
         played = {task: traces for task in certified if (traces := bench.traces(harness, task))}
         lines += results(bench, harness, list(played), under) if played else ()
         tallies = (Tally.of(trace.success for trace in traces) for traces in played.values())
-        own = groups[number] = [tally for tally in tallies if tally.total > 1]
-        is_suited |= 2 * sum(g.mixed and g.rate in band for g in own) >= max(1, len(own))
-    problem = _unproven_rung(kind, judgement, groups) if is_suited else _miss(bench, groups)
+        if groups := [tally for tally in tallies if tally.total > 1]:
+            rates.append(statistics.fmean(group.rate for group in groups))
+            is_suited |= 2 * sum(g.mixed and g.rate in band for g in groups) >= len(groups)
+            is_passed = statistics.fmean(g.wins > 0 for g in groups) >= _LEAST_SHARE_PASSED
+            if is_passed and await _is_passed_each_way(bench, harness, certified):
+                passed.add(trouble)
+    problem = "" if is_suited else _miss(bench, rates)
+    if is_suited and (unpassed := [n for n, trouble in troubles.items() if trouble not in passed]):
+        problem = (
+            f"on some tasks or with some luck, only the careful play passes rung {unpassed[0]}. "
+        )
+        problem += "Add a copy of it with a hint, or drop it"
     if problem:
         raise Mistake("\n".join([f"Not accepted yet. Replays certify it, but {problem}.", *lines]))
     return lines
 
 
-def _miss(bench: Workbench, groups: dict[int, list[Tally]]) -> str:
-    rates = [statistics.fmean(group.rate for group in own) for own in groups.values() if own]
+async def _is_passed_each_way(bench: Workbench, harness: Candidate, tasks: Sequence[str]) -> bool:
+    """A few tasks' own luck may all have spared the agent."""
+
+    async def is_passed(fixed: Candidate) -> bool:
+        for task in tasks[:TASKS_TRIED]:
+            if bench.cost(fixed, [task], _ROLLOUTS_OF_A_WAY) <= bench.rollouts_left:
+                await bench.roll_out(fixed, [task], _ROLLOUTS_OF_A_WAY)
+            if any(trace.success for trace in bench.traces(fixed, task)):
+                return True
+        return False
+
+    ways = luck.ways(harness.layers) if luck.draws_luck(harness.layers) else []
+    return all([await is_passed(replace(harness, layers=layers)) for layers in ways])
+
+
+def _miss(bench: Workbench, rates: Sequence[float]) -> str:
     if not rates:
         return "its rollouts all faulted" if bench.rollouts_left else "no rollout is left to try it"
     if min(rates) > bench.terms.band.high:
         return "the agent copes with it. Make it harder, or look for another habit"
     if max(rates) < bench.terms.band.low:
-        return "it defeats the agent, which is a good find. Add a milder rung, or one with a hint"
+        return "it defeats the agent. Add a copy of it with a hint, or make it milder"
     return "no rung is within the band on half of its tasks. Add one between, or one with a hint"
-
-
-def _unproven_rung(
-    kind: type[Designed], judgement: Judgement, groups: dict[int, list[Tally]]
-) -> str:
-    """Replays cannot tell whether anything points to a call that a harness waits for."""
-    troubles = {number: _without_hints(rung_of(kind, number)[0]) for number in groups}
-    passed = {troubles[n] for n, own in groups.items() if any(group.wins for group in own)}
-    hardest_passed = max(n for n, trouble in troubles.items() if trouble in passed)
-    for number, rung in enumerate(judgement.rungs, start=1):
-        if rung.waits_for_a_call and troubles[number] not in passed:
-            fix = "Roll it out" if number < hardest_passed else "Add a copy of it with a hint"
-            problem = f"rung {number} waits for a call that only the careful play has found"
-            return f"{problem}. {fix}, or drop it"
-    return ""
 
 
 def _without_hints(harness: Candidate) -> str:

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from envrig import Action, RequestError, SetupError, Tool
 from envrig.protocol.limits import DEFAULT_LIMITS, MIB
 from envrig_common.wording import count
+from envrig_rigger.certify import luck
 from envrig_rigger.certify.play_code import PLAY_BYTES, PLAY_SECONDS
-from envrig_rigger.certify.supplied_plays import ways_of
 from envrig_rigger.observe.band import GROUP, Band
 from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.perturbations.ladder_file import MOST_RUNGS, parse_ladder
@@ -184,7 +184,7 @@ class Replay(DesignerTool):
         script = getattr(kind(survey, 1), self.play)(sample)
         about = f"the {self.play} play {'with no harness' if self.bare else under}"
         shown: list[tuple[list[str], str]] = []
-        for layers in [[]] if self.bare else ways_of(harness.layers):
+        for layers in [[]] if self.bare else [harness.layers, *luck.ways(harness.layers)]:
             episode = await bench.play(script, task, sample.seed, about, layers)
             if (episode.steps, episode.outcome) not in shown:
                 yield "With other luck:\n" * bool(shown) + episode.text()
@@ -218,8 +218,8 @@ class RollOut(DesignerTool):
 class Submit(DesignerTool):
     """Asks that a draft be accepted, and saved as a file.
 
-    Where the agent can be rolled out, some rung must be within the band on half of the tasks that
-    are tried. From the hardest down, each gets 8 rollouts on four tasks. Earlier rollouts count.
+    Where the agent can be rolled out, that takes 8 rollouts on four tasks for each rung, less those
+    that it has had. The guide says what they must show.
     """
 
     draft: str
