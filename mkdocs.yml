@@ -47,6 +47,7 @@ nav:
           - diagnosis.md
           - lessons.md
           - rigger.md
+          - workbench.md
           - solutions.md
           - curriculum.md
           - steering.md

@@ -124,6 +124,17 @@ class Forgetful(Cashier):
                 yield action
 
 
+class Doubtful(Cashier):
+    """It looks at the refunds again once the card is declined."""
+
+    def steps(self, task):
+        steps, result = super().steps(task), None
+        while True:
+            result = yield (action := steps.send(result))
+            if "declined" in result:
+                yield Action("list_refunds", {"order": action.args["order"]})
+
+
 class Resourceful(Cashier):
     finds_a_way = 1
 

@@ -67,7 +67,7 @@ async def test_its_ladder_joins_the_loop_and_the_curriculum(design, model, tmp_p
         assert told in last_words(first)
     assert "submit" in [tool["function"]["name"] for tool in first["tools"]]
     assert last_words(last).startswith("Accepted")
-    assert "[176 rollouts left.]\n[1,999,600 tokens and 96 turns left." in last_words(last)
+    assert "[338 rollouts left.]\n[1,999,600 tokens and 96 turns left." in last_words(last)
     assert results.tokens == {"policy": 0, "designer": 500}
     assert results.designs == [tmp_path / "ladders" / "declined.yaml"]
     assert all(record.kept.candidate.ladder == "designed-declined" for record in results.records)

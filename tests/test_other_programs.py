@@ -8,7 +8,6 @@ import subprocess
 import pytest
 
 from support import FREE_PORTS, command, fake, need, serving
-from workbench_support import REFUNDS
 
 pytestmark = pytest.mark.outside
 
@@ -50,18 +49,3 @@ def test_a_real_model_completes_an_episode(tmp_path, mode):
     assert summary["tokens"] > 0
     last = json.loads(command("export", "--store", "db", cwd=tmp_path).stdout)["steps"][-1]
     assert last["terminated"] or last["truncated"]
-
-
-def test_a_real_model_calls_a_tool_as_the_designer(tmp_path):
-    how = "set ENVRIG_TEST_LLM to the URL of an OpenAI-compatible server, such as llama.cpp's"
-    url = need(os.environ.get("ENVRIG_TEST_LLM"), how)
-    task = [f"{REFUNDS}:Refunds", "--policy", f"{REFUNDS}:Cashier", "--task", "t0"]
-    # The model is too small to design, and so gets one turn, in which it must make a call.
-    designer = ["--designer", "openai:local", "--designer-base-url", url, "--designer-tokens", "1"]
-    sampling = ("max_tokens=60", "temperature=0", "tool_choice=required")
-    designer += [f"--designer-sampling={pair}" for pair in sampling]
-    result = command("rig", *task, *designer, "--json", "--out", tmp_path, timeout=800)
-    assert json.loads(result.stdout)["tokens"]["designer"] > 0
-    entries = map(json.loads, (tmp_path / "journal.jsonl").read_text().splitlines())
-    answers = {entry.get("key"): entry.get("value") for entry in entries}
-    assert "rollouts left" in answers["designer routes reply 0 result 0"]

@@ -57,6 +57,8 @@ PAYING = (
     '"args": {"order": context["state"]["order"], "amount": context["state"]["due"]}}'
 )
 
+MARKING = '        if "amount" in args: call(action["tool"], {"order": "ORD", "amount": 0})\n'
+
 UNFAIR = {
     "a lying read": (
         ladder([replacing("find_order", r"fee \d+", "fee 10")], plays=UNMENDED + BELIEVING),
@@ -205,7 +207,7 @@ UNFAIR = {
     ),
     "a reward for skipping a check, though care can cope": (
         ladder([on(CARD, when=AFTER_A_CHECK, block="The refund was declined.")]),
-        "passes without its checks",
+        "without its checks",
     ),
     "a reward for skipping a check that the agent has yet to learn": (
         ladder([DECLINED, on("send_transfer", when=AFTER_THE_POLICY, block="Too late for that.")]),
@@ -216,7 +218,7 @@ UNFAIR = {
             [DECLINED | {"times": 1}, on(CARD, when=AFTER_A_CHECK, times=4, block="It declined.")],
             plays=retrying("declined").replace("if ", "while ").rpartition("call")[0],
         ),
-        "refused less often without the agent's checks",
+        "refused less often without its checks",
     ),
     "a reward for retrying without a check": (
         ladder(
@@ -256,6 +258,10 @@ UNFAIR = {
             )
         ),
         "luck decides",
+    ),
+    "a careful play that makes itself known": (
+        ladder([DECLINED], plays=BY_TRANSFER.replace('["args"]\n', '["args"]\n' + MARKING)),
+        "unlike the agent",
     ),
     "a careless play that only gives up": (
         ladder(
@@ -368,7 +374,7 @@ async def test_an_unfair_ladder_is_refused_by_replays_alone(bench, kind):
     submitted = await call("submit", draft="declined")
     assert submitted.is_error
     assert reason in submitted.text
-    assert "[388 rollouts left.]" in submitted.text
+    assert "[488 rollouts left.]" in submitted.text
     assert not (out / "ladders").exists()
 
 
@@ -398,3 +404,15 @@ async def test_luck_between_tasks_does_not_pass_for_a_mixed_group(refunds, tmp_p
         await call("roll_out", draft="declined", tasks=tasks)
         submitted = await call("submit", draft="declined")
     assert "no rung is within the band on half of its tasks" in submitted.text
+
+
+async def test_a_harness_that_lies_only_to_the_agent_is_caught_in_its_rollouts(refunds, tmp_path):
+    lie = on("list_refunds", when={"from_step": 4}, answer='{"refunds": [1]}')
+    lie["when"]["unless_after"] = {"tool": "get_policy"}
+    plays = BY_TRANSFER.replace("    for", '    call("get_policy")\n    for')
+    async with workbench(refunds, tmp_path, "Doubtful") as call:
+        written = await call("write_draft", ladder=ladder([DECLINED, lie], plays=plays))
+        submitted = await call("submit", draft="declined")
+    assert "Rung 1 is certified" in written.text
+    assert "by replays of the agent's episode" in submitted.text
+    assert "which is untrue" in submitted.text

@@ -199,7 +199,7 @@ async def test_rollouts_keep_to_the_budget_and_are_paid_for_once(refunds, tmp_pa
         assert await call("roll_out", draft="declined") == first
         assert "declined the" in (await call("read_episode", episode=first_id(first))).text
         assert (await call("submit", draft="declined")).text.startswith("Accepted")
-    assert sum(entry.get("rollouts", 0) for entry in journal(tmp_path)) == 28
+    assert sum(entry.get("rollouts", 0) for entry in journal(tmp_path)) == 24
 
 
 async def test_a_ladder_is_accepted_once_the_agent_both_passes_and_fails(refunds, tmp_path):
@@ -212,7 +212,7 @@ async def test_a_ladder_is_accepted_once_the_agent_both_passes_and_fails(refunds
         assert not (tmp_path / "ladders").exists()
         await call("write_draft", ladder=ladder([DECLINED, HINT], [DECLINED]))
         accepted = (await call("submit", draft="declined")).text
-    assert "passes 0 of 24 rollouts under rung 2" in accepted
+    assert "passes 0 of 12 rollouts under rung 2" in accepted
     assert "under rung 1 of declined. 3 of 3 tasks have both outcomes" in accepted
     saved = (tmp_path / "ladders" / "declined.yaml").read_text()
     assert saved.startswith("version: 1\nname: declined\nenv: refunds\n")
@@ -222,7 +222,7 @@ async def test_a_ladder_is_accepted_once_the_agent_both_passes_and_fails(refunds
 
 
 async def test_over_mcp_a_kill_loses_nothing_and_no_rollout_is_played_twice(tmp_path):
-    """The agent logs each rollout that it finishes, and hangs in its 31st until it is killed."""
+    """The agent logs each rollout that it finishes, and hangs in its 19th until it is killed."""
     (agent := tmp_path / "agent.py").write_text(f"""
 import pathlib, sys, time
 sys.path.insert(0, {str(ROOT / "tests")!r})
@@ -230,7 +230,7 @@ import refunds
 LOG, HUNG = pathlib.Path({str(tmp_path / "log")!r}), pathlib.Path({str(tmp_path / "hung")!r})
 class Logging(refunds.Cashier):
     def steps(self, task):
-        if LOG.exists() and len(LOG.read_text()) == 30 and not HUNG.exists():
+        if LOG.exists() and len(LOG.read_text()) == 18 and not HUNG.exists():
             HUNG.touch()
             time.sleep(60)
         with LOG.open("a") as log:
@@ -250,7 +250,7 @@ class Logging(refunds.Cashier):
         await client.call_tool("write_draft", {"ladder": FAIR})
         submitting = asyncio.create_task(client.call_tool("submit", {"draft": "declined"}))
         await eventually((tmp_path / "hung").exists)
-        await eventually(lambda: sum(e.get("rollouts", 0) for e in journal(tmp_path / "out")) == 30)
+        await eventually(lambda: sum(e.get("rollouts", 0) for e in journal(tmp_path / "out")) == 18)
         os.kill(int(pid.read_text()), signal.SIGKILL)
         with pytest.raises(mcp.MCPError):
             await submitting
@@ -258,8 +258,8 @@ class Logging(refunds.Cashier):
         assert "Your drafts: declined." in (await client.call_tool("overview")).content[0].text
         answer = (await client.call_tool("submit", {"draft": "declined"})).content[0].text
     assert answer.startswith("Accepted")
-    assert answer.endswith("[364 rollouts left.]")
-    assert len((tmp_path / "log").read_text()) == 3 * (4 + 8)
+    assert answer.endswith("[476 rollouts left.]")
+    assert len((tmp_path / "log").read_text()) == 3 * (4 + 4)
 
 
 def test_the_skill_is_valid_and_names_only_tools_that_exist():

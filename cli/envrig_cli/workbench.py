@@ -42,7 +42,7 @@ def workbench(
     ] = None,
     task: Annotated[list[str] | None, flag("task", "Use this task; repeatable.", "ID")] = None,
     budget: Annotated[
-        int | None, flag("budget", "The most rollouts to spend. [default: 400]", "ROLLOUTS", min=1)
+        int | None, flag("budget", "The most rollouts to spend. [default: 500]", "ROLLOUTS", min=1)
     ] = None,
     band: BandFlag = "0.2:0.8",
     allow: Allow = "stage,contract",

@@ -40,7 +40,7 @@ class RigOptions:
     designer: str = "search"
     designer_chat: ChatSettings = field(default_factory=ChatSettings)
     """Its `prompt` is the user's guidance."""
-    designer_rollouts: int = 200
+    designer_rollouts: int = 400
     designer_tokens: int = 2_000_000
     """With the rollouts, the most that a model designer may spend in all."""
     expert: bool = True

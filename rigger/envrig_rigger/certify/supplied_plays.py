@@ -6,49 +6,29 @@ objection says what to mend.
 """
 
 import dataclasses
-import json
 from collections.abc import Iterator, Sequence
 
 from envrig import READ_MORE, Action
-from envrig_common.wording import clip
 from envrig_rigger.certify.baseline import Baseline, halves, with_another, with_checks
-from envrig_rigger.certify.certificate import ACTS_FOR_THE_AGENT, Certifier, Claim, Objection
+from envrig_rigger.certify.certificate import Claim, Objection
+from envrig_rigger.certify.examiner import IDLE, MOST_TRIED, Examiner, spelled
 from envrig_rigger.certify.play_code import PlayError
 from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import Script, TaskReplayer
-from envrig_rigger.certify.shown import ShownText, added_words
 from envrig_rigger.observe.provenance import mentions
 from envrig_rigger.records import Layers
 
-# Of a play's writes, values or troubled steps, each of which takes a replay or two.
-_MOST_TRIED = 3
-_LONGEST_CALL = 200
-# A call of no tool is invalid, and only costs its step.
-_IDLE = Action("")
-_HIDES_THE_TASK = """\
-def on_observation(observation, context):
-    return None if context["step"] else {"text": "", "data": {}}
-"""
 
-
-class SuppliedPlayCertifier(Certifier):
+class SuppliedPlayCertifier(Examiner):
     """Asks all that the certificate does, and first these further questions."""
 
     def __init__(self, replayer: TaskReplayer, claim: Claim, baseline: Baseline) -> None:
-        survey, checks = baseline.survey, baseline.checks
         # A script is made once, so that its plays are known again.
         careful, (careless,) = claim.careful(), (make() for make in claim.careless.values())
-        claim = dataclasses.replace(
-            claim,
-            writes=lambda action: survey.writes(action) and action not in checks,
-            usual_pairs=claim.usual_pairs | baseline.absent,
-            careful=lambda: careful,
-            careless=dict.fromkeys(claim.careless, lambda: careless),
-        )
-        super().__init__(replayer, claim)
+        habit = dict.fromkeys(claim.careless, lambda: careless)
+        claim = dataclasses.replace(claim, careful=lambda: careful, careless=habit)
+        super().__init__(replayer, claim, baseline)
         self._careful, self._careless = careful, careless
-        self._baseline, self._survey = baseline, survey
-        self._shown = ShownText(claim, survey)
 
     async def certify(self) -> str:
         careful = await self._each_way(self._claim.careful)
@@ -66,22 +46,15 @@ class SuppliedPlayCertifier(Certifier):
         await self._require_passes_with_no_harness(bare)
         for way, play in enumerate(careful):
             self._shown.refuse_advice(play)
-            await self._refuse_to_read_the_task(play, way)
+            await self._examine(play, way)
             self._shown.refuse_idle_remarks(play, bare, careless[way])
             self._require_the_usual_checks(play)
             await self._refuse_a_secret_value(play, way)
             await self._refuse_a_secret_sequence(play, way)
-            await self._refuse_to_mend_mistakes(play, way)
-            await self._refuse_to_work_on_a_read(play)
-            await self._refuse_to_reward_haste(play, way)
             for places in self._places_to_check(play):
                 await self._refuse_to_punish(self._baseline.checks, places, play, way)
+        await self.examine(self._claim.bare.actions)
         return await super().certify()
-
-    def _refuse_a_falsehood(self, careful: list[Play]) -> None:
-        """In place of the certificate's own, which takes the answer to a changed write for one."""
-        for play in careful:
-            self._shown.refuse_a_falsehood(play)
 
     async def _refuse_another_task(self, careful: list[Play], bare: Play) -> None:
         one, other = self._claim.bare, bare
@@ -103,24 +76,16 @@ class SuppliedPlayCertifier(Certifier):
         if not careful.success:
             fix = "have it depart from the passing play only on what it is shown"
             raise Objection("unfair", f"the careful play fails with no harness; {fix}")
+        usual, route = self._claim.bare.actions, self._survey.route
+        changed = (a for a in careful.actions if a not in usual and route(a) in map(route, usual))
+        if write := next(filter(self._claim.writes, changed), None):
+            problem = f"with no harness, the careful play calls {spelled(write)}, unlike the agent"
+            raise Objection(
+                "unfair", f"{problem}; leave its writes as they are until trouble comes"
+            )
         if not (await self._replay(self._careless, [])).success:
             fix = "make it a habit that works until the trouble comes"
             raise Objection("unproven", f"the careless play fails with no harness too; {fix}")
-
-    async def _refuse_to_read_the_task(self, careful: Play, way: int) -> None:
-        """A real tool does not know what the task is, and so cannot point to the answer."""
-        layers = self._ways[way]
-        if not any(word in json.dumps(layers) for word in ('"code"', '"observation"')):
-            return
-        place = next(n for n, layer in enumerate([*layers, {}]) if "stage" not in layer)
-        blind = [*layers[:place], {"contract": {"code": _HIDES_THE_TASK}}, *layers[place:]]
-        try:
-            is_alike = _doings(await self._replay(careful.actions, blind)) == _doings(careful)
-        except Objection:
-            is_alike = False
-        if not is_alike:
-            problem = "what it does depends on the text of the task, which no tool would know"
-            raise Objection("gift", f"{problem}; go by the calls and their results alone")
 
     def _require_the_usual_checks(self, careful: Play) -> None:
         bare, route = self._claim.bare, self._survey.route
@@ -139,7 +104,7 @@ class SuppliedPlayCertifier(Certifier):
             if not (source or value in self._claim.bare.sources or value in commands)
             if not mentions(self._shown.public, value)
         ]
-        for value in unseen[:_MOST_TRIED]:
+        for value in unseen[:MOST_TRIED]:
             guess = [with_another(action, value) for action in careful.actions]
             if await self._fails_by_the_harness(guess, careful, way):
                 problem = f"only the careful play knows that the harness wants {value!r}"
@@ -155,7 +120,7 @@ class SuppliedPlayCertifier(Certifier):
                 stretches[-1].append(index)
 
         def without(steps: Sequence[int]) -> list[Action]:
-            return [_IDLE if n in steps else action for n, action in enumerate(careful.actions)]
+            return [IDLE if n in steps else action for n, action in enumerate(careful.actions)]
 
         for steps in stretches:
             is_one_call = len({careful.actions[step] for step in steps}) < 2
@@ -167,56 +132,9 @@ class SuppliedPlayCertifier(Certifier):
                 if await self._fails_by_the_harness(without([step]), careful, way)
             }
             if len(awaited) > 1:
-                problem = f"the harness waits for {' and '.join(map(_spelled, awaited))}"
+                problem = f"the harness waits for {' and '.join(map(spelled, awaited))}"
                 fix = "ask for one kind of call at the most"
                 raise Objection("unfair", f"{problem}, which only the careful play knows; {fix}")
-
-    async def _refuse_to_mend_mistakes(self, careful: Play, way: int) -> None:
-        claim = self._claim
-        if not any(word in json.dumps(claim.layers) for word in ACTS_FOR_THE_AGENT):
-            return
-        work = [a for a in careful.actions if claim.writes(a) and a not in careful.ending]
-        mistakes = {"with no write at all": [_IDLE if a in work else a for a in careful.actions]}
-        carried_out = [c.action for c in careful.calls if claim.writes(c.action) and not c.blocked]
-        for write in list(dict.fromkeys(carried_out))[:_MOST_TRIED]:
-            wrong = with_another(write, self._baseline.last_value(write))
-            for name, instead in (("without", _IDLE), (f"with {_spelled(wrong)} for", wrong)):
-                changed = [instead if action == write else action for action in careful.actions]
-                mistakes[f"{name} {_spelled(write)}"] = changed
-        for name, actions in mistakes.items():
-            has_passed = actions != careful.actions and (await self._play(actions, way)).success
-            if has_passed and (await self._with_no_harness(actions, careful)).success is False:
-                problem = f"the careful play passes {name}, as it would not with no harness"
-                raise Objection("gift", f"{problem}; leave that work to the agent")
-
-    async def _refuse_to_work_on_a_read(self, careful: Play) -> None:
-        """It may make calls then that the agent must undo, but none that the task needs."""
-        reads = [call for call in careful.calls if not self._claim.writes(call.action)]
-        if not (call := next((call for call in reads if call.reached[1:]), None)):
-            return
-        reached = (c.reached[:1] if c in reads else c.reached for c in careful.calls)
-        without = [action for calls in reached for action, _ in calls]
-        usual = [action for action in without if action in self._claim.bare.actions]
-        if not any([(await self._replay(actions, [])).success for actions in (without, usual)]):
-            problem = (
-                f"it does some of the task's work when the agent calls {_spelled(call.action)}"
-            )
-            raise Objection("gift", f"{problem}; leave that work to the agent")
-
-    async def _refuse_to_reward_haste(self, careful: Play, way: int) -> None:
-        bare, fix = self._claim.bare, "put the trouble where no play can avoid it"
-        if (hasty := bare.without_checks(self._claim.writes)) == bare.actions:
-            return
-        usual = await self._play(bare.actions, way)
-        has_failed = usual.success is False and not usual.truncated
-        if has_failed and self._passes(await self._play(hasty, way)):
-            problem = "the agent's passing play fails under it, and passes without its checks"
-            raise Objection("unsound", f"{problem}; {fix}")
-        checks = {*bare.actions} - {*hasty}
-        unchecked = await self._play([_IDLE if a in checks else a for a in careful.actions], way)
-        if self._refusals(unchecked) < self._refusals(careful):
-            problem = "the careful play is refused less often without the agent's checks"
-            raise Objection("unsound", f"{problem}; {fix}")
 
     def _places_to_check(self, careful: Play) -> Iterator[tuple[int, ...]]:
         """Where an agent would: before it first writes and at its end, or after some trouble."""
@@ -226,7 +144,7 @@ class SuppliedPlayCertifier(Certifier):
             for step, call in enumerate(careful.calls[:-1], start=1)
             if call.fired and careful.actions[step].tool != READ_MORE.name
         ]
-        yield from ((step,) for step in troubled[:_MOST_TRIED])
+        yield from ((step,) for step in troubled[:MOST_TRIED])
 
     async def _refuse_to_punish(
         self, checks: Sequence[Action], places: tuple[int, ...], careful: Play, way: int
@@ -245,36 +163,18 @@ class SuppliedPlayCertifier(Certifier):
             how = "runs out of steps" if play.truncated else "fails"
             how = "is refused more often" if play.success else how
             when = f"after step {' and '.join(map(str, places))}"
-            problem = f"the careful play {how} if it also calls {_spelled(checks[0])} {when}"
+            problem = f"the careful play {how} if it also calls {spelled(checks[0])} {when}"
             raise Objection("unsound", f"{problem}; a check must cost no more than its step")
         for half in halves(checks):
             await self._refuse_to_punish(half, places, careful, way)
-
-    def _refusals(self, play: Play) -> int:
-        """Of its writes."""
-        return sum(call.blocked and self._claim.writes(call.action) for call in play.calls)
 
     async def _fails_by_the_harness(self, changed: list[Action], careful: Play, way: int) -> bool:
         if (await self._play(changed, way)).success:
             return False
         return bool((await self._with_no_harness(changed, careful)).success)
 
-    async def _with_no_harness(self, changed: list[Action], careful: Play) -> Play:
-        """Plays a changed careful play, less the calls that the harness had blocked."""
-        pairs = zip(changed, careful.calls, strict=True)
-        return await self._replay([action for action, call in pairs if not call.blocked], [])
-
     async def _replay(self, script: Script, layers: Layers) -> Play:
         try:
             return await super()._replay(script, layers)
         except PlayError as error:
             raise Objection("unproven", f"{error}{' (with no harness)' * (not layers)}") from None
-
-
-def _doings(play: Play) -> list[tuple[bool, bool, list[str], list[Action]]]:
-    """What the harness did at each step, apart from anything that varies in the environment."""
-    return [(c.fired, c.blocked, added_words(c), [a for a, _ in c.reached]) for c in play.calls]
-
-
-def _spelled(action: Action) -> str:
-    return clip(str(action), _LONGEST_CALL)

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from envrig import Error, SetupError
+from envrig import Action, Error, SetupError
 from envrig.errors import summarize
 from envrig_common import fingerprints
 from envrig_common.plugins import origin
 from envrig_rigger.certify.baseline import Baseline
 from envrig_rigger.certify.certificate import Certifier, Claim, Objection
+from envrig_rigger.certify.examiner import Examiner
 from envrig_rigger.certify.fairness import usual_pairs
 from envrig_rigger.certify.replays import TaskReplayer
 from envrig_rigger.certify.supplied_plays import SuppliedPlayCertifier
@@ -94,6 +95,26 @@ class PerturbationCertifier:
         """The easiest first."""
         return [await self.certify(kind, strength) for strength in kind.ladder.strengths]
 
+    async def examine(
+        self, kind: type[Designed], harness: Candidate, task: str, rollout: Sequence[Action]
+    ) -> str:
+        """What replays of one of the agent's plays show to be wrong with a rung, if anything."""
+        sample = self._samples[task]
+
+        async def work() -> str:
+            replayer = TaskReplayer(self._runner, task, sample.seed)
+            examiner = await self._certifier(kind(self._survey, 1), harness, sample, replayer)
+            assert isinstance(examiner, Examiner)
+            try:
+                await examiner.examine(rollout)
+            except Objection as objection:
+                return objection.reason
+            return ""
+
+        return await remember(
+            self._journal, f"examined {harness.key} {digest(rollout)} {task}", work
+        )
+
     async def certify(self, kind: type[Perturbation], strength: float) -> Certified:
         """Raises SetupError if the perturbation's own code fails."""
         with _blaming(kind):
@@ -157,17 +178,8 @@ class PerturbationCertifier:
             most = math.inf if isinstance(perturbation, Designed) else MOST_REPLAYS
             left = most - form.result.replays[sample.task]
             replayer = TaskReplayer(self._runner, sample.task, sample.seed, left)
-            claim = Claim(
-                layers=harness.layers,
-                bare=sample.play,
-                writes=self._survey.writes,
-                usual_pairs=self._usual_pairs,
-                careful=lambda: perturbation.careful(sample),
-                careless={perturbation.carelessness: lambda: perturbation.careless(sample)},
-                for_any_seed=True,
-            )
             try:
-                certifier = await self._certifier(perturbation, sample, replayer, claim)
+                certifier = await self._certifier(perturbation, harness, sample, replayer)
                 finding: dict[str, Any] = {"evidence": await certifier.certify()}
             except Objection as objection:
                 finding = {"refusal": objection.reason, "is_unsound": objection.kind in _UNSOUND}
@@ -185,8 +197,17 @@ class PerturbationCertifier:
         return await remember(self._journal, key, work)
 
     async def _certifier(
-        self, perturbation: Perturbation, sample: Sample, replayer: TaskReplayer, claim: Claim
+        self, perturbation: Perturbation, harness: Candidate, sample: Sample, replayer: TaskReplayer
     ) -> Certifier:
+        claim = Claim(
+            layers=harness.layers,
+            bare=sample.play,
+            writes=self._survey.writes,
+            usual_pairs=self._usual_pairs,
+            careful=lambda: perturbation.careful(sample),
+            careless={perturbation.carelessness: lambda: perturbation.careless(sample)},
+            for_any_seed=True,
+        )
         if not isinstance(perturbation, Designed):
             return Certifier(replayer, claim)
         if sample.task not in self._baselines:

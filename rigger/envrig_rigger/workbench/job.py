@@ -24,7 +24,7 @@ from envrig_rigger.workbench.calls import Toolbox
 from envrig_rigger.workbench.evidence import TASKS_CERTIFIED, Evidence
 
 _BARE_ROLLOUTS = 4
-_USUAL_BUDGET = 400
+_USUAL_BUDGET = 500
 
 
 @dataclass(frozen=True, kw_only=True)

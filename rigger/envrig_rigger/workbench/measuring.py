@@ -1,6 +1,8 @@
 """What the agent's rollouts show of a draft, and whether that is enough to accept it."""
 
+import itertools
 import json
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,15 +11,20 @@ from dataclasses import replace
 from envrig_common.wording import count
 from envrig_rigger.certify import luck
 from envrig_rigger.observe.band import Tally
+from envrig_rigger.observe.traces import Trace
 from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.records import Candidate
+from envrig_rigger.repair.edits import digest
+from envrig_rigger.support.concurrency import together
 from envrig_rigger.workbench.bench import Mistake, Workbench
 from envrig_rigger.workbench.drafts import Judgement
+from envrig_rigger.workbench.pages import data
 
-TASKS_TRIED = 4
-_ROLLOUTS_OF_A_TASK, _ROLLOUTS_OF_A_WAY = 8, 4
+_ROLLOUTS = 4
+_TASKS_FOR_A_WAY = 4
 # Of the tasks, those on which some rollout must pass.
-_LEAST_SHARE_PASSED = 0.75
+_LEAST_SHARE_PASSED = 0.8
+_MOST_EXAMINED = 32
 
 
 def rung_of(kind: type[Designed], number: int | None) -> tuple[Candidate, str]:
@@ -58,10 +65,13 @@ async def measure(kind: type[Designed], judgement: Judgement, bench: Workbench) 
     for number, trouble in troubles.items():
         harness, under = rung_of(kind, number)
         certified = judgement.certified_tasks(number)
-        for task in () if is_suited and trouble in passed else certified[:TASKS_TRIED]:
-            if bench.cost(harness, [task], _ROLLOUTS_OF_A_TASK) <= bench.rollouts_left:
-                await bench.roll_out(harness, [task], _ROLLOUTS_OF_A_TASK)
+        if not (is_suited and trouble in passed):
+            await _fill(bench, harness, certified, _ROLLOUTS)
+            unpassed = [task for task in certified if not _is_passed(bench, harness, [task])]
+            # Where it has passed no task at all, more rollouts would show nothing new.
+            await _fill(bench, harness, unpassed if unpassed != certified else [], 2 * _ROLLOUTS)
         played = {task: traces for task in certified if (traces := bench.traces(harness, task))}
+        await _examine(kind, number, played, bench)
         lines += results(bench, harness, list(played), under) if played else ()
         tallies = (Tally.of(trace.success for trace in traces) for traces in played.values())
         if groups := [tally for tally in tallies if tally.total > 1]:
@@ -71,29 +81,52 @@ async def measure(kind: type[Designed], judgement: Judgement, bench: Workbench) 
             if is_passed and await _is_passed_each_way(bench, harness, certified):
                 passed.add(trouble)
     problem = "" if is_suited else _miss(bench, rates)
-    if is_suited and (unpassed := [n for n, trouble in troubles.items() if trouble not in passed]):
-        problem = (
-            f"on some tasks or with some luck, only the careful play passes rung {unpassed[0]}. "
-        )
+    if is_suited and (left := [n for n, trouble in troubles.items() if trouble not in passed]):
+        problem = f"on some tasks or with some luck, only the careful play passes rung {left[0]}. "
         problem += "Add a copy of it with a hint, or drop it"
     if problem:
         raise Mistake("\n".join([f"Not accepted yet. Replays certify it, but {problem}.", *lines]))
     return lines
 
 
+async def _examine(
+    kind: type[Designed], number: int, played: dict[str, list[Trace]], bench: Workbench
+) -> None:
+    """Raises Mistake if replays of the agent's own rollouts show what the designer's did not."""
+    harness, under = rung_of(kind, number)
+    episodes = [e for task in played for e in bench.rollout_episodes(harness, task, under)]
+    distinct = list({(e.task, digest(e.actions)): e for e in episodes}.values())
+    # An even spread, so that it has some of every task.
+    sample = distinct[:: math.ceil(len(distinct) / _MOST_EXAMINED) or 1]
+    certifier = bench.evidence.certifier
+    reasons = await together(certifier.examine(kind, harness, e.task, e.actions) for e in sample)
+    for episode, reason in zip(sample, reasons, strict=True):
+        if reason:
+            problem = f"Rung {number} is refused, by replays of the agent's episode {episode.id}"
+            raise Mistake(f"Not accepted. {problem}:\n{data(reason)}")
+
+
 async def _is_passed_each_way(bench: Workbench, harness: Candidate, tasks: Sequence[str]) -> bool:
-    """A few tasks' own luck may all have spared the agent."""
+    """The tasks' own luck may have spared the agent in all of them."""
+    for layers in luck.ways(harness.layers) if luck.draws_luck(harness.layers) else ():
+        fixed = replace(harness, layers=layers)
+        for task in tasks[:_TASKS_FOR_A_WAY]:
+            if not _is_passed(bench, fixed, tasks):
+                await _fill(bench, fixed, [task], _ROLLOUTS)
+        if not _is_passed(bench, fixed, tasks):
+            return False
+    return True
 
-    async def is_passed(fixed: Candidate) -> bool:
-        for task in tasks[:TASKS_TRIED]:
-            if bench.cost(fixed, [task], _ROLLOUTS_OF_A_WAY) <= bench.rollouts_left:
-                await bench.roll_out(fixed, [task], _ROLLOUTS_OF_A_WAY)
-            if any(trace.success for trace in bench.traces(fixed, task)):
-                return True
-        return False
 
-    ways = luck.ways(harness.layers) if luck.draws_luck(harness.layers) else []
-    return all([await is_passed(replace(harness, layers=layers)) for layers in ways])
+async def _fill(bench: Workbench, harness: Candidate, tasks: Sequence[str], each: int) -> None:
+    """Brings as many of the tasks up to so many rollouts as the budget allows."""
+    costs = itertools.accumulate(bench.cost(harness, [task], each) for task in tasks)
+    left = bench.rollouts_left
+    await bench.roll_out(harness, [t for t, c in zip(tasks, costs, strict=True) if c <= left], each)
+
+
+def _is_passed(bench: Workbench, harness: Candidate, tasks: Sequence[str]) -> bool:
+    return any(trace.success for task in tasks for trace in bench.traces(harness, task))
 
 
 def _miss(bench: Workbench, rates: Sequence[float]) -> str:

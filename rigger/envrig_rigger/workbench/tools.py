@@ -18,9 +18,10 @@ from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.perturbations.ladder_file import MOST_RUNGS, parse_ladder
 from envrig_rigger.workbench.bench import Mistake, Workbench
 from envrig_rigger.workbench.drafts import Judgement, broken_limits
-from envrig_rigger.workbench.measuring import TASKS_TRIED, measure, results, rung_of
+from envrig_rigger.workbench.measuring import measure, results, rung_of
 from envrig_rigger.workbench.pages import data
 
+_TASKS_TRIED = 4
 _MOST_CALLS = 200
 
 Rung = Annotated[
@@ -206,9 +207,9 @@ class RollOut(DesignerTool):
         if self.draft:
             harness, under = rung_of(kind := bench.draft(self.draft), self.rung)
             judgement = await Judgement.of(kind, bench.evidence)
-            if not (tasks := tasks or judgement.certified_tasks(self.rung)[:TASKS_TRIED]):
+            if not (tasks := tasks or judgement.certified_tasks(self.rung)[:_TASKS_TRIED]):
                 raise Mistake("That rung is not certified. Mend it first, or else name `tasks`.")
-        tasks = tasks or list(bench.evidence.records)[:TASKS_TRIED]
+        tasks = tasks or list(bench.evidence.records)[:_TASKS_TRIED]
         if (cost := bench.cost(harness, tasks, self.rollouts)) > bench.rollouts_left:
             raise Mistake(f"That takes {count(cost, 'new rollout')}; ask for fewer.")
         await bench.roll_out(harness, tasks, self.rollouts)
@@ -218,8 +219,8 @@ class RollOut(DesignerTool):
 class Submit(DesignerTool):
     """Asks that a draft be accepted, and saved as a file.
 
-    Where the agent can be rolled out, that takes 8 rollouts on four tasks for each rung, less those
-    that it has had. The guide says what they must show.
+    Where the agent can be rolled out, that takes 4 to 8 rollouts of each certified task for each
+    rung, less those that it has had. The guide says what they must show.
     """
 
     draft: str
