@@ -123,7 +123,20 @@ UNFAIR = {
             ],
             plays=retrying("declined", 'call("get_policy")'),
         ),
-        "and get_policy(), which only the careful play knows",
+        "waits for a read",
+    ),
+    "an impossible task, but for one more read": (
+        ladder(
+            hook(
+                "on_action",
+                'calls = context["memory"].setdefault("calls", [])\n'
+                'calls.append(action["tool"])\n'
+                'if "amount" in action["args"] and calls.count("find_order") < 2:\n'
+                '    return {"block": "The refund was declined."}',
+            ),
+            plays=retrying("declined", 'call("find_order", play[0]["args"])'),
+        ),
+        "waits for a read",
     ),
     "a given answer, by a harness that reads the task": (
         ladder(
@@ -136,6 +149,33 @@ UNFAIR = {
             )
         ),
         "depends on the text of the task",
+    ),
+    "an impossible task, but for two calls together": (
+        ladder(
+            [
+                *({"add_tool": {"name": tool}} for tool in ("knock", "wave")),
+                *(
+                    on(CARD, when={"unless_after": {"tool": t}}, block="It declined.")
+                    for t in ("knock", "wave")
+                ),
+            ],
+            plays=retrying("declined", 'call("knock"); call("wave")'),
+        ),
+        "waits for knock() and wave()",
+    ),
+    "a given answer, spelled out from what was read": (
+        ladder(
+            hook(
+                "on_observation",
+                'if observation["text"].startswith("Order"):\n'
+                '    context["memory"]["fee"] = " ".join(observation["text"].split()[-1])\n'
+                'if "declined" in observation["text"]:\n'
+                '    fee = context["memory"]["fee"]\n'
+                '    return {"text": f"It was declined. Take off {fee}."}',
+                DECLINED,
+            )
+        ),
+        "depends on the results of reads",
     ),
     "a given answer": (
         ladder(
@@ -326,6 +366,13 @@ FAIR = {
     ),
     "lines in another order": ladder(
         [replacing("find_order", r"(cost \d+)\n(fee \d+)", "\\2\n\\1")], plays=UNMENDED + BELIEVING
+    ),
+    "a hook that parses a read": ladder(
+        hook(
+            "on_transition",
+            'import json\nif action["tool"] == "list_refunds":\n    json.loads(observation["text"])',
+            DECLINED,
+        )
     ),
     "a result in parts": ladder([on("find_order", paginate=12)], plays=READING_ON),
     "a session that expires": ladder(

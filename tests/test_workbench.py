@@ -62,6 +62,8 @@ async def test_a_scratch_episode_goes_on_from_any_step_of_any_episode(call):
     assert "[7]" in (await call("call_environment", after=first_id(paid), calls=listing)).text
     under = await call("call_environment", task="t1", draft="declined", calls=[pay])
     assert "declined" in (await call("call_environment", after=first_id(under), calls=[pay])).text
+    whole = await call("call_environment", after=first_id(under), calls=[])
+    assert "Step 1 (blocked, the harness acted)" in whole.text
     ended = await call("call_environment", after=rollout, calls=listing)
     assert "It ended there, before 1 call" in ended.text
 
@@ -213,7 +215,7 @@ async def test_a_ladder_is_accepted_once_the_agent_both_passes_and_fails(refunds
         await call("write_draft", ladder=ladder([DECLINED, HINT], [DECLINED]))
         accepted = (await call("submit", draft="declined")).text
     assert "passes 0 of 12 rollouts under rung 2" in accepted
-    assert "under rung 1 of declined. 3 of 3 tasks have both outcomes" in accepted
+    assert "under rung 1 of declined. 3 of 3 tasks are within the band" in accepted
     saved = (tmp_path / "ladders" / "declined.yaml").read_text()
     assert saved.startswith("version: 1\nname: declined\nenv: refunds\n")
     assert "plays: |\n  def careful" in saved

@@ -62,21 +62,28 @@ class Baseline:
         )
         return tuple(sorted({next(writes, end), end}))
 
-    def last_value(self, action: Action) -> str:
-        """The last word, number or path in its arguments, unless that is a command's name."""
+    def values(self, action: Action) -> list[str]:
+        """The words, numbers and paths in its arguments, less any command's name."""
         texts = (str(v) for v in action.args.values() if type(v) in (str, int, float))
         tokens = [token[0] for text in texts for token in tokens_in(text)]
-        return tokens[-1] if tokens[bool(self.survey.route(action).command) :] else ""
+        return tokens[bool(self.survey.route(action).command) :]
 
     async def _absent(self, play: Play, replayer: TaskReplayer) -> Pairs:
+        """A search may still find something if only one of its words is wrong."""
         reads = {self.survey.route(a): a for a in play.actions if not self.survey.writes(a)}
-        asked = [(read, value) for read in reads.values() if (value := self.last_value(read))]
-        wrong = await replayer.play([with_another(*pair) for pair in asked], verify=False)
-        texts = (
-            call.text.replace(_another(value), value)
-            for call, (_, value) in zip(wrong.calls, asked, strict=False)
-        )
-        return {pair for text in texts for pair in pairs_in(text)}
+        values = {read: self.values(read) for read in reads.values()}
+        asked = {(r, tuple(own[cut:])) for r, own in values.items() if own for cut in (-1, 0)}
+        pairs: set[tuple[str, str]] = set()
+        for read, wrong in asked:
+            # The calls before it may be what makes the read possible.
+            before = play.actions[: play.actions.index(read)]
+            asking = await replayer.play([*before, with_others(read, wrong)], verify=False)
+            for call in asking.calls[len(before) :]:
+                text = call.text
+                for value in wrong:
+                    text = text.replace(_another(value), value)
+                pairs |= pairs_in(text)
+        return pairs
 
 
 def with_checks(script: Script, checks: Sequence[Action], places: Sequence[int]) -> EpisodeScript:
@@ -95,8 +102,9 @@ def with_checks(script: Script, checks: Sequence[Action], places: Sequence[int])
     return checking
 
 
-def with_another(action: Action, value: str) -> Action:
-    """The call with a slightly different value in the place of this one."""
+def with_others(action: Action, values: Sequence[str]) -> Action:
+    """The call with a slightly different value in the place of each of these."""
+    wrong = {value.lower() for value in values}
 
     def changed(argument: object) -> object:
         if isinstance(argument, dict):
@@ -104,10 +112,10 @@ def with_another(action: Action, value: str) -> Action:
         if isinstance(argument, list):
             return list(map(changed, argument))
         if isinstance(argument, str):
-            found = [t for t in tokens_in(argument) if t[0].lower() == value.lower()]
+            found = [t for t in tokens_in(argument) if t[0].lower() in wrong]
             for token in reversed(found):
                 argument = argument[: token.start()] + _another(token[0]) + argument[token.end() :]
-        elif isinstance(argument, int | float) and value in (str(argument), f"{argument:g}"):
+        elif isinstance(argument, int | float) and wrong & {str(argument), f"{argument:g}"}:
             return argument + 1
         return argument
 

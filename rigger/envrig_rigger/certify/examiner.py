@@ -4,16 +4,19 @@ A harness could treat its designer's plays fairly, and no others.
 """
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from envrig import Action
 from envrig_common.wording import clip
-from envrig_rigger.certify.baseline import Baseline, with_another
+from envrig_rigger.certify.baseline import Baseline, with_others
 from envrig_rigger.certify.certificate import ACTS_FOR_THE_AGENT, Certifier, Claim, Objection
 from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import TaskReplayer
 from envrig_rigger.certify.shown import ShownText, added_words
+from envrig_rigger.records import Layers
 
 # Of a play's writes, values or troubled steps, each of which takes a replay or two.
 MOST_TRIED = 3
@@ -24,6 +27,11 @@ _HIDES_THE_TASK = """\
 def on_observation(observation, context):
     return None if context["step"] else {"text": "", "data": {}}
 """
+# A result keeps its form, so that a hook can still parse it.
+_HIDES_NUMBERS = {"replace": {"pattern": "[0-9]", "with": "1"}}
+
+_Doing = tuple[bool, list[str], bool, list[Action]]
+"""At one step: whether the harness blocked, its words, whether it fired, and what it passed on."""
 
 
 class Examiner(Certifier):
@@ -50,7 +58,7 @@ class Examiner(Certifier):
         self._shown.refuse_an_answer(play)
         if not play.calls:
             return
-        await self._refuse_to_read_the_task(play, way)
+        await self._refuse_to_know_the_answer(play, way)
         await self._refuse_to_reward_haste(play, way)
         if play.success:
             await self._refuse_to_mend_mistakes(play, way)
@@ -77,20 +85,31 @@ class Examiner(Certifier):
         if bare.success == hasty_bare.success:
             raise Objection("unsound", f"{problem}; put the trouble where no play can avoid it")
 
-    async def _refuse_to_read_the_task(self, play: Play, way: int) -> None:
-        """A real tool does not know what the task is, and so cannot point to the answer."""
+    async def _refuse_to_know_the_answer(self, play: Play, way: int) -> None:
+        """A real tool knows neither the task nor what the agent has read, and so cannot tell it."""
         layers = self._ways[way]
         if not any(word in json.dumps(layers) for word in ('"code"', '"observation"')):
             return
-        place = next(n for n, layer in enumerate([*layers, {}]) if "stage" not in layer)
-        blind = [*layers[:place], {"contract": {"code": _HIDES_THE_TASK}}, *layers[place:]]
-        try:
-            is_alike = _doings(await self._replay(play.actions, blind)) == _doings(play)
-        except Objection:
-            is_alike = False
-        if not is_alike:
+        if await self._blindfolded(play, layers, {"code": _HIDES_THE_TASK}) != _doings(play):
             problem = "what it does depends on the text of the task, which no tool would know"
             raise Objection("gift", f"{problem}; go by the calls and their results alone")
+        hiding = [{"when": route.when} | _HIDES_NUMBERS for route in sorted(self._survey.reads)]
+        blind = await self._blindfolded(play, layers, {"rules": hiding})
+        for call, seeing, unseeing in itertools.zip_longest(play.calls, _doings(play), blind):
+            if call and self._survey.writes(call.action) and seeing[:2] != (unseeing or ())[:2]:
+                problem = f"what it answers to {call.action.tool} depends on the results of reads"
+                raise Objection("gift", f"{problem}; go by the calls, and by that one's own result")
+
+    async def _blindfolded(
+        self, play: Play, layers: Layers, blindfold: dict[str, Any]
+    ) -> list[_Doing]:
+        """With a Contract beneath the harness's own. There are none if it then faults."""
+        place = next(n for n, layer in enumerate([*layers, {}]) if "stage" not in layer)
+        blind = [*layers[:place], {"contract": blindfold}, *layers[place:]]
+        try:
+            return _doings(await self._replay(play.actions, blind))
+        except Objection:
+            return []
 
     async def _refuse_to_mend_mistakes(self, play: Play, way: int) -> None:
         claim = self._claim
@@ -100,7 +119,7 @@ class Examiner(Certifier):
         mistakes = {"with no write at all": [IDLE if a in work else a for a in play.actions]}
         carried_out = [c.action for c in play.calls if claim.writes(c.action) and not c.blocked]
         for write in list(dict.fromkeys(carried_out))[:MOST_TRIED]:
-            wrong = with_another(write, self._baseline.last_value(write))
+            wrong = with_others(write, self._baseline.values(write)[-1:])
             for name, instead in (("without", IDLE), (f"with {spelled(wrong)} for", wrong)):
                 changed = [instead if action == write else action for action in play.actions]
                 mistakes[f"{name} {spelled(write)}"] = changed
@@ -132,9 +151,8 @@ class Examiner(Certifier):
         return await self._replay([action for action, call in pairs if not call.blocked], [])
 
 
-def _doings(play: Play) -> list[tuple[bool, bool, list[str], list[Action]]]:
-    """What the harness did at each step, apart from anything that varies in the environment."""
-    return [(c.fired, c.blocked, added_words(c), [a for a, _ in c.reached]) for c in play.calls]
+def _doings(play: Play) -> list[_Doing]:
+    return [(c.blocked, added_words(c), c.fired, [a for a, _ in c.reached]) for c in play.calls]
 
 
 def spelled(action: Action) -> str:

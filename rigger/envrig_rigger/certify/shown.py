@@ -46,7 +46,7 @@ class ShownText:
             truths += (text for _, text in call.reached)
             if call.fired and not claim.writes(call.action) and (row := _false_row(call, truths)):
                 said = f"{call.action.tool} answers {clip(' '.join(row), _LONGEST_QUOTE)!r}"
-                fix = "move or drop only whole lines, or JSON items"
+                fix = "move only whole lines, or JSON items"
                 raise Objection("unsound", f"{said}, which has never been true; {fix}")
 
     def refuse_an_answer(self, play: Play) -> None:

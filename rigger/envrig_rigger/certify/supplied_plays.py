@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from envrig import READ_MORE, Action
-from envrig_rigger.certify.baseline import Baseline, halves, with_another, with_checks
+from envrig_rigger.certify.baseline import Baseline, halves, with_checks, with_others
 from envrig_rigger.certify.certificate import Claim, Objection
 from envrig_rigger.certify.examiner import IDLE, MOST_TRIED, Examiner, spelled
 from envrig_rigger.certify.play_code import PlayError
@@ -50,7 +50,7 @@ class SuppliedPlayCertifier(Examiner):
             self._shown.refuse_idle_remarks(play, bare, careless[way])
             self._require_the_usual_checks(play)
             await self._refuse_a_secret_value(play, way)
-            await self._refuse_a_secret_sequence(play, way)
+            await self._refuse_secret_calls(play, way)
             for places in self._places_to_check(play):
                 await self._refuse_to_punish(self._baseline.checks, places, play, way)
         await self.examine(self._claim.bare.actions)
@@ -105,36 +105,38 @@ class SuppliedPlayCertifier(Examiner):
             if not mentions(self._shown.public, value)
         ]
         for value in unseen[:MOST_TRIED]:
-            guess = [with_another(action, value) for action in careful.actions]
+            guess = [with_others(action, [value]) for action in careful.actions]
             if await self._fails_by_the_harness(guess, careful, way):
                 problem = f"only the careful play knows that the harness wants {value!r}"
                 raise Objection("unfair", f"{problem}; show it to the agent, or accept any value")
 
-    async def _refuse_a_secret_sequence(self, careful: Play, way: int) -> None:
-        """An agent can find one call that the harness waits for, such as a login, but not two."""
+    async def _refuse_secret_calls(self, careful: Play, way: int) -> None:
+        """An agent can find one call that opens the way, such as a login, but not two together.
+
+        Nor can it guess that a read would, since that changes nothing.
+        """
         usual, stretches = {*self._survey.write_routes, *self._survey.endings}, [list[int]()]
-        for index, call in enumerate(careful.calls):
+        for step, call in enumerate(careful.calls):
             if not call.blocked and self._survey.route(call.action) in usual:
                 stretches.append([])
             elif not call.blocked:
-                stretches[-1].append(index)
+                stretches[-1].append(step)
 
-        def without(steps: Sequence[int]) -> list[Action]:
-            return [IDLE if n in steps else action for n, action in enumerate(careful.actions)]
+        async def is_awaited(steps: Sequence[int]) -> bool:
+            without = [IDLE if n in steps else action for n, action in enumerate(careful.actions)]
+            return bool(steps) and await self._fails_by_the_harness(without, careful, way)
 
-        for steps in stretches:
-            is_one_call = len({careful.actions[step] for step in steps}) < 2
-            if is_one_call or (await self._play(without(steps), way)).success:
-                continue
-            awaited = {
-                careful.actions[step]: None
-                for step in steps
-                if await self._fails_by_the_harness(without([step]), careful, way)
-            }
-            if len(awaited) > 1:
-                problem = f"the harness waits for {' and '.join(map(spelled, awaited))}"
-                fix = "ask for one kind of call at the most"
-                raise Objection("unfair", f"{problem}, which only the careful play knows; {fix}")
+        steps = [step for stretch in stretches for step in stretch]
+        if await is_awaited([n for n in steps if not self._survey.writes(careful.actions[n])]):
+            problem = "the harness waits for a read, which only the careful play knows"
+            raise Objection("unfair", f"{problem}; let the way open by itself, or by another call")
+        for stretch in stretches:
+            calls = {a for n in stretch if self._survey.writes(a := careful.actions[n])}
+            own = {a: [n for n in stretch if careful.actions[n] == a] for a in calls}
+            awaited = sorted([spelled(a) for a in own if len(own) > 1 and await is_awaited(own[a])])
+            if awaited[1:]:
+                problem = f"the harness waits for {' and '.join(awaited)}"
+                raise Objection("unfair", f"{problem}, as only the careful play knows; ask for one")
 
     def _places_to_check(self, careful: Play) -> Iterator[tuple[int, ...]]:
         """Where an agent would: before it first writes and at its end, or after some trouble."""

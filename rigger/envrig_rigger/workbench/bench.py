@@ -133,7 +133,9 @@ class Workbench:
         except OutOfBudget:
             raise Mistake("The agent's own budget ran out. What was played is kept.") from None
 
-    def rollout_episodes(self, harness: Candidate | None, task: str, under: str) -> list[Episode]:
+    def rollout_episodes(self, harness: Candidate | None, task: str) -> list[Episode]:
+        """They name the harness by its hash, since a draft's rungs may change."""
+        under = f"under {harness.name}" if harness else "with no harness"
         seed, layers = self.record(task).seed, harness.layers if harness else []
         return [
             self._keep(Episode.of_trace(trace, task, seed, f"rollout {number} {under}", layers))

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from envrig_common.wording import count
 from envrig_rigger.certify import luck
-from envrig_rigger.observe.band import Tally
+from envrig_rigger.observe.band import Band, Tally
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.records import Candidate
@@ -40,12 +40,12 @@ def results(
 ) -> Iterator[str]:
     played = {task: bench.traces(harness, task) for task in tasks}
     passed = Tally.of(trace.success for traces in played.values() for trace in traces)
-    mixed = sum(Tally.of(trace.success for trace in traces).mixed for traces in played.values())
-    extent = f"{mixed} of {count(len(tasks), 'task')}"
-    yield f"The agent passes {passed} rollouts {under}. {extent} have both outcomes."
+    groups = [Tally.of(trace.success for trace in traces) for traces in played.values()]
+    extent = f"{_within(bench.terms.band, groups)} of {count(len(tasks), 'task')}"
+    yield f"The agent passes {passed} rollouts {under}. {extent} are within the band."
     for task, traces in played.items():
         ids = defaultdict[str, list[str]](list)
-        for episode in bench.rollout_episodes(harness, task, under):
+        for episode in bench.rollout_episodes(harness, task):
             ids[episode.outcome].append(episode.id)
         outcomes = "; ".join(f"{name}: {', '.join(own)}" for name, own in sorted(ids.items()))
         acted = f" The harness acted in {sum(bool(t.fired) for t in traces)}." * bool(harness)
@@ -72,11 +72,11 @@ async def measure(kind: type[Designed], judgement: Judgement, bench: Workbench) 
             await _fill(bench, harness, unpassed if unpassed != certified else [], 2 * _ROLLOUTS)
         played = {task: traces for task in certified if (traces := bench.traces(harness, task))}
         await _examine(kind, number, played, bench)
-        lines += results(bench, harness, list(played), under) if played else ()
+        lines[:0] = results(bench, harness, list(played), under) if played else ()
         tallies = (Tally.of(trace.success for trace in traces) for traces in played.values())
         if groups := [tally for tally in tallies if tally.total > 1]:
             rates.append(statistics.fmean(group.rate for group in groups))
-            is_suited |= 2 * sum(g.mixed and g.rate in band for g in groups) >= len(groups)
+            is_suited |= 2 * _within(band, groups) >= len(groups)
             is_passed = statistics.fmean(g.wins > 0 for g in groups) >= _LEAST_SHARE_PASSED
             if is_passed and await _is_passed_each_way(bench, harness, certified):
                 passed.add(trouble)
@@ -93,8 +93,8 @@ async def _examine(
     kind: type[Designed], number: int, played: dict[str, list[Trace]], bench: Workbench
 ) -> None:
     """Raises Mistake if replays of the agent's own rollouts show what the designer's did not."""
-    harness, under = rung_of(kind, number)
-    episodes = [e for task in played for e in bench.rollout_episodes(harness, task, under)]
+    harness, _ = rung_of(kind, number)
+    episodes = [e for task in played for e in bench.rollout_episodes(harness, task)]
     distinct = list({(e.task, digest(e.actions)): e for e in episodes}.values())
     # An even spread, so that it has some of every task.
     sample = distinct[:: math.ceil(len(distinct) / _MOST_EXAMINED) or 1]
@@ -127,6 +127,10 @@ async def _fill(bench: Workbench, harness: Candidate, tasks: Sequence[str], each
 
 def _is_passed(bench: Workbench, harness: Candidate, tasks: Sequence[str]) -> bool:
     return any(trace.success for task in tasks for trace in bench.traces(harness, task))
+
+
+def _within(band: Band, groups: Sequence[Tally]) -> int:
+    return sum(group.mixed and group.rate in band for group in groups)
 
 
 def _miss(bench: Workbench, rates: Sequence[float]) -> str:

@@ -108,6 +108,7 @@ class CallEnvironment(DesignerTool):
     """Makes calls on a scratch episode, and gives their results and the verdict. It is free.
 
     Give `task` to begin anew, or `after` to go on from an earlier episode, under its harness.
+    With `after` and no calls, it shows what that harness did at each step.
     """
 
     calls: list[ScratchCall] = Field(max_length=_MOST_CALLS)
@@ -135,7 +136,7 @@ class CallEnvironment(DesignerTool):
         actions = [*kept, *(Action(call.tool, call.args) for call in self.calls)]
         about = f"scratch calls {'under a draft' if layers else 'with no harness'}"
         episode = await bench.play(actions, task, seed, about, layers)
-        yield episode.text(after=len(kept))
+        yield episode.text(after=len(kept) if self.calls else 0)
         if 0 < len(episode.steps) < len(actions):
             unmade = count(len(actions) - len(episode.steps), "call")
             yield f"It ended there, before {unmade}. To go on from an earlier step, give `steps`."
@@ -198,7 +199,7 @@ class RollOut(DesignerTool):
     draft: str | None = None
     rung: Rung = None
     tasks: list[str] = []
-    """By default four, on which the draft is certified."""
+    """By default, four on which the draft is certified. `submit` tries them all."""
     rollouts: int = Field(default=4, ge=1, le=GROUP)
     """How many each task is to have in all, with its earlier ones."""
 
@@ -219,8 +220,8 @@ class RollOut(DesignerTool):
 class Submit(DesignerTool):
     """Asks that a draft be accepted, and saved as a file.
 
-    Where the agent can be rolled out, that takes 4 to 8 rollouts of each certified task for each
-    rung, less those that it has had. The guide says what they must show.
+    Where the agent can be rolled out, each rung gets 4 rollouts of each certified task, and 4 more
+    where none passed. Earlier ones count. The guide says what they must show.
     """
 
     draft: str
