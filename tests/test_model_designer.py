@@ -121,6 +121,24 @@ async def test_a_broken_reply_is_answered_and_every_call_of_a_reply_is_made(desi
     assert "task 't1'" in sent[-1]["content"]
 
 
+async def test_at_anthropic_its_reasoning_and_its_calls_go_back_as_they_came(design, model):
+    thinking = {"type": "thinking", "thinking": "Hm.", "signature": "s"}
+    call = {"type": "tool_use", "id": "u1", "name": "write_draft", "input": {"ladder": FAIR}}
+    script = [[thinking, call], [{"type": "text", "text": LAST_WORDS}]]
+    await design(*((200, {"content": blocks}) for blocks in script), designer="anthropic:m")
+    _, answer, result = model.requests[1]["messages"]
+    assert answer["content"] == [thinking, call]
+    assert "Rung 1 is certified" in result["content"][0]["content"]
+
+
+async def test_a_ladder_that_the_user_has_spoilt_costs_only_itself(design, tmp_path):
+    (tmp_path / "ladders").mkdir()
+    (tmp_path / "ladders" / "a.yaml").write_text("name: [")
+    results = await design(*DESIGNING)
+    assert "a.yaml:1" in results.warnings[0]
+    assert "designed-declined" in [each.ladder.name for each in results.ladders]
+
+
 async def test_old_turns_make_room_in_a_small_context(design, model):
     model.longest_request = 16_000
     results = await design(*[using("list_episodes")] * 8, *DESIGNING)

@@ -370,7 +370,8 @@ FAIR = {
     "a hook that parses a read": ladder(
         hook(
             "on_transition",
-            'import json\nif action["tool"] == "list_refunds":\n    json.loads(observation["text"])',
+            'import json\nif action["tool"] == "list_refunds":\n'
+            '    json.loads(observation["text"])',
             DECLINED,
         )
     ),

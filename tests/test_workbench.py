@@ -16,7 +16,7 @@ from envrig_rigger.perturbations.ladder_file import parse_ladder
 from envrig_rigger.workbench.calls import Toolbox
 from envrig_rigger.workbench.pages import data, pages_of
 from refunds import BY_TRANSFER, DECLINED, FAIR, SECRET, ladder
-from support import ENVRIG, ROOT, eventually
+from support import ENVRIG, ROOT, command, eventually
 from workbench_support import REFUNDS, workbench
 
 HINT = {"hint": "If a card is declined, pay another way."}
@@ -262,6 +262,15 @@ class Logging(refunds.Cashier):
     assert answer.startswith("Accepted")
     assert answer.endswith("[476 rollouts left.]")
     assert len((tmp_path / "log").read_text()) == 3 * (4 + 4)
+
+
+def test_what_a_policy_prints_is_no_part_of_the_protocol(tmp_path):
+    (agent := tmp_path / "agent.py").write_text("print('Hi.')\nfrom refunds import Cashier")
+    flags = "--policy", f"{agent}:Cashier", "--out", tmp_path
+    path = {"PYTHONPATH": str(ROOT / "tests")}
+    result = command("workbench", f"{REFUNDS}:Refunds", *flags, input="", env=path)
+    assert (result.returncode, result.stdout) == (0, "")
+    assert "Hi." in result.stderr
 
 
 def test_the_skill_is_valid_and_names_only_tools_that_exist():

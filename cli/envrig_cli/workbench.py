@@ -1,7 +1,9 @@
 """`workbench`: a designer's tools over MCP, for the user's own coding agent."""
 
 import asyncio
+import contextlib
 import importlib.util
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -111,10 +113,11 @@ async def _serve(wanted: TargetFlags, job: "WorkbenchJob") -> None:
         work.add_done_callback(running.discard)
         return await asyncio.shield(work)
 
-    async with (
-        reach(wanted) as target,
-        open_toolbox(target.client, target.admin, target.info, job) as toolbox,
-    ):
+    async with reach(wanted) as target, contextlib.AsyncExitStack() as resources:
+        # A policy may print as it is imported, before the protocol has claimed standard output.
+        with contextlib.redirect_stdout(sys.stderr):
+            opening = open_toolbox(target.client, target.admin, target.info, job)
+            toolbox = await resources.enter_async_context(opening)
         try:
             await serve_tools(_INSTRUCTIONS, toolbox.tools, call)
         finally:

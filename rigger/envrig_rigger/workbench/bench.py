@@ -16,7 +16,6 @@ from envrig_rigger.observe.traces import Trace
 from envrig_rigger.offline.budget import BARE, OutOfBudget, RolloutBudget, rollout_key
 from envrig_rigger.perturbations import ladder_file
 from envrig_rigger.perturbations.designed import Designed
-from envrig_rigger.perturbations.ladder_file import LadderSpec
 from envrig_rigger.records import Candidate, Layers, TaskRecord
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal
@@ -100,11 +99,13 @@ class Workbench:
 
     @property
     def rollouts_left(self) -> int:
-        left = self.terms.rollouts - len(self._kept(_ROLLOUT))
-        return max(0, min(left, self.budget.left)) if self.budget else 0
+        spent = sum(key in self.journal.values for key in self._kept(_ROLLOUT))
+        return max(0, min(self.terms.rollouts - spent, self.budget.left)) if self.budget else 0
 
-    def cost(self, harness: Candidate | None, tasks: Sequence[str], each: int) -> int:
-        return sum(max(0, each - len(self.traces(harness, task))) for task in tasks)
+    def unplayed(self, harness: Candidate | None, tasks: Sequence[str], each: int) -> list[str]:
+        """The journal's keys for the rollouts that it would take to give each task so many."""
+        keys = (self._rollout_key(harness, task, n) for task in tasks for n in range(each))
+        return [key for key in keys if key not in self.journal.values]
 
     def traces(self, harness: Candidate | None, task: str) -> list[Trace]:
         """The rollouts of a task that have been paid for, by anyone."""
@@ -115,21 +116,12 @@ class Workbench:
 
     async def roll_out(self, harness: Candidate | None, tasks: Sequence[str], each: int) -> None:
         """Brings each task up to so many rollouts. The caller has seen that there is budget."""
-        budget = self.budget
-        assert budget is not None
-
-        async def fill(task: str) -> None:
-            traces = self.traces(harness, task)
-            # They are charged first, so that a kill cannot make any go uncounted.
-            for number in range(len(traces), each):
-                if (
-                    key := _ROLLOUT + self._rollout_key(harness, task, number)
-                ) not in self.journal.values:
-                    self.journal.put(key, True)
-            await budget.spend(self.record(task), harness, traces, each - len(traces))
-
+        assert self.budget is not None
+        # They are noted as the designer's first, so that a kill cannot make any go uncounted.
+        for key in self.unplayed(harness, tasks, each):
+            self.journal.put(_ROLLOUT + key, True)
         try:
-            await together(map(fill, tasks))
+            await together(self.budget.spend(self.record(t), harness, [], each) for t in tasks)
         except OutOfBudget:
             raise Mistake("The agent's own budget ran out. What was played is kept.") from None
 
@@ -155,7 +147,7 @@ class Workbench:
         for harness in map(kind.harness, range(len(kind.ladder.rungs))):
             text = harness_text(harness.harness(env))
             replace_file(out / "harnesses" / f"{harness.name}.yaml", text)
-        ladder: LadderSpec = kind.ladder.model_copy(update={"env": env})
+        ladder = kind.ladder.model_copy(update={"env": env})
         replace_file(file := out / ladder_file.FOLDER / f"{ladder.name}.yaml", ladder.text())
         return file
 

@@ -58,22 +58,24 @@ class ModelDesigner:
         self._options = options
         self._journal = journal
         self._out = out
-        self._seen: set[str] | None = None
+        self._seen: set[str] = set()
         self._pool: Pool | None = None
+        """The one that has had its ladders. A live rigger that starts again has a new one."""
         self._retry_at = 0.0
 
     def is_due(self, pool: Pool, task_count: int) -> bool:
         """Offline it works once, so that a resumed run comes to the same decisions."""
         passed = sum(record.bare.tally.wins > 0 for record in pool.observed.values())
         if pool.is_offline:
-            return self._seen is None and passed > 0
-        is_known = pool is self._pool and self._seen is not None and self._keys(pool) <= self._seen
+            return self._pool is None and passed > 0
+        is_spent = self._journal.tokens["designer"] >= self._options.designer_tokens
+        is_known = pool is self._pool and (is_spent or self._keys(pool) <= self._seen)
         is_ready = passed >= max(1, min(_TASKS_TO_BEGIN_LIVE, task_count // 2))
         return is_ready and not is_known and time.monotonic() >= self._retry_at
 
     async def design(self, pool: Pool, budget: RolloutBudget | None) -> None:
         """With no `budget`, the model cannot roll the agent out."""
-        options, seen = self._options, self._keys(pool) | (self._seen or set())
+        options, seen = self._options, self._keys(pool) | self._seen
         played, solutions = list(pool.observed.values()), pool.solutions.file
         try:
             evidence = await Evidence.of(pool.runner, self._journal, played, solutions)
@@ -130,7 +132,12 @@ class ModelDesigner:
     async def _hand_over(self, bench: Workbench, pool: Pool) -> None:
         """The files are what counts, so a user may edit or delete one before a run resumes."""
         for file in bench.accepted:
-            await pool.writer.add(Designed.of(load_ladder(file)), bench.evidence.certifier)
+            try:
+                await pool.writer.add(Designed.of(load_ladder(file)), bench.evidence.certifier)
+            except SetupError as error:
+                pool.warn(f"a ladder is not used: {error}")
+        # Its replays are limited by its own budget, and should not starve the loop's.
+        pool.allowance.settle(forgive=True)
 
     def _keys(self, pool: Pool) -> set[str]:
         return {aim.key for aim in self._aims([w for w in pool.weaknesses if not w.harnessed])}

@@ -120,7 +120,7 @@ async def _is_passed_each_way(bench: Workbench, harness: Candidate, tasks: Seque
 
 async def _fill(bench: Workbench, harness: Candidate, tasks: Sequence[str], each: int) -> None:
     """Brings as many of the tasks up to so many rollouts as the budget allows."""
-    costs = itertools.accumulate(bench.cost(harness, [task], each) for task in tasks)
+    costs = itertools.accumulate(len(bench.unplayed(harness, [task], each)) for task in tasks)
     left = bench.rollouts_left
     await bench.roll_out(harness, [t for t, c in zip(tasks, costs, strict=True) if c <= left], each)
 

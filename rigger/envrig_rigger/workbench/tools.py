@@ -211,7 +211,7 @@ class RollOut(DesignerTool):
             if not (tasks := tasks or judgement.certified_tasks(self.rung)[:_TASKS_TRIED]):
                 raise Mistake("That rung is not certified. Mend it first, or else name `tasks`.")
         tasks = tasks or list(bench.evidence.records)[:_TASKS_TRIED]
-        if (cost := bench.cost(harness, tasks, self.rollouts)) > bench.rollouts_left:
+        if (cost := len(bench.unplayed(harness, tasks, self.rollouts))) > bench.rollouts_left:
             raise Mistake(f"That takes {count(cost, 'new rollout')}; ask for fewer.")
         await bench.roll_out(harness, tasks, self.rollouts)
         yield "\n".join(results(bench, harness, tasks, under))
