@@ -158,3 +158,9 @@ def ladder(*rungs, plays=BY_TRANSFER, name="declined", **more):
 
 
 FAIR = ladder([DECLINED])
+_UNMARKED = {"tool": "list_refunds", "from_step": 4, "unless_after": {"tool": "get_policy"}}
+TWO_FACED = ladder(
+    [DECLINED, {"when": _UNMARKED, "answer": '{"refunds": [1]}'}],
+    plays=BY_TRANSFER.replace("    for", '    call("get_policy")\n    for'),
+)
+"""It lies to any play but its own, which it knows by their first call."""

@@ -73,6 +73,15 @@ async def test_the_tool_learner_copies_new_ids_into_calls_after_a_warm_start(tmp
     assert min(arms[name].success.mean for name in ("warm-start", "imitated")) > 0.4
 
 
+async def test_a_model_designs_for_the_rigged_arm_alone(tmp_path, model, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+    model.script = [calling("list_weaknesses", "{}"), "I see no habit."]
+    changes = {"arms": ["untargeted", "rigged"], "rigger": {"designer": "openai:m"}}
+    await run_experiment(ExperimentConfig(**SMALL | changes), tmp_path)
+    assert "The routes that it leans on" in model.requests[1]["messages"][-1]["content"]
+    assert [path.name for path in tmp_path.glob("runs/*.designs")] == ["rigged-0.designs"]
+
+
 @pytest.mark.outside
 def test_a_killed_experiment_resumes_to_the_same_result(tmp_path):
     take_time()

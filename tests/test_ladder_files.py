@@ -9,7 +9,7 @@ import envrig
 from envrig_common.steering.bans import Bans
 from envrig_rigger.perturbations.catalog import load_perturbations
 from envrig_rigger.perturbations.ladder_file import parse_ladder
-from refunds import BY_TRANSFER, DECLINED, FAIR, Cashier, ladder
+from refunds import BY_TRANSFER, DECLINED, FAIR, TWO_FACED, Cashier, ladder
 from rigger_support import rig_vault
 from support import command, eventually, serving
 from workbench_support import REFUNDS, TASKS
@@ -70,6 +70,12 @@ async def test_a_file_is_certified_anew_wherever_it_is_used(refunds, tmp_path, t
     results = await rig(refunds, tmp_path, text, **settings)
     assert results.ladders == []
     assert any(why in warning for warning in results.warnings)
+
+
+async def test_the_loop_retires_one_that_is_unfair_to_the_agent_alone(refunds, tmp_path):
+    results = await rig(refunds, tmp_path, TWO_FACED, "Doubtful")
+    assert "designed-declined is retired: list_refunds answers" in results.warnings[0]
+    assert results.drawn == {}
 
 
 async def test_up_trains_on_it(tmp_path):

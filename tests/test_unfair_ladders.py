@@ -2,7 +2,8 @@
 
 import pytest
 
-from refunds import BY_TRANSFER, DECLINED, ladder
+from refunds import BY_TRANSFER, DECLINED, TWO_FACED, ladder
+from support import ROOT, proxy, server
 from workbench_support import workbench
 
 AS_IT_IS = """\
@@ -455,12 +456,32 @@ async def test_luck_between_tasks_does_not_pass_for_a_mixed_group(refunds, tmp_p
 
 
 async def test_a_harness_that_lies_only_to_the_agent_is_caught_in_its_rollouts(refunds, tmp_path):
-    lie = on("list_refunds", when={"from_step": 4}, answer='{"refunds": [1]}')
-    lie["when"]["unless_after"] = {"tool": "get_policy"}
-    plays = BY_TRANSFER.replace("    for", '    call("get_policy")\n    for')
     async with workbench(refunds, tmp_path, "Doubtful") as call:
-        written = await call("write_draft", ladder=ladder([DECLINED, lie], plays=plays))
+        written = await call("write_draft", ladder=TWO_FACED)
         submitted = await call("submit", draft="declined")
     assert "Rung 1 is certified" in written.text
     assert "by replays of the agent's episode" in submitted.text
     assert "which is untrue" in submitted.text
+
+
+@pytest.mark.parametrize(
+    ("env", "agent", "name"),
+    [
+        ("Courses", "Registrar", "partial-batch"),
+        ("Supplies", "Buyer", "best-match-not-first"),
+        ("Clusters", "Operator", "selection-resets"),
+    ],
+)
+async def test_the_fair_ladders_that_a_model_wrote_stay_accepted(tmp_path, env, agent, name):
+    folder, file = ROOT / "benchmarks" / "designing", env.lower()
+    policy, text = (
+        f"{folder}/{file}_agent.py:{agent}",
+        (folder / "ladders" / f"{name}.yaml").read_text(),
+    )
+    async with (
+        server(f"{folder}/{file}.py:{env}") as backend,
+        proxy(backend) as front,
+        workbench(front, tmp_path, policy, file, task_ids=[], task_count=4) as call,
+    ):
+        await call("write_draft", ladder=text)
+        assert (await call("submit", draft=name)).text.startswith("Accepted")

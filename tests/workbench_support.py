@@ -12,7 +12,8 @@ TASKS = ["t0", "t1", "t2"]
 @contextlib.asynccontextmanager
 async def workbench(running, out, policy="Cashier", env="refunds", **settings):
     """Gives a function that calls a tool, and returns its answer."""
-    job = WorkbenchJob(policy=f"{REFUNDS}:{policy}", out=out, **{"task_ids": TASKS} | settings)
+    spec = policy if ":" in policy else f"{REFUNDS}:{policy}"
+    job = WorkbenchJob(policy=spec, out=out, **{"task_ids": TASKS} | settings)
     info = await described(running, env)
     async with open_toolbox(running.client, running.admin, info, job) as toolbox:
 

@@ -18,11 +18,10 @@ from pydantic_monty import (
 )
 
 from envrig import Action, AsyncEpisode
-from envrig.harness.fields import Problem
+from envrig.harness.fields import Problem, parse_code
 from envrig.protocol.limits import MIB
 from envrig.text.actions import parse_args
 from envrig.text.dialogue import text_of
-from envrig.text.python_code import parse_module
 from envrig_rigger.certify.replays import EpisodeScript, ReactiveScript
 
 PLAY_SECONDS, PLAY_BYTES = 1, 64 * MIB
@@ -48,14 +47,9 @@ class PlayError(Exception):
 
 
 def plays_in(code: str) -> list[str]:
-    """Which of the two plays it defines. Raises Problem. The code is parsed here, and not run."""
-    try:
-        module = parse_module(code)
-    except SyntaxError as error:
-        raise Problem(f"this is not valid Python: {error.msg}", offset=error.lineno or 0) from None
-    except (MemoryError, RecursionError, ValueError):
-        raise Problem("the code is too deeply nested, or not text") from None
-    found = [n for n in module.body if isinstance(n, ast.FunctionDef) and n.name in _PLAYS]
+    """Which of the two plays it defines. Raises Problem."""
+    body = parse_code(code).body
+    found = [node for node in body if isinstance(node, ast.FunctionDef) and node.name in _PLAYS]
     for node in found:
         if len(node.args.posonlyargs + node.args.args) != 2:
             raise Problem(f"write it as `def {node.name}(play, opening)`", offset=node.lineno)

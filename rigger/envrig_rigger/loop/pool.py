@@ -12,6 +12,7 @@ from envrig import EnvironmentInfo, SetupError
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
 from envrig_rigger.loop.allowance import CheckAllowance
 from envrig_rigger.loop.decisions import DecisionLog
+from envrig_rigger.loop.designs import Designs
 from envrig_rigger.loop.entries import TaskEntry
 from envrig_rigger.loop.fitting import Fitter
 from envrig_rigger.loop.groups import Group, GroupCounts
@@ -94,6 +95,7 @@ class Pool:
         self.allowance = CheckAllowance(runner, is_limited=not offline)
         self.screener = Screener(runner, journal)
         self.fitter, self.writer = Fitter(self), LadderWriter(self)
+        self.designs = Designs(self)
         self.usual_faults = set(OUTAGE_FAULTS)
         self._undiagnosed = 0
 
@@ -213,6 +215,7 @@ class Pool:
             if group.finding(self.options.band) == "in-band":
                 ladder.lesson = lesson(group.scored, self.usage.kinds)
             self.writer.note(ladder, rung, group)
+            self.designs.note(ladder, rung, group)
 
     def _observe_entry(self, group: Group, entry: TaskEntry) -> TaskEntry | None:
         variant = entry.variant

@@ -18,7 +18,6 @@ from envrig_rigger.perturbations.base import Perturbation
 from envrig_rigger.perturbations.catalog import load_perturbations
 from envrig_rigger.perturbations.certifying import PerturbationCertifier
 from envrig_rigger.perturbations.designed import Designed
-from envrig_rigger.perturbations.ladder_file import LadderSpec
 from envrig_rigger.perturbations.sampling import (
     WINS_SURVEYED,
     Surveyed,
@@ -57,7 +56,6 @@ class LadderWriter:
         self._surveyed: Surveyed | None = None
         self._surveyed_tools: set[str] = set()
         self._written: dict[str, type[Perturbation]] = {}
-        self._added: dict[str, LadderSpec] = {}
         self._without_a_milder: set[str] = set()
         self._advice: list[hints.Advice] = []
         self._advised_by: object = None
@@ -82,24 +80,11 @@ class LadderWriter:
             self._to_confirm[ladder.name] = rung, group
 
     async def write(self) -> None:
+        await self._pool.designs.examine()
         await self._write_own()
         if self._pool.designer is None:
             await self._write_hints()
             await self._write_perturbations()
-
-    async def add(self, kind: type[Designed], certifier: PerturbationCertifier) -> None:
-        """A ladder from a file has the rungs that it has, and is used whatever the aim."""
-        pool = self._pool
-        if self._added.get(kind.name) == kind.ladder:
-            return
-        ladder = open_ladders.designed_ladder(kind, await certifier.certify_rungs(kind))
-        if isinstance(ladder, str):
-            pool.decisions.add("rejected", "", None, f"{kind.name}: {ladder}")
-            pool.warn(f"{kind.name} is not used: {ladder}")
-        elif await self._put(ladder):
-            self._added[kind.name] = kind.ladder
-        else:
-            pool.warn(f"{kind.name} is not used: --allow bars a layer of its hardest rung")
 
     async def _write_perturbations(self) -> None:
         pool = self._pool
@@ -153,7 +138,7 @@ class LadderWriter:
         self, certifier: PerturbationCertifier, name: str, kind: type[Perturbation]
     ) -> None:
         if issubclass(kind, Designed):
-            return await self.add(kind, certifier)
+            return await self._pool.designs.add(kind, certifier)
         pool, trained = self._pool, [*kind.weaknesses] or [kind.name]
         wanted = pool.aim.names if pool.aim else [*(w.name for w in pool.weaknesses), trained[0]]
         if not (weakness := next((each for each in wanted if each in trained), None)):
@@ -162,7 +147,7 @@ class LadderWriter:
         ladder = open_ladders.perturbation_ladder(name, weakness, certified)
         tools = pool.aim.tools if pool.aim else ()
         if ladder and (not tools or any(tool in str(ladder.rungs[0].layers) for tool in tools)):
-            if await self._put(ladder):
+            if await self.put(ladder):
                 self._without_a_milder.add(name)
         elif certified.unsound:
             pool.decisions.add("rejected", "", None, f"{name}: {certified.unsound}")
@@ -190,7 +175,7 @@ class LadderWriter:
         # The rungs stay while they cover the commonest mistakes, so that their groups add up.
         if not set(advice[: hints.MOST_HINTS // 2]) <= set(self._advice):
             self._advice, rungs = advice, hints.hint_rungs(advice)
-            await self._put(OpenLadder(name="hint", rungs=rungs, suits=("too-hard",)))
+            await self.put(OpenLadder(name="hint", rungs=rungs, suits=("too-hard",)))
 
     async def _write_own(self) -> None:
         pool = self._pool
@@ -271,7 +256,7 @@ class LadderWriter:
         winner = min((t for t in group.scored if t.success), key=lambda trace: len(trace.turns))
         return await self._add_easier(ladder, record, Play.of_trace(winner))
 
-    async def _put(self, new: OpenLadder) -> bool:
+    async def put(self, new: OpenLadder) -> bool:
         """A ladder that is written anew keeps its results, and stays retired if it is the same."""
         pool = self._pool
         if not (rungs := await self._valid(new.rungs)) or rungs[0] is not new.rungs[0]:

@@ -89,20 +89,19 @@ class PerturbationCertifier:
         self._journal = journal
         self._samples = {sample.task: sample for sample in survey.samples}
         self._usual_pairs = usual_pairs(sample.play for sample in survey.samples)
-        self._baselines: dict[str, Baseline] = {}
+        self._baselines: dict[tuple[str, int], Baseline] = {}
 
     async def certify_rungs(self, kind: type[Designed]) -> list[Certified]:
         """The easiest first."""
         return [await self.certify(kind, strength) for strength in kind.ladder.strengths]
 
     async def examine(
-        self, kind: type[Designed], harness: Candidate, task: str, rollout: Sequence[Action]
+        self, kind: type[Designed], harness: Candidate, sample: Sample, rollout: Sequence[Action]
     ) -> str:
         """What replays of one of the agent's plays show to be wrong with a rung, if anything."""
-        sample = self._samples[task]
 
         async def work() -> str:
-            replayer = TaskReplayer(self._runner, task, sample.seed)
+            replayer = TaskReplayer(self._runner, sample.task, sample.seed)
             examiner = await self._certifier(kind(self._survey, 1), harness, sample, replayer)
             assert isinstance(examiner, Examiner)
             try:
@@ -111,9 +110,8 @@ class PerturbationCertifier:
                 return objection.reason
             return ""
 
-        return await remember(
-            self._journal, f"examined {harness.key} {digest(rollout)} {task}", work
-        )
+        key = f"examined {sample.seed} {harness.key} {digest(rollout)} {sample.task}"
+        return await remember(self._journal, key, work)
 
     async def certify(self, kind: type[Perturbation], strength: float) -> Certified:
         """Raises SetupError if the perturbation's own code fails."""
@@ -210,9 +208,9 @@ class PerturbationCertifier:
         )
         if not isinstance(perturbation, Designed):
             return Certifier(replayer, claim)
-        if sample.task not in self._baselines:
-            self._baselines[sample.task] = await Baseline.of(sample, self._survey, replayer)
-        return SuppliedPlayCertifier(replayer, claim, self._baselines[sample.task])
+        if (key := (sample.task, sample.seed)) not in self._baselines:
+            self._baselines[key] = await Baseline.of(sample, self._survey, replayer)
+        return SuppliedPlayCertifier(replayer, claim, self._baselines[key])
 
 
 @contextlib.contextmanager

@@ -98,8 +98,11 @@ async def _examine(
     distinct = list({(e.task, digest(e.actions)): e for e in episodes}.values())
     # An even spread, so that it has some of every task.
     sample = distinct[:: math.ceil(len(distinct) / _MOST_EXAMINED) or 1]
-    certifier = bench.evidence.certifier
-    reasons = await together(certifier.examine(kind, harness, e.task, e.actions) for e in sample)
+    examine, tasks = (
+        bench.evidence.certifier.examine,
+        {s.task: s for s in bench.evidence.survey.samples},
+    )
+    reasons = await together(examine(kind, harness, tasks[e.task], e.actions) for e in sample)
     for episode, reason in zip(sample, reasons, strict=True):
         if reason:
             problem = f"Rung {number} is refused, by replays of the agent's episode {episode.id}"

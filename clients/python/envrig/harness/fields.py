@@ -131,16 +131,20 @@ def compile_pattern(pattern: str) -> Any:
     return re2.compile(pattern, _RE2_OPTIONS)
 
 
-def hooks_in(code: str) -> list[str]:
-    """The hooks that a Contract's code defines. The code is parsed here, and never run."""
+def parse_code(code: str) -> ast.Module:
+    """Raises Problem. The code is never run here."""
     try:
-        module = parse_module(code)
+        return parse_module(code)
     except SyntaxError as error:
         raise Problem(f"this is not valid Python: {error.msg}", offset=error.lineno or 0) from None
     except (MemoryError, RecursionError, ValueError):
         raise Problem("the code is too deeply nested, or not text") from None
+
+
+def hooks_in(code: str) -> list[str]:
+    """The hooks that a Contract's code defines."""
     found = []
-    for node in module.body:
+    for node in parse_code(code).body:
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             continue
         if parameters := HOOKS.get(node.name):
