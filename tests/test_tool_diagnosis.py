@@ -209,6 +209,17 @@ def test_any_episodes_at_all_get_a_diagnosis_that_can_be_shown():
         assert cards(weaknesses, {})
 
 
+def test_what_a_task_names_is_no_part_of_a_command():
+    def restarting(service):
+        story = Story(f"Restart {service}.")
+        story.call("run", "Up.", line=f"show {service}")
+        story.call("run", "Done.", line=f"restart {service}")
+        return story.end()
+
+    traces = [restarting(service) for service in ("billing", "search") * 6]
+    assert [str(ActionKinds(traces).of(a)) for a in traces[0].actions[:2]] == ["show", "restart"]
+
+
 def test_free_text_is_no_kind_of_action_and_a_command_is():
     traces = [shell(n, set()) for n in range(8)]
     kinds = ActionKinds(traces)

@@ -146,9 +146,12 @@ class ActionKinds:
         return _mostly([_is_wordy(text) and text.lower() not in opening for text, opening in uses])
 
     def _find_subcommands(self, tool: str, argument: str, head: str) -> bool:
-        pairs = (_first_words(use.text) for use in self._sample(tool, argument))
-        seconds = Counter(second for first, second in pairs if first == head)
-        return "" not in seconds and 1 < len(seconds) <= seconds.total() / _FEWEST_USES
+        uses = [(*_first_words(use.text), use.opening) for use in self._sample(tool, argument)]
+        own = [(second, opening) for first, second, opening in uses if first == head]
+        seconds = Counter(second for second, _ in own)
+        recur = "" not in seconds and 1 < len(seconds) <= seconds.total() / _FEWEST_USES
+        # A word that comes from the task, as in `restart billing`, is what the command acts on.
+        return recur and not _mostly([mentions(opening, word.lower()) for word, opening in own])
 
     def _sample(self, tool: str, argument: str) -> list[_Use]:
         uses = self._uses.get((tool, argument), [])
