@@ -115,7 +115,7 @@ def test_text_that_yaml_cannot_hold_is_saved_exactly():
     [
         (None, "cannot read the ladder"),
         ("version: 2\nrungs: 7", "x.yaml:1: version: this envrig reads version 1, not 2"),
-        ("layers: []", "unknown key 'layers'"),
+        ("layers: []", "a ladder has its layers in `rungs`"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, told):

@@ -80,9 +80,7 @@ class SuppliedPlayCertifier(Examiner):
         changed = (a for a in careful.actions if a not in usual and route(a) in map(route, usual))
         if write := next(filter(self._claim.writes, changed), None):
             problem = f"with no harness, the careful play calls {spelled(write)}, unlike the agent"
-            raise Objection(
-                "unfair", f"{problem}; leave its writes as they are until trouble comes"
-            )
+            raise Objection("unfair", f"{problem}; change no write until trouble comes")
         if not (await self._replay(self._careless, [])).success:
             fix = "make it a habit that works until the trouble comes"
             raise Objection("unproven", f"the careless play fails with no harness too; {fix}")
@@ -161,6 +159,8 @@ class SuppliedPlayCertifier(Examiner):
         is_spared = play.success and self._refusals(play) <= self._refusals(careful)
         if is_spared or (is_at_the_usual_limit and not checks[1:]):
             return
+        if play.success is None and not checks[1:]:
+            raise Objection("unproven", "the careful play ends in a fault if it checks more")
         if not checks[1:]:
             how = "runs out of steps" if play.truncated else "fails"
             how = "is refused more often" if play.success else how

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from envrig import SetupError
 from envrig.harness.document import Document
 from envrig.harness.fields import Model, Name, Problem, Text, plain
-from envrig.harness.load import SUFFIXES, validate
+from envrig.harness.load import SUFFIXES, reject, validate
 from envrig.harness.schema import LegLayer
 from envrig.protocol.limits import DEFAULT_LIMITS
 from envrig_common.harness_yaml import readable_text
@@ -78,7 +78,10 @@ class LadderSpec(Model):
 
 def parse_ladder(content: str | bytes, source: str) -> LadderSpec:
     """Raises SetupError, with the line and the likely fix of each problem."""
-    return validate(Document(content, source, DEFAULT_LIMITS), LadderSpec, VERSION)
+    document = Document(content, source, DEFAULT_LIMITS)
+    if isinstance(document.value, dict) and "layers" in document.value:
+        reject(document, [Problem("a ladder has its layers in `rungs`, beside `plays`", "layers")])
+    return validate(document, LadderSpec, VERSION)
 
 
 def names_ladders(spec: str) -> bool:
