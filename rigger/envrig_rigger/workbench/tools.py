@@ -98,6 +98,8 @@ class ReadEpisode(DesignerTool):
 
 
 class ScratchCall(BaseModel):
+    """One call of the environment's tools."""
+
     model_config = ConfigDict(extra="forbid")
 
     tool: str
