@@ -99,6 +99,31 @@ async def test_processes_last_and_a_stopped_command_takes_only_its_own_along(ser
     assert listed("ps", "--all", "--quiet") == containers
 
 
+async def test_a_stopped_command_takes_along_what_left_its_group_or_its_session(serve):
+    beat = "sh -c 'echo $$ >> pids; exec sleep 100'"
+    apart = "python3 -c 'import subprocess, sys; subprocess.run(sys.argv[1:], start_new_session=1)'"
+    async with (
+        serve(options={"command_seconds": "3"}) as running,
+        await running.client.reset(task="one") as episode,
+    ):
+        said = await run(episode, f"(set -m; {beat} &); {apart} {beat}")
+        assert said.startswith("[Stopped")
+        probe = "wc -l < pids; for pid in $(cat pids); do cat /proc/$pid/cmdline; done 2>/dev/null"
+        assert (await run(episode, f"{probe}; true")) == "2"
+
+
+async def test_an_empty_folder_and_a_pipe_as_an_artifact_are_no_fault(base, tmp_path):
+    settings = f'[environment]\ndocker_image = "{base}"\nworkdir = "/app"\n'
+    toml = SEPARATE.replace('"/app"', '"/app/done", "/app/pipe"') + settings
+    (write_task(tmp_path, toml, environment__Dockerfile=None) / "environment").mkdir()
+    async with (
+        server(f"harbor:{tmp_path}") as running,
+        await running.client.reset(task=tmp_path.name) as episode,
+    ):
+        await run(episode, "touch done; mkfifo pipe")
+        assert (await episode.verify()).success
+
+
 async def test_the_tasks_limits_variables_entry_point_and_health_check_hold(serve, base):
     toml = """
     agent.timeout_sec = 5

@@ -2,8 +2,10 @@
 
 import copy
 import dataclasses
+import os
 import secrets
 import subprocess
+import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
 from typing import IO, Self
@@ -20,11 +22,25 @@ _JOBS = "/tmp/.jobs"
 _JOB = f"""
 command=$(cat); mkdir -p -m 1777 {_JOBS}; out={_JOBS}/$$; : >$out; exec 3<$out 4>>$out; rm $out
 set -m; bash -c 'eval "$(cat)"' <<<"$command" >&4 2>&4 3<&- 4>&- & job=$!; set +m
-echo $job >{_JOBS}/$UID; exec 2>/dev/null
+echo $job $$ >{_JOBS}/$UID; exec 2>/dev/null
 while kill -0 $job; do cat <&3; sleep 0.05; done
 cat <&3; rm {_JOBS}/$UID; wait $job
 """
-_KILL_JOB = f"kill -KILL -- -$(cat {_JOBS}/$UID)"
+# A program such as `timeout` leaves its process group, and `sudo` its session too. So descendants
+# go as well, each held still until all are found, or their children would be orphaned and missed.
+_KILL_JOB = f"""
+read group session <{_JOBS}/$UID || exit; found=" "; before=
+until [ "$found" = "$before" ]; do
+  before=$found
+  for file in /proc/[0-9]*/stat; do
+    stat=; read -rd '' stat <$file; pid=${{stat%% *}}; set -- ${{stat##*) }}
+    [[ -z $pid || $found = *" $pid "* ]] && continue
+    [[ $3 = "$group" || $4 = "$session" || $found = *" $2 "* ]] || continue
+    kill -STOP $pid; found+="$pid "
+  done
+done
+kill -KILL $found
+"""
 _ENGINE_SECONDS = 600.0
 
 
@@ -123,7 +139,9 @@ class LastingContainer(Sandbox):
     def put(self, archive: IO[bytes], folder: str) -> None:
         """Unpacks a tar archive, which must be a real file."""
         archive.seek(0)
-        run_engine(self._engine, "cp", "-", f"{self._name}:{folder}", stdin=archive)
+        # Podman refuses an archive with nothing in it, which is all zeros.
+        if any(os.pread(archive.fileno(), tarfile.BLOCKSIZE, 0)):
+            run_engine(self._engine, "cp", "-", f"{self._name}:{folder}", stdin=archive)
 
     def get(self, path: str, archive: IO[bytes]) -> None:
         """Writes a tar archive whose top entry is the path's last part."""
