@@ -66,9 +66,16 @@ class Play:
     def of_trace(cls, trace: Trace) -> Self:
         """The play of a recorded `trace`, whose texts may have been cut."""
         calls = (
-            Call(t.action, seen.text, "", t.invalid, t.blocked, t.fired, hint=seen.hint)
+            Call(
+                t.action,
+                t.observation.text,
+                "",
+                t.invalid,
+                t.blocked,
+                t.fired,
+                hint=t.observation.hint,
+            )
             for t in trace.turns
-            for seen in [t.observation]
         )
         return cls(
             opening=trace.first.text,

@@ -47,9 +47,10 @@ class Toolbox:
         self._open_bench = open_bench
         self._bench: Workbench | None = None
         self._page_characters = page_characters
-        self._kinds = {k.listed().name: k for k in _TOOLS if can_roll_out or k is not tools.RollOut}
+        kinds = [kind for kind in _TOOLS if can_roll_out or kind is not tools.RollOut]
         self.guide = tools.guide(band)
-        self.tools: list[Tool] = [kind.listed() for kind in self._kinds.values()]
+        self.tools: list[Tool] = [kind.listed() for kind in kinds]
+        self._kinds = {tool.name: kind for tool, kind in zip(self.tools, kinds, strict=True)}
 
     async def call(self, name: str, arguments: str | Mapping[str, Any]) -> Answer:
         """Raises what is not the designer's doing: an outage, or a SetupError."""

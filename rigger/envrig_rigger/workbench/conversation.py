@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from envrig import Fault
 from envrig.chat import context
-from envrig.chat.reading import name_and_arguments
+from envrig.chat.reading import CUT_OFF, name_and_arguments
 from envrig.chat.reply import Message, Reply
 from envrig.chat.tools import as_functions
 from envrig.text.actions import parse_args
@@ -18,7 +18,6 @@ from envrig_rigger.workbench.calls import Toolbox
 from envrig_rigger.write.base import DesignerFailure
 
 _MOST_TURNS = 100
-_CUT_OFF = "Your answer was cut off at its length limit. Be briefer."
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Conversation:
             if not (calls or reply.cut_off):
                 return reply.content
             if not calls:
-                messages += [_said("assistant", reply.text or "..."), _said("user", _CUT_OFF)]
+                messages += [_said("assistant", reply.text or "..."), _said("user", CUT_OFF)]
                 continue
             messages.append(reply.message | {"tool_calls": [call for call, _ in calls]})
             for number, (call, arguments) in enumerate(calls):

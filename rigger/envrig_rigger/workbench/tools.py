@@ -188,7 +188,8 @@ class Replay(DesignerTool):
         script = getattr(kind(survey, 1), self.play)(sample)
         about = f"the {self.play} play {'with no harness' if self.bare else under}"
         shown: list[tuple[list[str], str]] = []
-        for layers in [[]] if self.bare else [harness.layers, *luck.ways(harness.layers)]:
+        fixed = luck.ways(harness.layers) if luck.draws_luck(harness.layers) else []
+        for layers in [[]] if self.bare else [harness.layers, *fixed]:
             episode = await bench.play(script, task, sample.seed, about, layers)
             if (episode.steps, episode.outcome) not in shown:
                 yield "With other luck:\n" * bool(shown) + episode.text()

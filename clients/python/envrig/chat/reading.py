@@ -13,7 +13,7 @@ from envrig.text.reasoning import ends_in_reasoning, split_reasoning
 from envrig.values import Action, ModelReply, Observation
 
 _IN_REASONING = "A call inside your reasoning is not run. End the reasoning first."
-_CUT_OFF = "Your answer was cut off at its length limit. Be briefer."
+CUT_OFF = "Your answer was cut off at its length limit. Be briefer."
 
 
 def take_reply(chat: Chat, reply: Reply, seen: Observation) -> tuple[Action, ModelReply]:
@@ -47,7 +47,7 @@ def take_reply(chat: Chat, reply: Reply, seen: Observation) -> tuple[Action, Mod
     if action:
         return action, record
     how = words.COMPLAINT if chat.layout.plain_text else ONE_CALL
-    return words.NO_ACTION, replace(record, complaint=_CUT_OFF if reply.cut_off else how)
+    return words.NO_ACTION, replace(record, complaint=CUT_OFF if reply.cut_off else how)
 
 
 def _take_call(
@@ -66,7 +66,7 @@ def _take_call(
     # Unless some reasoning has ended, the text may be reasoning that the chat template opened.
     may_be_reasoning = record.text and not record.reasoning
     if reply.cut_off and (complaint or not arguments or may_be_reasoning):
-        complaint = _CUT_OFF
+        complaint = CUT_OFF
     # The provider's own fields go back with the call. Broken arguments would be refused.
     ours = chat.tool_call(tool, "{}" if complaint else arguments or "{}")
     theirs = {key: value for key, value in call.items() if value is not None}
