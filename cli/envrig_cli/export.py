@@ -1,10 +1,11 @@
-"""`export`: recorded episodes, or checked solutions, as JSON Lines."""
+"""`export`: recorded episodes, or checked solutions, as JSON Lines or a folder of ATIF."""
 
 import datetime
 import hashlib
 import itertools
 import json
 import math
+import os
 import re
 import sys
 import time
@@ -18,17 +19,21 @@ from envrig.errors import suggest
 from envrig.v1 import admin_pb2 as admin
 from envrig_cli import flags, output
 from envrig_cli.flags import flag
+from envrig_common import private_paths
 from envrig_common.config import STORE
 from envrig_common.files import replacing, writing_errors
 from envrig_common.wording import count
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_ATIF = "atif"
 
 
 def export(
     store: flags.Store = STORE,
+    # It is no Path, which would lose the slash that marks a folder.
     out: Annotated[
-        Path | None, flag("out", "Write here. [default: standard output]", "FILE")
+        str | None,
+        flag("out", "Write here; ATIF also to a folder, DIR/. [default: standard output]", "FILE"),
     ] = None,
     env: Annotated[str, flag("env", "Only this environment's episodes.", "NAME")] = "",
     task: Annotated[str, flag("task", "Only this task's.", "ID")] = "",
@@ -64,7 +69,11 @@ def export(
     option: flags.Options = None,
     form: Annotated[
         str | None,
-        flag("format", "Whom chats or pairs are for: openai or trl. [default: openai]", "NAME"),
+        flag(
+            "format",
+            "For chats or pairs: openai, the default, or trl. For episodes: atif, Harbor's format.",
+            "NAME",
+        ),
     ] = None,
     distinct: Annotated[bool, flag("distinct", "Write each chat or pair only once.")] = False,
     solutions: Annotated[
@@ -74,19 +83,28 @@ def export(
 ) -> None:
     """Write a store's episodes as JSON Lines, also while its proxy runs."""
     from envrig_server.store import preferences
+    from envrig_server.store.atif import as_atif
     from envrig_server.store.chats import FORMATS, chat_of, successes
-    from envrig_server.store.export import Selection, exported
+    from envrig_server.store.export import Selection, exported, selected
     from envrig_server.store.reader import open_reader
 
-    if (distinct or form) and not (chat or corrections):
-        raise SetupError("--distinct and --format go with --chat or --corrections")
+    if form and form not in (names := [*FORMATS, _ATIF]):
+        raise SetupError(f"--format takes {', '.join(names[:-1])} or {names[-1]}, not {form!r}")
+    if form == _ATIF and (chat or corrections or solutions or distinct):
+        others = "--chat, --corrections, --solutions or --distinct"
+        raise SetupError(f"--format atif writes whole episodes, and does not go with {others}")
+    if (distinct or form in FORMATS) and not (chat or corrections):
+        given = "--distinct" if distinct else f"--format {form}"
+        raise SetupError(f"{given} goes with --chat or --corrections")
     if replay and not corrections:
         raise SetupError("--replay goes with --corrections")
-    if (lines_of := FORMATS.get(form or "openai")) is None:
-        raise SetupError(f"--format takes {' or '.join(FORMATS)}, not {form!r}")
     if bare and harnessed:
         raise SetupError("give only one of --bare and --harnessed")
-    flags.require_writable(out)
+    path = None if out is None else Path(out)
+    folder = path if form == _ATIF and _is_folder(out) else None
+    if not folder:
+        flags.require_writable(path)
+    lines_of = FORMATS.get(form or "", FORMATS["openai"])
     left_out, named = Counter[str](), [*(marks or ()), *(without_marks or ())]
     if solutions:
         from envrig_rigger.solutions.output import examples
@@ -95,10 +113,10 @@ def export(
             [corrections, harness, group, label, since, until, bare, harnessed, *named]
         ):
             raise SetupError("--solutions goes with --chat, and selects by --env and --task alone")
-        if out and out.exists() and solutions.exists() and out.samefile(solutions):
+        if path and path.exists() and solutions.exists() and path.samefile(solutions):
             raise SetupError("--out is the --solutions file itself; name another file")
         chats = itertools.starmap(chat_of, examples(solutions, env, task, left_out))
-        _write(map(lines_of, chats), out, "solution", distinct, left_out)
+        _write(map(lines_of, chats), path, "solution", distinct, left_out)
         return
     selection = Selection(
         admin.ListTrajectoriesRequest(
@@ -124,16 +142,26 @@ def export(
             pairs = Corrections(reader, selection, left_out).find(replay, data, option)
         if corrections and not chat:
             lines_of_pair = preferences.FORMATS[form or "openai"]
-            _write(map(lines_of_pair, pairs), out, "episode", distinct, left_out, "correction")
+            _write(map(lines_of_pair, pairs), path, "episode", distinct, left_out, "correction")
         elif corrections:
             both = preferences.with_successes(pairs, reader, selection, left_out)
-            _write(map(lines_of, both), out, "episode", distinct, left_out)
+            _write(map(lines_of, both), path, "episode", distinct, left_out)
         elif chat:
             episodes = map(lines_of, successes(reader, selection, left_out))
-            _write(episodes, out, "episode", distinct, left_out)
+            _write(episodes, path, "episode", distinct, left_out)
+        elif form == _ATIF:
+            whole = ((e, reader.instructions(e.env)) for e in selected(reader, selection, left_out))
+            if folder:
+                _write_folder(whole, folder, left_out)
+            else:
+                _write(([as_atif(*each)] for each in whole), path, "episode", False, left_out)
         else:
             lines = exported(reader, selection, left_out)
-            _write(([line] for line in lines), out, "episode", distinct, left_out)
+            _write(([line] for line in lines), path, "episode", distinct, left_out)
+
+
+def _is_folder(out: str | None) -> bool:
+    return bool(out and (os.fspath(out).endswith("/") or os.path.isdir(out)))
 
 
 def _moment(name: str, text: str) -> float:
@@ -175,8 +203,7 @@ def _write(
         return written
 
     def reasons() -> str:
-        listed = ", ".join(f"{number} {reason}" for reason, number in left_out.most_common())
-        return f"Left out {count(left_out.total(), noun)}: {listed}." if left_out else ""
+        return _reasons(left_out, noun)
 
     nothing = f"No {written_as or noun} matches."
     if out:
@@ -190,3 +217,25 @@ def _write(
         sys.stdout.flush()
     if left_out or not written:
         output.remark(reasons() or nothing)
+
+
+def _write_folder(
+    episodes: Iterable[tuple[admin.Trajectory, str]], out: Path, left_out: Counter[str]
+) -> None:
+    """Writes each episode, which comes with its instructions, as a file of ATIF."""
+    from envrig_server.store.atif_folder import AtifFolder
+
+    folder = AtifFolder(out)
+    # Episodes hold answers.
+    private_paths.remember([out])
+    for episode, instructions in episodes:
+        folder.add(episode, instructions)
+    reasons = _reasons(left_out, "episode")
+    if not folder.written:
+        raise SetupError(f"nothing was written to {out}. {reasons or 'No episode matches.'}")
+    output.remark(f"Wrote {count(folder.written, 'episode')} to {out}. {reasons}".rstrip())
+
+
+def _reasons(left_out: Counter[str], noun: str) -> str:
+    listed = ", ".join(f"{number} {reason}" for reason, number in left_out.most_common())
+    return f"Left out {count(left_out.total(), noun)}: {listed}." if left_out else ""

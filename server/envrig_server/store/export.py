@@ -36,6 +36,12 @@ class Selection:
 def exported(
     reader: StoreReader, selection: Selection, left_out: Counter[str] | None = None
 ) -> Iterator[Json]:
+    return (as_plain(episode, episode.steps) for episode in selected(reader, selection, left_out))
+
+
+def selected(
+    reader: StoreReader, selection: Selection, left_out: Counter[str] | None = None
+) -> Iterator[admin.Trajectory]:
     """envrig's own checks are no agent's episodes, and come only if their group is asked for."""
     left_out = Counter() if left_out is None else left_out
     for number, head in selection.episodes(reader):
@@ -43,6 +49,6 @@ def exported(
             left_out[CHECKED] += 1
         # It is read afresh, since it may have gone on, or been dropped, while the caller waited.
         elif trajectory := reader.numbered(number):
-            yield as_plain(trajectory, trajectory.steps)
+            yield trajectory
         else:
             left_out[DROPPED] += 1
