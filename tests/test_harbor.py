@@ -7,7 +7,7 @@ import pytest
 
 from envrig import SetupError
 from envrig_adapters.harbor import config
-from envrig_adapters.harbor.environment import _servable_tasks
+from envrig_adapters.harbor.environment import servable_tasks
 from envrig_adapters.harbor.permissions import Permissions
 from envrig_adapters.harbor.tasks import HarborTask
 from harbor_support import write_task
@@ -81,17 +81,17 @@ def test_a_task_as_windows_saves_it_reads_as_a_clean_one(tmp_path):
 def test_a_task_that_needs_more_is_listed_with_the_reason(tmp_path, caplog, files, reason):
     write_task(tmp_path / "set/fine", test="# pip install is in the image\ncurl http://localhost")
     write_task(tmp_path / "set/needy", **files)
-    assert list(_servable_tasks(tmp_path, OFFLINE)) == ["set/fine"]
+    assert list(servable_tasks(tmp_path, OFFLINE)) == ["set/fine"]
     assert f"set/needy: {reason}" in caplog.text
     with pytest.raises(SetupError, match=f"no task to serve:\n  needy: {reason}"):
-        _servable_tasks(tmp_path / "set/needy", OFFLINE)
+        servable_tasks(tmp_path / "set/needy", OFFLINE)
 
 
 def test_the_operator_can_allow_the_network_and_a_variable(tmp_path, monkeypatch):
     monkeypatch.setenv("JUDGE_KEY", "secret")
     write_task(tmp_path, "verifier.env.KEY = '${JUDGE_KEY}'", test="uvx pytest")
     allowed = Permissions(True, ["JUDGE_KEY"])
-    (task,) = _servable_tasks(tmp_path, allowed).values()
+    (task,) = servable_tasks(tmp_path, allowed).values()
     assert allowed.resolve(task.config.verifier.env) == {"KEY": "secret"}
     assert allowed.has_network(task.config.environment, task.config.agent)
 
@@ -111,8 +111,8 @@ def test_tasks_are_read_as_harbor_reads_them_and_no_key_of_its_schema_is_unknown
     write_task(tmp_path / "older", OLDER)
     write_task(tmp_path / "own-image", "verifier.environment.docker_image = 'judge'")
     write_task(tmp_path / "same-image", OLDER.replace("restart_environment = false", SEPARATE))
-    tasks = [*_servable_tasks(tmp_path, ONLINE).values()]
-    tasks += _servable_tasks(ROOT / "examples/harbor", OFFLINE).values()
+    tasks = [*servable_tasks(tmp_path, ONLINE).values()]
+    tasks += servable_tasks(ROOT / "examples/harbor", OFFLINE).values()
     assert len(tasks) == 10
     theirs = json.loads(subprocess.check_output([python, "-c", DUMP, *(t.folder for t in tasks)]))
     for task, (instruction, their_config, verifier) in zip(tasks, theirs["tasks"], strict=True):

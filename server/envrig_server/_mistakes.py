@@ -5,7 +5,10 @@ Servers and Contracts share these words, so that a hidden tool reads like one th
 
 from collections.abc import Iterable
 
+from envrig.protocol import json_fields
 from envrig.v1 import values_pb2 as pb
+
+_EXIT_CODE = "exit_code"
 
 
 def unknown_tool(name: str, tools: Iterable[pb.Tool]) -> str:
@@ -25,5 +28,12 @@ def kept(observation: pb.Observation) -> bytes:
 
 
 def unchanged(previous: pb.Observation, text: str) -> pb.Observation:
-    """The answer to an action that did nothing: new text, with the same data and choices."""
-    return pb.Observation(text=text, data_json=previous.data_json, choices=previous.choices)
+    """The answer to an action that did nothing: new text, with the same data and choices.
+
+    An `exit_code` is not kept, or a command that never ran would seem to have succeeded.
+    """
+    data = previous.data_json
+    if f'"{_EXIT_CODE}"' in data:
+        rest = {key: value for key, value in json_fields.load(data).items() if key != _EXIT_CODE}
+        data = json_fields.dump(rest)
+    return pb.Observation(text=text, data_json=data, choices=previous.choices)

@@ -27,6 +27,24 @@ class Healthcheck(Section):
     retries: int = 3
 
 
+class McpServer(Section):
+    """A server of tools: a command in the agent's container, or a URL that it can reach."""
+
+    name: str
+    transport: Literal["sse", "streamable-http", "http", "stdio"] = "sse"
+    url: str | None = None
+    command: str | None = None
+    args: list[str] = []
+    headers: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        needed = "command" if self.transport == "stdio" else "url"
+        if not getattr(self, needed):
+            raise ValueError(f"{self.transport} needs a {needed}")
+        return self
+
+
 class EnvironmentSection(Section):
     """The agent's container, or the verifier's own."""
 
@@ -41,7 +59,7 @@ class EnvironmentSection(Section):
     tpu: Any = None
     network_mode: NetworkMode = "public"
     allowed_hosts: list[str] | None = None
-    mcp_servers: list[Any] = []
+    mcp_servers: list[McpServer] = []
     skills_dir: str | None = None
     env: dict[str, str] = {}
     healthcheck: Healthcheck | None = None
@@ -88,7 +106,9 @@ class VerifierSection(Phase):
 
     @property
     def is_separate(self) -> bool:
-        return self.environment_mode == "separate" or self.environment is not None
+        if self.environment_mode:
+            return self.environment_mode == "separate"
+        return self.environment is not None
 
     @model_validator(mode="after")
     def _agrees(self) -> Self:
@@ -117,6 +137,17 @@ class Artifact(Section):
         return {"source": given} if isinstance(given, str) else given
 
 
+class StepConfig(Section):
+    """One of a task's several steps. Its files are in `steps/NAME`."""
+
+    name: Annotated[str, Field(pattern=r"^[^/.][^/]*$")]
+    agent: AgentSection = AgentSection()
+    verifier: VerifierSection = VerifierSection()
+    min_reward: float | dict[str, float] | None = None
+    healthcheck: Healthcheck | None = None
+    artifacts: list[Artifact] = []
+
+
 class TaskConfig(Section):
     """The whole file."""
 
@@ -129,12 +160,15 @@ class TaskConfig(Section):
     verifier: VerifierSection = VerifierSection()
     solution: SolutionSection = SolutionSection()
     artifacts: list[Artifact] = []
-    steps: list[Any] | None = None
-    multi_step_reward_strategy: str | None = None
+    steps: list[StepConfig] | None = None
+    multi_step_reward_strategy: Literal["mean", "final"] | None = None
 
     def newer_keys(self) -> list[str]:
         """The unknown keys of a later schema, which may ask for anything."""
         if tuple(map(int, re.findall(r"\d+", self.schema_version)[:2])) <= SCHEMA:
             return []
-        sections = self, self.environment, self.agent, self.verifier, self.verifier.environment
+        sections: list[Section | None] = [self.environment]
+        parts: list[TaskConfig | StepConfig] = [self, *(self.steps or ())]
+        for part in parts:
+            sections += part, part.agent, part.verifier, part.verifier.environment
         return [key for section in sections if section for key in section.model_extra or ()]

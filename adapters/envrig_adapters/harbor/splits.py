@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 
 from envrig import Task
-from envrig_adapters.harbor.containers import folder_digest
+from envrig_adapters.harbor.images import folder_digest
 from envrig_adapters.harbor.tasks import HarborTask
 from envrig_adapters.shared.splits import split_of, without_overlap, wording
 
@@ -25,7 +25,8 @@ def with_splits(found: Mapping[str, HarborTask], test_percent: int) -> list[Task
             return instruction
         # "Make the tests pass" is another question in another container.
         container = own.agent_container
-        return instruction, container.settings.docker_image, folder_digest(container.folder)
+        files = folder_digest(container.folder, container.dockerfile)
+        return instruction, container.settings.docker_image, files
 
     tasks = [Task(name, split(name), tags=task.tags) for name, task in found.items()]
     return without_overlap(tasks, question)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from envrig_adapters.sandbox.base import CommandLimits, Sandbox
+from envrig_adapters.sandbox.engine import is_podman
 
 _CLEAN_UP = """
 running=$("$0" ps --all --quiet --filter "name=$1")
@@ -23,7 +24,7 @@ def variable_flags(variables: Mapping[str, str]) -> list[str]:
 
 def proxy_flags(engine: str) -> list[str]:
     """Else Podman passes on the server's proxy variables, which may hold a password."""
-    return ["--http-proxy=false"] * (Path(engine).name == "podman")
+    return ["--http-proxy=false"] * is_podman(engine)
 
 
 class Container(Sandbox):

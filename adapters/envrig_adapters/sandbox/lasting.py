@@ -1,115 +1,71 @@
 """A sandbox that is one container for its whole life, so that its processes last too."""
 
+import contextlib
 import copy
 import dataclasses
+import json
 import os
 import secrets
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Mapping, Sequence
-from typing import IO, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any, Self
 
+from envrig_adapters.sandbox import jobs
 from envrig_adapters.sandbox.base import MIB, CommandLimits, CommandResult, Sandbox, SandboxError
 from envrig_adapters.sandbox.container import proxy_flags, variable_flags
+from envrig_adapters.sandbox.engine import ENGINE_SECONDS, run_engine
 
 _CLEAN_UP = '"$0" kill "$1"; "$0" rm --force --volumes "$1"; rm -rf "$2"'
-# The first process adopts orphans, and outlives a `pkill sleep`.
-_IDLE = "while :; do sleep 86400 & wait; done"
-_IDLE_PROCESSES = 2
-_JOBS = "/tmp/.jobs"
-# The output goes to a file. A pipe would stay open, and later break, for what is left running.
-_JOB = f"""
-command=$(cat); mkdir -p -m 1777 {_JOBS}; out={_JOBS}/$$; : >$out; exec 3<$out 4>>$out; rm $out
-set -m; bash -c 'eval "$(cat)"' <<<"$command" >&4 2>&4 3<&- 4>&- & job=$!; set +m
-echo $job $$ >{_JOBS}/$UID; exec 2>/dev/null
-while kill -0 $job; do cat <&3; sleep 0.05; done
-cat <&3; rm {_JOBS}/$UID; wait $job
-"""
-# A program such as `timeout` leaves its process group, and `sudo` its session too. So descendants
-# go as well, each held still until all are found, or their children would be orphaned and missed.
-_KILL_JOB = f"""
-read group session <{_JOBS}/$UID || exit; found=" "; before=
-until [ "$found" = "$before" ]; do
-  before=$found
-  for file in /proc/[0-9]*/stat; do
-    stat=; read -rd '' stat <$file; pid=${{stat%% *}}; set -- ${{stat##*) }}
-    [[ -z $pid || $found = *" $pid "* ]] && continue
-    [[ $3 = "$group" || $4 = "$session" || $found = *" $2 "* ]] || continue
-    kill -STOP $pid; found+="$pid "
-  done
-done
-kill -KILL $found
-"""
-_ENGINE_SECONDS = 600.0
-
-
-def run_engine(
-    engine: str,
-    *arguments: str,
-    seconds: float = _ENGINE_SECONDS,
-    stdin: IO[bytes] | int = subprocess.DEVNULL,
-    stdout: IO[bytes] | int = subprocess.PIPE,
-    folder: str | None = None,
-) -> bytes:
-    """Runs a command of Docker or Podman. Raises SandboxError if it fails."""
-    what = f"`{engine} {arguments[0]}`"
-    try:
-        return subprocess.run(
-            [engine, *arguments],
-            stdin=stdin,
-            stdout=stdout,
-            stderr=subprocess.PIPE,
-            cwd=folder,
-            timeout=seconds,
-            check=True,
-        ).stdout
-    except subprocess.TimeoutExpired:
-        raise SandboxError(f"{what} took more than {seconds:g} s") from None
-    except subprocess.CalledProcessError as error:
-        cause = (error.stdout or b"")[-500:] + error.stderr[-500:]
-        raise SandboxError(f"{what} failed: {cause.decode(errors='replace').strip()}") from None
+# The first process adopts orphans. It starts no program, since the agent could replace that.
+IDLE = ("bash", "-c", "while :; do read -r <> <(:); done")
 
 
 class LastingContainer(Sandbox):
-    """The image's entry point runs, and commands run as its user, in its working folder."""
+    """The image's entry point runs, and commands run as its user, in its working folder.
+
+    Attributes:
+        details: What the engine said of it at its start.
+        bash: The path of the image's own Bash, once `prepare` has found it.
+    """
 
     def __init__(
         self,
         engine: str,
         image: str,
         limits: CommandLimits,
-        *,
-        folder: str | None = None,
-        cpus: float | None = None,
-        network: bool = False,
-        variables: Mapping[str, str] = {},
+        flags: Sequence[str],
+        command: Sequence[str] = IDLE,
     ) -> None:
-        self._engine = engine
-        self._name = f"envrig-{secrets.token_hex(8)}"
+        self.engine, self.image, self.bash = engine, image, "bash"
+        self.name = f"envrig-{secrets.token_hex(8)}"
         self._identity: list[str] = []
         # Podman drops a file in its working folder when a container runs out of memory.
         self._scratch = tempfile.mkdtemp(prefix="envrig-sandbox-")
-        super().__init__("/", limits, ["sh", "-c", _CLEAN_UP, engine, self._name, self._scratch])
+        super().__init__("/", limits, ["sh", "-c", _CLEAN_UP, engine, self.name, self._scratch])
         memory = f"{limits.memory_mib}m"
-        flags = [
-            *(f"--name={self._name}", "--hostname=sandbox", "--log-driver=none"),
+        own = [
+            *("--detach", f"--name={self.name}", "--log-driver=none", *proxy_flags(engine)),
             *(f"--memory={memory}", f"--memory-swap={memory}", f"--pids-limit={limits.processes}"),
-            *[f"--cpus={cpus}"] * bool(cpus),
-            *["--network=none"] * (not network),
-            *variable_flags(variables),
-            *proxy_flags(engine),
         ]
         try:
-            command = "--detach", *flags, "--", image, "sh", "-c", _IDLE
-            run_engine(engine, "run", *command, folder=self._scratch)
-            own = run_engine(engine, "inspect", "--format={{.Config.WorkingDir}}", self._name)
-            folder = folder or own.decode().strip() or "/"
-            self.as_root('mkdir -p "$1"; [ -e /tmp ] || mkdir -m 1777 /tmp', folder)
-            self.folder = folder
+            run_engine(engine, "run", *own, *flags, "--", image, *command, folder=self._scratch)
+            self.details: dict[str, Any] = json.loads(run_engine(engine, "inspect", self.name))[0]
         except BaseException:
             self.close()
             raise
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those of the image and of its start."""
+        return dict(each.partition("=")[::2] for each in self.details["Config"]["Env"])
+
+    def prepare(self, folder: str | None) -> None:
+        """Makes the folder that commands start in. By default it is the image's."""
+        folder = folder or self.details["Config"]["WorkingDir"] or "/"
+        script = 'mkdir -p "$1"; [ -e /tmp ] || mkdir -m 1777 /tmp; echo "$BASH"'
+        self.bash, self.folder = self.as_root(script, folder), folder
 
     def acting_as(self, user: str | int | None, variables: Mapping[str, str] = {}) -> Self:
         """The same container, whose commands have this user and these further variables."""
@@ -119,38 +75,67 @@ class LastingContainer(Sandbox):
 
     def shell(self, command: str, limits: CommandLimits | None = None) -> CommandResult:
         """What the command starts in the background goes on, unless the command is stopped."""
-        result = self.run(["bash", "-c", _JOB], command.encode(errors="replace"), limits)
-        if result.stopped:
-            self.run(["bash", "-c", _KILL_JOB], limits=self._internal_limits)
-        return result
+        return self._job(jobs.NEW_SHELL, command, limits)
 
-    def as_root(self, script: str, *arguments: str) -> str:
-        """Runs a script of the adapter's own, in /. Raises SandboxError if it fails."""
-        root, argv = self.acting_as(0), ["bash", "-ec", script, "bash", *arguments]
-        root.folder = "/"
-        if not (result := root.run(argv, limits=self._internal_limits)).ok:
+    def lasting_shell(self, command: str, limits: CommandLimits) -> CommandResult:
+        """As `shell`, with the folder, variables and functions that the last such command left."""
+        return self._job(jobs.LASTING_SHELL, command, limits)
+
+    def as_root(self, script: str, *arguments: str, lines: Sequence[str] = ()) -> str:
+        """Runs a script of the adapter's own, in /, with the `lines` as its input.
+
+        Raises SandboxError if it fails.
+        """
+        root, argv = self.acting_as(0), [self.bash, "-ec", script, "bash", *arguments]
+        root.folder, stdin = "/", os.fsencode("".join(f"{line}\n" for line in lines))
+        if not (result := root.run(argv, stdin, self._internal_limits)).ok:
             raise SandboxError(f"a script failed in the container: {result.text[-500:]}")
-        return result.output.decode(errors="replace").strip()
+        return os.fsdecode(result.output).strip()
+
+    def command_line(self, *argv: str) -> list[str]:
+        """The engine's command that runs a program in it, with no shell."""
+        return [self.engine, "exec", "--interactive", *self._identity, self.name, *argv]
 
     def is_idle(self) -> bool:
         """Whether nothing runs in it, of the image's or the agent's."""
-        return int(self.as_root("set -- /proc/[0-9]*; echo $(($# - 1))")) <= _IDLE_PROCESSES
+        _heading, _first, *others = run_engine(self.engine, "top", self.name).splitlines()
+        return not others
+
+    def changes(self) -> set[str]:
+        """The paths that differ from the image's, with the folders that hold them."""
+        lines = os.fsdecode(run_engine(self.engine, "diff", self.name)).split("\n")
+        return {line[2:] for line in lines if line[2:3] == "/"}
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        run_engine(self.engine, "pause", self.name)
+        try:
+            yield
+        finally:
+            run_engine(self.engine, "unpause", self.name)
 
     def put(self, archive: IO[bytes], folder: str) -> None:
         """Unpacks a tar archive, which must be a real file."""
         archive.seek(0)
         # Podman refuses an archive with nothing in it, which is all zeros.
         if any(os.pread(archive.fileno(), tarfile.BLOCKSIZE, 0)):
-            run_engine(self._engine, "cp", "-", f"{self._name}:{folder}", stdin=archive)
+            run_engine(self.engine, "cp", "-", f"{self.name}:{folder}", stdin=archive)
 
     def get(self, path: str, archive: IO[bytes]) -> None:
         """Writes a tar archive whose top entry is the path's last part."""
-        run_engine(self._engine, "cp", f"{self._name}:{path}", "-", stdout=archive)
+        run_engine(self.engine, "cp", f"{self.name}:{path}", "-", stdout=archive)
         archive.seek(0)
 
     @property
     def _internal_limits(self) -> CommandLimits:
-        return dataclasses.replace(self.limits, seconds=_ENGINE_SECONDS, output_bytes=MIB)
+        return dataclasses.replace(self.limits, seconds=ENGINE_SECONDS, output_bytes=16 * MIB)
+
+    def _job(self, shell: str, command: str, limits: CommandLimits | None) -> CommandResult:
+        argv = [self.bash, "-c", jobs.RUN, shell]
+        result = self.run(argv, command.encode(errors="replace"), limits)
+        if result.stopped:
+            self.run([self.bash, "-c", jobs.STOP], limits=self._internal_limits)
+        return result
 
     def _start(
         self,
@@ -159,11 +144,15 @@ class LastingContainer(Sandbox):
         stdin: IO[bytes] | int,
         stderr: IO[bytes] | int,
     ) -> subprocess.Popen[bytes]:
+        # `sh` would be looked up among the agent's programs.
+        engine, verb, *rest = self.command_line(self.bash, *argv[1:])
         # The agent may have removed the working folder, where the engine would refuse to begin.
-        flags = "--interactive", "--workdir=/", *self._identity
-        command = [self._engine, "exec", *flags, self._name, *argv]
         return subprocess.Popen(
-            command, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, cwd=self._scratch
+            [engine, verb, "--workdir=/", *rest],
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            cwd=self._scratch,
         )
 
     def _kill(self, process: subprocess.Popen[bytes]) -> None:

@@ -1,6 +1,11 @@
 """Cleans up after this process, even if it is killed."""
 
+import contextlib
 import subprocess
+from collections.abc import Iterator
+
+# After a kill, what still uses the thing is being removed by another janitor.
+_RETRY = 'read -r _; for try in 1 2 3 4 5; do "$@" && break; sleep $try; done'
 
 
 def start_janitor(script: str, *args: str) -> subprocess.Popen[bytes]:
@@ -17,3 +22,10 @@ def start_janitor(script: str, *args: str) -> subprocess.Popen[bytes]:
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
+
+
+@contextlib.contextmanager
+def removed_at_exit(*command: str) -> Iterator[None]:
+    """Runs the command when the block ends, or this process does."""
+    with start_janitor(_RETRY, *command):
+        yield
