@@ -1,5 +1,6 @@
-"""An agent for Harbor that calls `exec` itself, and reports what came of each call."""
+"""Agents for Harbor that need no model."""
 
+from harbor.agents.installed.base import BaseInstalledAgent
 from harbor.agents.nop import NopAgent
 
 from envrig import SetupError
@@ -16,6 +17,8 @@ CALLS = [
 
 
 class Agent(NopAgent):
+    """Calls `exec` itself, and reports what came of each call."""
+
     async def run(self, instruction, environment, context):
         context.metadata = {"results": (results := [])}
         for call in CALLS:
@@ -24,3 +27,17 @@ class Agent(NopAgent):
                 results.append([result.return_code, result.stdout.strip()])
             except (RuntimeError, SetupError) as error:
                 results.append(str(error))
+
+
+class Installed(BaseInstalledAgent):
+    """Would run inside the container."""
+
+    @staticmethod
+    def name():
+        return "installed"
+
+    async def install(self, environment):
+        raise AssertionError
+
+    async def run(self, instruction, environment, context):
+        raise AssertionError

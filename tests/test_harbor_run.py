@@ -149,7 +149,7 @@ async def test_another_agent_has_exec_and_what_cannot_be_played_is_refused(tasks
     job = tmp_path / "job.json"
     agents = [
         {"import_path": "harbor_agent:Agent"},
-        {"name": "mini-swe-agent", "model_name": "openai/any"},
+        {"import_path": "harbor_agent:Installed"},
     ]
     job.write_text(json.dumps({"agents": agents}))
     task = f"-p{tasks}/train/idle"

@@ -9,7 +9,6 @@ from typing import Any, NoReturn, TypeVar
 
 from harbor.agents.factory import AgentFactory
 from harbor.agents.installed.base import BaseInstalledAgent
-from harbor.agents.terminus_2.tmux_session import TmuxSession
 from harbor.environments.base import BaseEnvironment, ExecResult
 from harbor.environments.capabilities import EnvironmentCapabilities
 from harbor.environments.options import EnvironmentOptions
@@ -32,6 +31,7 @@ _CONTAINER_SETTINGS = (
     *("mounts", "override_cpus", "override_memory_mb", "override_storage_mb"),
     *("override_gpus", "force_build", "extra_allowed_hosts"),
 )
+_RECORDING_SCRIPT = "/tmp/get-asciinema-timestamp.sh"
 _TIMED_OUT = (124, 137)
 _STATUS_LINE = re.compile(r"\A\[No output\]$|^\[Exit status -?\d+\]\Z", re.M)
 _LAST_EXCEPTION = re.compile(r".*^Traceback .*?^(?:\w+\.)*(\w+)", re.M | re.S)
@@ -187,8 +187,7 @@ class Environment(BaseEnvironment):  # type: ignore[misc]
 
     async def upload_file(self, source_path: Path | str, target_path: str) -> None:
         """Refuses, but passes over the script for Terminus's recording."""
-        script = str(TmuxSession.GET_ASCIINEMA_TIMESTAMP_SCRIPT_CONTAINER_PATH)
-        if not (self._is_for_tests or target_path == script):
+        if not (self._is_for_tests or target_path == _RECORDING_SCRIPT):
             _refuse_transfer(target_path)
 
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
@@ -268,6 +267,9 @@ def _require_playable(trial: TrialConfig, task: Task) -> None:
         raise SetupError(f"only envrig may run the tests: add --verifier {__name__}:Verifier")
     if task.has_steps:
         raise SetupError(f"{task.name} has several steps, and envrig plays only tasks of one")
+    needs, brings = task.config.environment, trial.agent
+    if needs.mcp_servers or needs.skills_dir or brings.mcp_servers or brings.skills:
+        raise SetupError("envrig gives Harbor's agents a shell, but no MCP servers or skills")
     agent = AgentFactory.get_agent_class_from_config(trial.agent)
     if issubclass(agent, BaseInstalledAgent) or trial.user_agent:
         raise SetupError(
