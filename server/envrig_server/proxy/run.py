@@ -128,7 +128,7 @@ async def run_proxy(
             listener.HARNESS: harnesses,
             listener.CURRICULUM: curricula,
             listener.STEERING: steering,
-            listener.TRAJECTORY: Trajectories(path),
+            listener.TRAJECTORY: Trajectories(store),
         }
         sites = [(agent_site, for_agents), (admin_site, for_admins)]
         if token := config.rigger_token:

@@ -3,13 +3,13 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Any
 
 from envrig import Fault, RequestError, SetupError
 from envrig.v1 import admin_pb2 as admin
 from envrig_server.service.source import page_start
 from envrig_server.store.reader import open_reader
+from envrig_server.store.writer import StoreWriter
 
 _MAX_PAGE_SIZE = 1000
 
@@ -27,10 +27,17 @@ def _on_a_thread(read: Callable[[Any, Any], object]) -> Callable[..., Awaitable[
 
 
 class Trajectories:
-    """Answers TrajectoryService from the store at a path."""
+    """Answers TrajectoryService from the proxy's store."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, store: StoreWriter) -> None:
+        self._store = store
+        self._path = store.path
+
+    async def put_notes(
+        self, request: admin.PutNotesRequest, deadline: float
+    ) -> admin.PutNotesResponse:
+        await self._store.put_notes(request.episode_id, request.notes)
+        return admin.PutNotesResponse()
 
     @_on_a_thread
     def follow_trajectories(

@@ -106,6 +106,24 @@ def read(db: sqlite3.Connection, last_row: int) -> Iterator[StepRow]:
     return map(StepRow._make, db.execute(query, (last_row,)))
 
 
+def rows_of(db: sqlite3.Connection, last_row: int) -> list[int]:
+    """An episode's rows, from that of its Reset on."""
+    return [
+        row for (row,) in db.execute(f"{_CHAIN} SELECT row FROM chain ORDER BY row", (last_row,))
+    ]
+
+
+def put_note(db: sqlite3.Connection, row: int, note: admin.StepNote) -> None:
+    # A full store may have dropped the episode meanwhile.
+    if found := db.execute("SELECT record FROM steps WHERE row = ?", (row,)).fetchone():
+        step = admin.TrajectoryStep.FromString(found[0])
+        step.note = note.note
+        step.ClearField("reply")
+        if note.HasField("reply"):
+            step.reply.CopyFrom(note.reply)
+        db.execute("UPDATE steps SET record = ? WHERE row = ?", (step.SerializeToString(), row))
+
+
 def drop(db: sqlite3.Connection, last_row: int) -> None:
     db.execute(f"{_CHAIN} DELETE FROM steps WHERE row IN chain", (last_row,))
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from envrig import Fault, SetupError
+from envrig import Fault, RequestError, SetupError
 from envrig.protocol import statuses
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
@@ -110,6 +110,21 @@ class StoreWriter:
 
     def add_step(self, position: RecordPosition, step_row: StepRow) -> Awaitable[None]:
         return self.commits.append(position, step_row)
+
+    async def put_notes(self, episode_id: str, notes: Collection[admin.StepNote]) -> None:
+        query = "SELECT * FROM episodes WHERE episode_id = ? ORDER BY number DESC"
+        if (episode := self.commits.db.execute(query, (episode_id,)).fetchone()) is None:
+            raise RequestError("NOT_FOUND", "the store has no episode with this id")
+        rows = steps.rows_of(self.commits.db, self._stored(episode).position.last_row)
+        for note in notes:
+            if not 0 < note.sequence < len(rows):
+                raise RequestError("INVALID_ARGUMENT", f"the episode has no step {note.sequence}")
+
+        def write(db: sqlite3.Connection) -> None:
+            for note in notes:
+                steps.put_note(db, rows[note.sequence], note)
+
+        await self.commits.submit(write)
 
     async def mark_held_out(self, position: RecordPosition) -> None:
         query = "UPDATE episodes SET held_out = 1 WHERE number = ?"

@@ -1,7 +1,7 @@
 """Calls the privileged services, in the protocol's own messages."""
 
 import copy
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from typing import Self, TypeVar
 
 import grpc
@@ -136,6 +136,10 @@ class AdminConnection:
     async def trajectory(self, episode_id: str) -> admin.Trajectory:
         request = admin.GetTrajectoryRequest(episode_id=episode_id)
         return (await self.call(request, admin.GetTrajectoryResponse)).trajectory
+
+    async def put_notes(self, episode_id: str, notes: Iterable[admin.StepNote]) -> None:
+        request = admin.PutNotesRequest(episode_id=episode_id, notes=notes)
+        await self.call(request, admin.PutNotesResponse)
 
     async def call(self, request: Message, response: type[M]) -> M:
         """Calls the method that answers with this type. Raises Fault or RequestError."""

@@ -477,6 +477,28 @@ class FollowTrajectoriesResponse(_message.Message):
     unfinished_groups: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, trajectories: _Optional[_Iterable[_Union[Trajectory, _Mapping]]] = ..., cursor: _Optional[str] = ..., more: bool = ..., unfinished_groups: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class StepNote(_message.Message):
+    __slots__ = ("sequence", "note", "reply")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    note: str
+    reply: _values_pb2.ModelReply
+    def __init__(self, sequence: _Optional[int] = ..., note: _Optional[str] = ..., reply: _Optional[_Union[_values_pb2.ModelReply, _Mapping]] = ...) -> None: ...
+
+class PutNotesRequest(_message.Message):
+    __slots__ = ("episode_id", "notes")
+    EPISODE_ID_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    episode_id: str
+    notes: _containers.RepeatedCompositeFieldContainer[StepNote]
+    def __init__(self, episode_id: _Optional[str] = ..., notes: _Optional[_Iterable[_Union[StepNote, _Mapping]]] = ...) -> None: ...
+
+class PutNotesResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class ActionList(_message.Message):
     __slots__ = ("actions",)
     ACTIONS_FIELD_NUMBER: _ClassVar[int]

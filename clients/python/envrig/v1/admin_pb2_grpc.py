@@ -797,8 +797,8 @@ class SteeringService(object):
 
 
 class TrajectoryServiceStub(object):
-    """Reads what a proxy has recorded. A call's record is committed before the
-    call is answered.
+    """Reads what a proxy has recorded, and adds notes to it. A call's record is
+    committed before the call is answered.
     """
 
     def __init__(self, channel):
@@ -822,11 +822,16 @@ class TrajectoryServiceStub(object):
                 request_serializer=envrig_dot_v1_dot_admin__pb2.FollowTrajectoriesRequest.SerializeToString,
                 response_deserializer=envrig_dot_v1_dot_admin__pb2.FollowTrajectoriesResponse.FromString,
                 _registered_method=True)
+        self.PutNotes = channel.unary_unary(
+                '/envrig.v1.TrajectoryService/PutNotes',
+                request_serializer=envrig_dot_v1_dot_admin__pb2.PutNotesRequest.SerializeToString,
+                response_deserializer=envrig_dot_v1_dot_admin__pb2.PutNotesResponse.FromString,
+                _registered_method=True)
 
 
 class TrajectoryServiceServicer(object):
-    """Reads what a proxy has recorded. A call's record is committed before the
-    call is answered.
+    """Reads what a proxy has recorded, and adds notes to it. A call's record is
+    committed before the call is answered.
     """
 
     def ListTrajectories(self, request, context):
@@ -851,6 +856,15 @@ class TrajectoryServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PutNotes(self, request, context):
+        """Gives recorded steps their notes, for an agent whose reasoning is known only
+        afterwards. It replaces any that they had. The episode may be open or ended.
+        A step that it lacks gives INVALID_ARGUMENT.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TrajectoryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -869,6 +883,11 @@ def add_TrajectoryServiceServicer_to_server(servicer, server):
                     request_deserializer=envrig_dot_v1_dot_admin__pb2.FollowTrajectoriesRequest.FromString,
                     response_serializer=envrig_dot_v1_dot_admin__pb2.FollowTrajectoriesResponse.SerializeToString,
             ),
+            'PutNotes': grpc.unary_unary_rpc_method_handler(
+                    servicer.PutNotes,
+                    request_deserializer=envrig_dot_v1_dot_admin__pb2.PutNotesRequest.FromString,
+                    response_serializer=envrig_dot_v1_dot_admin__pb2.PutNotesResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'envrig.v1.TrajectoryService', rpc_method_handlers)
@@ -878,8 +897,8 @@ def add_TrajectoryServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class TrajectoryService(object):
-    """Reads what a proxy has recorded. A call's record is committed before the
-    call is answered.
+    """Reads what a proxy has recorded, and adds notes to it. A call's record is
+    committed before the call is answered.
     """
 
     @staticmethod
@@ -953,6 +972,33 @@ class TrajectoryService(object):
             '/envrig.v1.TrajectoryService/FollowTrajectories',
             envrig_dot_v1_dot_admin__pb2.FollowTrajectoriesRequest.SerializeToString,
             envrig_dot_v1_dot_admin__pb2.FollowTrajectoriesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PutNotes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/envrig.v1.TrajectoryService/PutNotes',
+            envrig_dot_v1_dot_admin__pb2.PutNotesRequest.SerializeToString,
+            envrig_dot_v1_dot_admin__pb2.PutNotesResponse.FromString,
             options,
             channel_credentials,
             insecure,
