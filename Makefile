@@ -10,11 +10,11 @@ UV := $(BIN)/uv pip install --quiet $(addprefix --find-links=,$(PIP_FIND_LINKS))
 # One more than two cores, since many tests wait for a lease or a timeout.
 WORKERS ?= 3
 # Each gets a venv of its own, with the packages that the variable of its name lists below.
-PEERS := oldest openenv verifiers agents
+PEERS := oldest openenv verifiers agents mini
 # The tests start hundreds of interpreters, which would each compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-all test-outside test-trainers peers typescript lint stubs bench sizing chaos soak
+.PHONY: demo docs test test-all test-outside test-trainers test-coding-agents peers typescript lint stubs bench sizing chaos soak
 
 demo: .venv/.base
 	$(BIN)/envrig demo stress
@@ -31,6 +31,11 @@ test-outside: .venv/.test .venv/.benchmarks peers .venv/harbor/.done typescript
 
 test-trainers: .venv/trainers/.done
 	OMP_NUM_THREADS=1 .venv/trainers/bin/pytest tests/trainers
+
+# CI leaves this out, since these programs are large and slow to start.
+test-coding-agents: .venv/.test .venv/mini/.done .venv/npm/.done
+	ENVRIG_TEST_ALL=1 ENVRIG_TEST_CODING_AGENTS=.venv/npm/node_modules/.bin \
+		$(BIN)/pytest tests/test_coding_agents.py
 
 peers: $(PEERS:%=.venv/%/.done)
 
@@ -83,6 +88,7 @@ oldest := pydantic grpcio==1.71.2 protobuf==5.29.1
 openenv := openenv==0.10.0 uvloop
 verifiers := 'verifiers[openenv]==0.4.0' uv
 agents := openai-agents==0.28.0 rllm-model-gateway==0.1.0 grpcio protobuf
+mini := mini-swe-agent==2.4.6
 manual := mkdocs==1.6.1 mkdocstrings-python==2.0.12 pygments
 harbor := harbor==0.26.0
 # verl imports cachetools and fastapi, and does not ask for them.
@@ -100,6 +106,11 @@ tau2_imports := addict deepdiff docstring-parser litellm loguru python-dotenv Py
 	$(PYTHON) -m venv --without-pip $(@D)
 	$(UV) --python $(@D) $($*)
 	$(if $($*-alone),$(UV) --python $(@D) $($*-alone))
+	@touch $@
+
+.venv/npm/.done: | $(BIN)/python
+	npm install --no-audit --no-fund --prefix $(@D) \
+		@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 opencode-ai@1.19.5
 	@touch $@
 
 # With pip, which writes bytecode at once: a sandbox cannot keep that of what it imports.

@@ -29,7 +29,13 @@ if not os.environ.get("ENVRIG_TEST_ALL"):
     forking.install()
 
 # Some of these count the containers on the whole machine, so no two may run at once.
-WITH_PODMAN = ("test_harbor_containers", "test_officeqa", "test_sandbox", "test_swebench")
+WITH_PODMAN = (
+    "test_coding_agents",
+    "test_harbor_containers",
+    "test_officeqa",
+    "test_sandbox",
+    "test_swebench",
+)
 
 
 @pytest.hookimpl(tryfirst=True)

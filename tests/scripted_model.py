@@ -1,8 +1,9 @@
-"""An OpenAI-compatible endpoint that answers from a script."""
+"""A model's endpoint that answers from a script. It streams in each provider's format."""
 
 import http.server
 import json
 
+import model_streams
 from envrig_rigger.models.settings import ChatSettings, ModelSettings
 
 
@@ -77,9 +78,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        chunk = {"id": "c", "object": "chat.completion.chunk", "created": 0, "model": "any"}
-        chunk["choices"] = [{"index": 0, "delta": message, "finish_reason": "stop"}]
-        self.wfile.write(f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode())
+        for event in model_streams.events(self.path, message):
+            self.wfile.write(event.encode())
 
     def log_message(self, *args):
         pass

@@ -36,7 +36,11 @@ class Playing(Group):
     ] = None
     agent: Annotated[
         str | None,
-        flag("agent", "In place of --policy, an MCP agent to run for each rollout.", "COMMAND"),
+        flag(
+            "agent",
+            "In place of --policy: claude-code, codex, opencode, mini-swe-agent, or an MCP agent.",
+            "COMMAND",
+        ),
     ] = None
     agent_timeout: Annotated[
         float, flag("agent-timeout", "How long that command may take.", "SECONDS", min=0.1)

@@ -21,7 +21,7 @@ def make_policy(
     confinement: Confinement = Confinement(),  # noqa: B008
 ) -> RolloutPolicy:
     if spec.startswith(AGENT):
-        return AgentPolicy(spec.removeprefix(AGENT), agent_timeout, confinement, chat.skill)
+        return AgentPolicy(spec.removeprefix(AGENT), admin, agent_timeout, confinement, chat.skill)
     if spec == "random":
         return RandomPolicy()
     if spec == "expert":
