@@ -1,6 +1,7 @@
 """The preset for OpenCode."""
 
 import json
+import math
 import os
 from collections.abc import Sequence
 from typing import IO, Any
@@ -64,6 +65,8 @@ class OpenCode(Preset):
             # Unlike HOME, this leaves a cloud provider's library its credentials.
             "OPENCODE_TEST_HOME": str(home),
             "OPENCODE_DB": str(home / "sessions.db"),
+            # Else its runtime gives up on a reply after five minutes, whatever the server's limit.
+            "BUN_CONFIG_HTTP_IDLE_TIMEOUT": str(math.ceil(run.seconds)),
             # Else it would download its kit for plug-ins in every rollout.
             "npm_config_offline": "true",
         }
