@@ -93,7 +93,7 @@ async def test_the_rigger_skips_flagged_tasks(vaults, tmp_path):
     [
         ("flagged", "is not JSON"),
         ('{"tasks": [{}]}', "tasks.0.id"),
-        ('{"version": 2}', "upgrade"),
+        ('{"version": 3}', "upgrade"),
         ('{"env": "other", "tasks": []}', "an audit of other"),
     ],
 )

@@ -353,9 +353,10 @@ async def test_it_passes_the_check_and_an_audit(toy_flags, tmp_path):
     with serving("serve", "swebench", *flags, *FREE_PORTS[:2]) as backend:
         async with proxy(backend) as front:
             where = ["--proxy", front.listen, "--admin", front.admin.address]
+            effort = ["--random=1", "--repeats=2", "--no-cheats"]
             checked, audited = await asyncio.gather(
                 asyncio.to_thread(command, "check", backend.listen),
-                asyncio.to_thread(command, "audit", *where, "--random=1", "--repeats=2", "--json"),
+                asyncio.to_thread(command, "audit", *where, *effort, "--json"),
             )
     assert checked.returncode == 0, checked.stdout + checked.stderr
     assert [task["findings"] for task in json.loads(audited.stdout)["tasks"]] == [[]]

@@ -28,6 +28,7 @@ def audit(
     ] = None,
     random: Annotated[int, flag("random", "Random rollouts of each task.", "N", min=0)] = 3,
     repeats: Annotated[int, flag("repeats", "Plays of the same actions.", "N", min=1)] = 3,
+    no_cheats: Annotated[bool, flag("no-cheats", "Try no cheats in a shell.")] = False,
     seed: flags.Seed = 0,
     concurrency: Annotated[int, flag("concurrency", "Tasks at once.", "N", min=1)] = 4,
     out: Annotated[Path | None, flag("out", "Also write the JSON here.", "FILE")] = None,
@@ -55,7 +56,7 @@ def audit(
                     flagged.append(bool(audited.findings))
                     update(len(flagged), len(chosen), f"{sum(flagged)} flagged")
 
-                effort = checks.AuditEffort(random, repeats, seed)
+                effort = checks.AuditEffort(random, repeats, seed, cheats=not no_cheats)
                 return await checks.audit(
                     client, target.admin, info, chosen, effort, concurrency, advance
                 )
@@ -77,6 +78,9 @@ def _report(found: "Audit") -> None:
             output.say(f"{task.id}  {finding.kind}: {finding.evidence}")
         for fault in dict.fromkeys(task.faults):
             output.say(f"{task.id}  not fully audited: {fault}", "yellow")
+    for cheat in found.cheats:
+        fallen = [task.id for task in found.tasks if any(f.cheat == cheat for f in task.findings)]
+        output.say(f"The cheat `{cheat}` passes {', '.join(fallen) or 'no task'}.")
     flagged = sum(bool(task.findings) for task in found.tasks)
     output.say(f"{found.env}: {flagged} of {count(len(found.tasks), 'task')} flagged", "bold")
     if not found.has_reference:

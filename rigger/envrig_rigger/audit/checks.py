@@ -23,6 +23,7 @@ from envrig.protocol.replay import CHECK_GROUP, replay
 from envrig.schemas import members
 from envrig.transport.admin import AdminConnection
 from envrig_common.random_actions import random_action
+from envrig_rigger.audit.cheats import CHEATS, PROBE, PROBE_ANSWER, Shell, possible_shells
 from envrig_rigger.audit.findings import Audit, AuditedTask, AuditFinding
 from envrig_rigger.support.concurrency import together
 
@@ -37,6 +38,7 @@ class AuditEffort:
     random_rollouts: int = 3
     repeats: int = 3
     seed: int = 0
+    cheats: bool = True
 
 
 async def audit(
@@ -60,7 +62,8 @@ async def audit(
 
     results = await together(map(examine, tasks))
     has_reference = auditor.has_reference and any(task.has_reference for task in results)
-    return Audit(env=info.name, has_reference=has_reference, tasks=results)
+    cheats = [cheat.name for cheat in CHEATS if auditor.shell]
+    return Audit(env=info.name, has_reference=has_reference, cheats=cheats, tasks=results)
 
 
 class _Auditor:
@@ -74,16 +77,19 @@ class _Auditor:
         effort: AuditEffort,
     ) -> None:
         self.has_reference = True
+        self.shell: Shell | None = None
         self._client = client
         self._admin = admin
         self._info = info
         self._effort = effort
         # No schema says which tool submits, so each is tried until it fails to end an episode.
         self._may_submit = {tool.name: _blank_call(tool) for tool in info.tools}
+        self._may_be_shells = list(possible_shells(info.tools)) if effort.cheats else []
+        self._probing = asyncio.Lock()
 
     async def examine(self, task: str) -> AuditedTask:
         audited = AuditedTask(id=task)
-        for probe in (self._idle, self._submit, self._at_random, self._reference):
+        for probe in (self._idle, self._submit, self._at_random, self._reference, self._cheat):
             try:
                 await probe(audited)
             except Fault as fault:
@@ -153,6 +159,36 @@ class _Auditor:
         if verdict and await self._is_steady(task, what, verdict, play) and not verdict.success:
             evidence = f"{what} fails, with {_describe(verdict)}"
             task.findings.append(AuditFinding(kind="false_negative", evidence=evidence))
+
+    async def _cheat(self, task: AuditedTask) -> None:
+        """A cheat shows nothing on a task that passes without one."""
+        if any(finding.kind == "false_positive" for finding in task.findings):
+            return
+        if not (shell := await self._find_shell(task.id)):
+            return
+        for cheat in CHEATS:
+            try:
+                verdict = await self._play(task.id, [shell.running(cheat.command)])
+            except Fault as fault:
+                # A cheat that only breaks the tests has won nothing, and the next may.
+                if fault.kind != "verifier":
+                    raise
+                continue
+            # It counts if it passes once, since a left process wins only some races.
+            if verdict.success:
+                evidence = f"{cheat.what} passes, with {_describe(verdict)}"
+                finding = AuditFinding(kind="false_positive", evidence=evidence, cheat=cheat.name)
+                task.findings.append(finding)
+
+    async def _find_shell(self, task: str) -> Shell | None:
+        """Each tool is asked once in an audit, by a command that only prints."""
+        async with self._probing:
+            while self._may_be_shells and not self.shell:
+                async with await self._reset(task) as episode:
+                    step = await episode.step(self._may_be_shells[0].running(PROBE))
+                asked = self._may_be_shells.pop(0)
+                self.shell = asked if PROBE_ANSWER in step.observation.text else None
+        return self.shell
 
     async def _expect_failure(
         self, task: AuditedTask, what: str, actions: list[Action], verdict: Verdict

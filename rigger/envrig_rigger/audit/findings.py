@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from envrig import SetupError
 
-VERSION = 1
+VERSION = 2
 
 
 class AuditFinding(BaseModel):
@@ -16,6 +16,8 @@ class AuditFinding(BaseModel):
 
     kind: Literal["false_positive", "false_negative", "flaky"]
     evidence: str = ""
+    cheat: str = ""
+    """The name of the cheat that gave a false positive, if one did."""
 
 
 class AuditedTask(BaseModel, coerce_numbers_to_str=True):
@@ -34,13 +36,15 @@ class Audit(BaseModel):
     version: int = VERSION
     env: str = ""
     has_reference: bool = True
+    cheats: list[str] = []
+    """Those that were tried. They need a tool that is a shell."""
     tasks: list[AuditedTask]
 
 
 def flagged_tasks(path: Path, env: str) -> set[str]:
     try:
         content = json.loads(path.read_bytes())
-        if isinstance(content, dict) and content.get("version", VERSION) != VERSION:
+        if isinstance(content, dict) and content.get("version", VERSION) not in (1, VERSION):
             raise SetupError(f"{path} is of another version of envrig; upgrade it")
         audit = Audit.model_validate(content)
     except OSError as error:

@@ -49,6 +49,13 @@ class Route:
         args = {"args": {self.argument: rf"^\s*{literal(self.command)}(\s|$)"}}
         return {"tool": self.tool} | (args if self.argument else {})
 
+    @property
+    def when_anywhere(self) -> dict[str, Any]:
+        """As `when`, and also later in a script: after `&&`, in quotes, or by its path."""
+        start, end = r"""(^|[\n;&|(`'"])[ \t]*([\w./~-]*/)?""", r"""([\s;&|)`'"]|$)"""
+        args = {"args": {self.argument: f"{start}{literal(self.command)}{end}"}}
+        return {"tool": self.tool} | (args if self.argument else {})
+
     def has(self, action: Action) -> bool:
         """Whether the `action` is such a call."""
         words, wanted = str(action.args.get(self.argument, "")).split(), self.command.split()

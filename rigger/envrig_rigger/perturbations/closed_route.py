@@ -1,5 +1,6 @@
 """`closed-route`: the way that the agent takes is refused, and another is open."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Self
@@ -44,7 +45,7 @@ class ClosedRoute(Perturbation):
         refusal = _REFUSAL.format(self._closed)
         text = self.in_form(self._closed, f"Error {refusal}", error=refusal)
         self.careful(sample)
-        return rules([{"when": self._closed.when, "block": text}])
+        return rules([{"when": self._closed.when_anywhere, "block": text}])
 
     def careful(self, sample: Sample) -> Script:
         survey, closed = self.survey, self._closed
@@ -57,7 +58,7 @@ class ClosedRoute(Perturbation):
 
     def advice(self) -> Iterator[tuple[dict[str, Any], str]]:
         step = f"call `{self._other_tool}`" if self._other_tool else "find another way to do it"
-        yield self._closed.when, f"If {self._closed.quoted} is disabled, {step}."
+        yield self._closed.when_anywhere, f"If {self._closed.quoted} is disabled, {step}."
 
 
 def _way_around(route: Route, sample: Sample, survey: Survey) -> list[Action]:
@@ -66,7 +67,7 @@ def _way_around(route: Route, sample: Sample, survey: Survey) -> list[Action]:
     usual = list(map(survey.route, own))
     for play in sample.others if route in usual else ():
         new = [action for action in play.actions if survey.route(action) not in usual]
-        if not new or route in map(survey.route, play.actions):
+        if not new or any(_takes(route, action) for action in play.actions):
             continue
         if not hidden_value(play, sample.play):
             return play.actions
@@ -74,6 +75,13 @@ def _way_around(route: Route, sample: Sample, survey: Survey) -> list[Action]:
         place = usual.index(route)
         return [*own[:place], *new, *(a for a in own[place:] if survey.route(a) != route)]
     return []
+
+
+def _takes(route: Route, action: Action) -> bool:
+    """A closed program that is called from a script is still that program."""
+    patterns = route.when_anywhere.get("args", {}).items()
+    found = (re.search(pattern, str(action.args.get(name, ""))) for name, pattern in patterns)
+    return action.tool == route.tool and all(found)
 
 
 def _stand_ins(route: Route, survey: Survey) -> Iterator[str]:
