@@ -90,7 +90,7 @@ verifiers := 'verifiers[openenv]==0.4.0' uv
 agents := openai-agents==0.28.0 rllm-model-gateway==0.1.0 grpcio protobuf
 mini := mini-swe-agent==2.4.6
 manual := mkdocs==1.6.1 mkdocstrings-python==2.0.12 pygments
-harbor := harbor==0.26.0
+harbor := harbor==0.26.0 grpcio protobuf
 # verl imports cachetools and fastapi, and does not ask for them.
 trainers := torch==2.13.0 transformers==5.10.4 trl==1.20.0 jmespath verl==0.9.1 cachetools fastapi \
 	TransferQueue==0.1.11 skyrl-gym==0.4.0 cloudpathlib jaxtyping loguru pybase64 zstandard \

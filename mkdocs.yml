@@ -40,6 +40,7 @@ nav:
           - client.md
           - models.md
           - doors.md
+          - coding-agents.md
           - trainers.md
       - Improve it:
           - stress.md

@@ -18,3 +18,26 @@ def write_task(folder, toml="", image="base", **files):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return folder
+
+
+def ready_task(folder, image, toml="", settings="", **files):
+    """One that needs no build. `settings` are more keys of its `[environment]`."""
+    toml += f'\n[environment]\ndocker_image = "{image}"\nworkdir = "/app"\n{settings}'
+    return write_task(folder, toml, environment__Dockerfile=None, **files)
+
+
+def passes_if(condition):
+    return (
+        f"#!/bin/bash\nif {condition}; then echo 1; else echo 0; fi > /logs/verifier/reward.txt\n"
+    )
+
+
+async def run(episode, command):
+    return (await episode.step("shell", {"command": command})).observation.text
+
+
+async def verdict_after(running, task, *commands):
+    async with await running.client.reset(task=task) as episode:
+        for command in commands:
+            await run(episode, command)
+        return await episode.verify()

@@ -27,7 +27,9 @@ def image(programs=BASICS, trees=None, name=None):
     paths = [shutil.which(program, path="/usr/bin:/bin") for program in programs.split()]
     linked = subprocess.run(["ldd", *paths], capture_output=True, text=True).stdout
     libraries = set(re.findall(r"(/\S+) \(0x", linked))
-    importing = [podman(), "import", "--quiet", "-", name]
+    # What is built from it has its label too, and goes with it.
+    label = f"envrig-test={secrets.token_hex(4)}"
+    importing = [podman(), "import", "--quiet", f"--change=LABEL {label}", "-", name]
     with (
         subprocess.Popen(importing, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as process,
         tarfile.open(fileobj=process.stdin, mode="w|") as archive,
@@ -40,4 +42,10 @@ def image(programs=BASICS, trees=None, name=None):
     try:
         yield name
     finally:
-        subprocess.run(["podman", "rmi", "--force", name], capture_output=True)
+        made = subprocess.check_output(["podman", "images", "--quiet", f"--filter=label={label}"])
+        subprocess.run(["podman", "rmi", "--force", *made.split()], capture_output=True)
+
+
+def with_python():
+    library = f"/usr/lib/{Path(os.readlink('/usr/bin/python3')).name}"
+    return image(f"{BASICS} chown python3", {library: library})

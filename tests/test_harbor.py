@@ -6,14 +6,15 @@ import subprocess
 import pytest
 
 from envrig import SetupError
-from envrig_adapters.harbor import config
+from envrig_adapters.harbor import compose, config
 from envrig_adapters.harbor.environment import servable_tasks
 from envrig_adapters.harbor.permissions import Permissions
+from envrig_adapters.harbor.solutions import solution_commands
 from envrig_adapters.harbor.tasks import HarborTask
 from harbor_support import write_task
 from support import ROOT, python_of
 
-OFFLINE, ONLINE = Permissions(False, []), Permissions(True, [])
+OFFLINE, ONLINE = Permissions(task_network=False), Permissions(network=True)
 # The keys that Terminal-Bench 2 uses.
 OLDER = """\
 version = "1.0"
@@ -30,6 +31,7 @@ memory = "2G"
 storage = "10G"
 allow_internet = false
 """
+COMPOSE, ITS_FILE = "environment__docker-compose.yaml", "its docker-compose.yaml"
 SEPARATE = "environment_mode = 'separate'"
 DUMP = """
 import json, sys
@@ -61,14 +63,20 @@ def test_a_task_as_windows_saves_it_reads_as_a_clean_one(tmp_path):
 @pytest.mark.parametrize(
     ("files", "reason"),
     [
-        ({"toml": "[[steps]]\nname = 'a'"}, "it has several steps"),
-        ({"environment__docker-compose.yaml": ""}, "it needs Docker Compose"),
+        ({"toml": "[[steps]]\nname = 'a'"}, "cannot read instruction.md"),
+        ({"toml": "[[steps]]\nname = '../fine'"}, "task.toml has a wrong steps.0.name"),
+        ({COMPOSE: "services: {a: {image: b, volumes: [/:/host]}}"}, f"{ITS_FILE} uses volumes"),
+        ({COMPOSE: "services: {main: {command: sh}}"}, f"{ITS_FILE} sets command of main"),
+        ({COMPOSE: "services: {a: {build: ../../fine/environment}}"}, "the service a has no image"),
+        ({COMPOSE: "services: {a: {image: b, depends_on: [a]}}"}, "the services of its docker"),
+        ({COMPOSE: "services: {a: {image: b$HOME}}"}, "it needs the variable HOME"),
+        ({COMPOSE: "services: ["}, "docker-compose.yaml is not YAML"),
         ({"toml": "environment.gpus = 1"}, "it needs a GPU"),
         ({"toml": "environment.os = 'Windows'"}, "it needs a container of windows"),
-        ({"toml": "environment.mcp_servers = [{name = 'a'}]"}, "it needs MCP servers"),
+        ({"toml": "environment.mcp_servers = [{name = 'a'}]"}, "task.toml has a wrong environment"),
         ({"toml": "environment.network_mode = 'allowlist'"}, "it needs a list of allowed hosts"),
-        ({"toml": "verifier.network_mode = 'public'"}, "it asks for the network"),
-        ({"test": "# Tools\napt-get -q install curl"}, "its test.sh downloads things"),
+        ({"toml": "verifier.network_mode = 'public'"}, "its tests need the network"),
+        ({"toml": "agent.network_mode = 'public'"}, "its agent needs the network; pass --option"),
         ({"toml": "verifier.env.KEY = '${HOME}'"}, "it needs the variable HOME; pass --option"),
         ({"toml": "schema_version = '1.10'\nagent.fuel = 1"}, "it sets fuel, of a later schema"),
         ({"toml": "environment.memory = 'lots'"}, "task.toml has a wrong environment"),
@@ -79,7 +87,7 @@ def test_a_task_as_windows_saves_it_reads_as_a_clean_one(tmp_path):
     ],
 )
 def test_a_task_that_needs_more_is_listed_with_the_reason(tmp_path, caplog, files, reason):
-    write_task(tmp_path / "set/fine", test="# pip install is in the image\ncurl http://localhost")
+    write_task(tmp_path / "set/fine", test="apt-get install curl")
     write_task(tmp_path / "set/needy", **files)
     assert list(servable_tasks(tmp_path, OFFLINE)) == ["set/fine"]
     assert f"set/needy: {reason}" in caplog.text
@@ -90,10 +98,40 @@ def test_a_task_that_needs_more_is_listed_with_the_reason(tmp_path, caplog, file
 def test_the_operator_can_allow_the_network_and_a_variable(tmp_path, monkeypatch):
     monkeypatch.setenv("JUDGE_KEY", "secret")
     write_task(tmp_path, "verifier.env.KEY = '${JUDGE_KEY}'", test="uvx pytest")
-    allowed = Permissions(True, ["JUDGE_KEY"])
+    allowed = Permissions(network=True, variables=["JUDGE_KEY"])
     (task,) = servable_tasks(tmp_path, allowed).values()
     assert allowed.resolve(task.config.verifier.env) == {"KEY": "secret"}
     assert allowed.has_network(task.config.environment, task.config.agent)
+
+
+def test_services_start_in_order_with_only_the_variables_that_are_allowed(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEY", "secret")
+    text = """services:
+      late: {image: a, depends_on: [main], command: "echo '$$HOME' ${NONE:-b}"}
+      main: {environment: [KEY, HOME, "URL=//$KEY/x"]}
+      early: {image: a, environment: {PORT: 1, ON: true}, healthcheck: {test: up, interval: 1m2s}}
+    """
+    (tmp_path / compose.FILE).write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    services = compose.read_services(tmp_path, Permissions(variables=["KEY"]).fill_in)
+    assert list(services) == ["early", "main", "late"]
+    assert services["late"].command == ["echo", "$HOME", "b"]
+    assert services["main"].environment == {"KEY": "secret", "HOME": "", "URL": "//secret/x"}
+    assert services["early"].environment == {"PORT": "1", "ON": "true"}
+    health = services["early"].health
+    assert (health.command, health.interval_sec) == ("sh -c up", 62)
+
+
+@pytest.mark.parametrize(
+    ("files", "commands"),
+    [
+        ({"solution__solve.sh": "#!/bin/bash\r\n# canary\r\n\r\nls\r\n# Why.\r\n"}, ["ls\n# Why."]),
+        ({"solution__solve.sh": "cp /solution/a .", "solution__a": ""}, []),
+        ({"solution__solve.sh": "#!/usr/bin/env python3\nprint(1)"}, []),
+        ({}, []),
+    ],
+)
+def test_a_solution_is_a_command_if_an_agent_could_have_given_it(tmp_path, files, commands):
+    assert solution_commands(HarborTask.read(write_task(tmp_path, **files))) == commands
 
 
 @pytest.mark.outside
@@ -116,7 +154,7 @@ def test_tasks_are_read_as_harbor_reads_them_and_no_key_of_its_schema_is_unknown
     assert len(tasks) == 10
     theirs = json.loads(subprocess.check_output([python, "-c", DUMP, *(t.folder for t in tasks)]))
     for task, (instruction, their_config, verifier) in zip(tasks, theirs["tasks"], strict=True):
-        own = task.verifier_container
+        own = task.steps[0].verifier_container
         assert task.instruction == instruction
         assert (own and [own.folder.name, own.settings.docker_image]) == verifier
         for name in ("environment", "agent", "verifier", "solution"):
@@ -130,5 +168,7 @@ def test_tasks_are_read_as_harbor_reads_them_and_no_key_of_its_schema_is_unknown
         "VerifierConfig": config.VerifierSection,
         "HealthcheckConfig": config.Healthcheck,
         "ArtifactConfig": config.Artifact,
+        "StepConfig": config.StepConfig,
+        "MCPServerConfig": config.McpServer,
     }.items():
         assert models[name]["properties"].keys() - {"allow_internet"} == ours.model_fields.keys()

@@ -105,8 +105,7 @@ class ContainerGroup:
         self._add(compose.MAIN, self.main)
         if not host.permissions.has_network(settings, Phase()):
             self.enter(Phase())
-        self.main.prepare(settings.workdir)
-        self.main.as_root(_MAKE_LOGS)
+        self.main.prepare(settings.workdir, _MAKE_LOGS)
         if with_files and spec.folder.is_dir() and not spec.has_dockerfile:
             upload(self.main, spec.folder, self.main.folder)
         await_health(self.main, settings.healthcheck)

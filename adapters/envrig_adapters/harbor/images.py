@@ -9,6 +9,7 @@ from typing import Literal
 from envrig_adapters.harbor.tasks import ContainerSpec
 from envrig_adapters.sandbox import SandboxError
 from envrig_adapters.sandbox.engine import run_engine
+from envrig_adapters.sandbox.lasting import LastingContainer
 
 Engine = Literal["podman", "docker"]
 _Source = tuple[str | None, Path, str]
@@ -22,6 +23,7 @@ class Images:
         self._prefer_dockerfile = prefer_dockerfile
         self._locks: dict[_Source, threading.Lock] = {}
         self._ready: dict[_Source, str] = {}
+        self._has_tests: dict[str, bool] = {}
 
     def of(self, spec: ContainerSpec) -> str:
         source = spec.settings.docker_image, spec.folder, spec.dockerfile
@@ -29,6 +31,12 @@ class Images:
             if source not in self._ready:
                 self._ready[source] = self._make(spec)
         return self._ready[source]
+
+    def has_tests(self, new: LastingContainer) -> bool:
+        """Whether the image of a container that no agent has touched has a /tests of its own."""
+        if new.image not in self._has_tests:
+            self._has_tests[new.image] = bool(new.as_root("if [ -e /tests ]; then echo yes; fi"))
+        return self._has_tests[new.image]
 
     def _make(self, spec: ContainerSpec) -> str:
         if (name := spec.settings.docker_image) and not (

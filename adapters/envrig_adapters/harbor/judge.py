@@ -113,7 +113,7 @@ class Judge:
         if not self._task.has_solution:
             if lacking or (run.problem and control.problem and run.status == control.status):
                 raise BrokenTestsError(f"{cause}\nThat also happens with nothing done.")
-        elif control.problem or (control.total <= 0 and control.total <= run.total):
+        elif control.problem or (control.total <= 0 and control.total == run.total):
             offline = (
                 "" if self._host.permissions.network else " It may need --option network=true."
             )

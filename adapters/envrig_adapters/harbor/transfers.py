@@ -17,15 +17,15 @@ def upload(container: LastingContainer, folder: Path, target: str, script: str =
     with tempfile.TemporaryFile() as file:
         with tarfile.open(fileobj=file, mode="w") as archive:
             for path in sorted(folder.iterdir()):
+                name = posixpath.join(target, path.name).lstrip("/")
                 if path.name != script:
-                    archive.add(path, path.name, filter=_owned_by_root)
+                    archive.add(path, name, filter=_owned_by_root)
                     continue
                 content = path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-                entry = tarfile.TarInfo(script)
+                entry = tarfile.TarInfo(name)
                 entry.size, entry.mode = len(content), 0o755
                 archive.addfile(entry, io.BytesIO(content))
-        container.as_root('mkdir -p "$1"', target)
-        container.put(file, target)
+        container.put(file, "/")
 
 
 def hand_over(source: LastingContainer, target: LastingContainer, artifact: str) -> None:

@@ -78,8 +78,7 @@ class Verifier:
         self._task, self._host, self._group = task, host, group
         self._agents = agents = group.main
         self._at_the_start = agents.changes()
-        image_has_tests = agents.as_root("if [ -e /tests ]; then echo yes; fi")
-        self._cleared = [] if image_has_tests else ["/tests"]
+        self._cleared = [] if host.images.has_tests(agents) else ["/tests"]
 
     def run(self, step: TaskStep, may_differ: Callable[[str], bool] | None) -> TestRun:
         """`may_differ` is as for `Programs`. Without it the tests trust the agent's container."""

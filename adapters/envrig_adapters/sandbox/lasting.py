@@ -61,11 +61,11 @@ class LastingContainer(Sandbox):
         """Those of the image and of its start."""
         return dict(each.partition("=")[::2] for each in self.details["Config"]["Env"])
 
-    def prepare(self, folder: str | None) -> None:
-        """Makes the folder that commands start in. By default it is the image's."""
+    def prepare(self, folder: str | None, script: str) -> None:
+        """Makes the folder that commands start in, by default the image's, and runs the script."""
         folder = folder or self.details["Config"]["WorkingDir"] or "/"
-        script = 'mkdir -p "$1"; [ -e /tmp ] || mkdir -m 1777 /tmp; echo "$BASH"'
-        self.bash, self.folder = self.as_root(script, folder), folder
+        own = 'mkdir -p "$1"; [ -e /tmp ] || mkdir -m 1777 /tmp; echo "$BASH"'
+        self.bash, self.folder = self.as_root(f"{own}; {script}", folder), folder
 
     def acting_as(self, user: str | int | None, variables: Mapping[str, str] = {}) -> Self:
         """The same container, whose commands have this user and these further variables."""
