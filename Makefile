@@ -14,7 +14,7 @@ PEERS := oldest openenv verifiers agents mini
 # The tests start hundreds of interpreters, which would each compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-all test-outside test-trainers test-coding-agents peers typescript lint stubs bench sizing chaos soak
+.PHONY: demo docs test test-all test-outside test-trainers test-slow peers typescript lint stubs bench sizing chaos soak
 
 demo: .venv/.base
 	$(BIN)/envrig demo stress
@@ -22,20 +22,19 @@ demo: .venv/.base
 test: .venv/.test
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
-test-all: .venv/.test test-outside test-trainers
+test-all: .venv/.test test-outside test-trainers test-slow
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not outside"
 
 # The tests that `make test` skips. Here, whatever is missing is a failure.
 test-outside: .venv/.test .venv/.benchmarks peers .venv/harbor/.done typescript
-	ENVRIG_TEST_ALL=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m outside
+	ENVRIG_TEST_ALL=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m "outside and not slow"
 
 test-trainers: .venv/trainers/.done
 	OMP_NUM_THREADS=1 .venv/trainers/bin/pytest tests/trainers
 
-# CI leaves this out, since these programs are large and slow to start.
-test-coding-agents: .venv/.test .venv/mini/.done .venv/npm/.done
-	ENVRIG_TEST_ALL=1 ENVRIG_TEST_CODING_AGENTS=.venv/npm/node_modules/.bin \
-		$(BIN)/pytest tests/test_coding_agents.py
+# The tests that CI has no time for.
+test-slow: .venv/.test .venv/mini/.done .venv/npm/.done
+	ENVRIG_TEST_ALL=1 $(BIN)/pytest -m slow
 
 peers: $(PEERS:%=.venv/%/.done)
 
@@ -101,6 +100,7 @@ trainers-alone := --no-deps --python-version 3.12 skyrl==0.4.0
 tau2_imports := addict deepdiff docstring-parser litellm loguru python-dotenv PyYAML toml
 
 .venv/trainers/.done: pyproject.toml
+.venv/harbor/.done: Makefile
 .venv/harbor/.done: private PYTHON := $(PYTHON_3_12)
 .venv/%/.done: | $(BIN)/uv
 	$(PYTHON) -m venv --without-pip $(@D)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envrig.integrations.mini_swe_agent import MARKER
 from scripted_model import Endpoint
-from support import ENVRIG, ROOT, contract, python_of
+from support import ENVRIG, ROOT, contract, need, python_of
 
 TERMINAL = f"{ROOT}/tests/toy_terminal.py:Terminal"
 BUSY = "Error: the disk is busy"
@@ -24,7 +24,9 @@ _INHERITED = "CONTAINERS_CONF", "XDG_STATE_HOME", "OPENBLAS_NUM_THREADS"
 def programs_of(preset):
     if preset == "mini-swe-agent":
         return python_of("mini").parent
-    return Path(os.environ["ENVRIG_TEST_CODING_AGENTS"]).absolute()
+    folder = Path(os.environ.get("ENVRIG_TEST_CODING_AGENTS", ROOT / ".venv/npm/node_modules/.bin"))
+    need(os.environ.get("ENVRIG_TEST_ALL") and folder.is_dir(), "run `make test-slow`")
+    return folder.absolute()
 
 
 def turn(*functions, text=None, thinking=None):

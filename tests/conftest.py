@@ -32,6 +32,7 @@ if not os.environ.get("ENVRIG_TEST_ALL"):
 WITH_PODMAN = (
     "test_coding_agents",
     "test_harbor_containers",
+    "test_harbor_run",
     "test_harbor_verifier",
     "test_officeqa",
     "test_sandbox",

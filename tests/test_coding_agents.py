@@ -1,7 +1,6 @@
 """The presets of `--agent`, with the real programs and a scripted model."""
 
 import json
-import os
 import subprocess
 
 import pytest
@@ -13,11 +12,8 @@ from scripted_model import refusing
 from support import need_namespaces
 
 pytestmark = pytest.mark.outside
-beyond_ci = pytest.mark.skipif(
-    not os.environ.get("ENVRIG_TEST_CODING_AGENTS"), reason="run `make test-coding-agents`"
-)
-FROM_NPM = [pytest.param(name, marks=beyond_ci) for name in ("claude-code", "codex", "opencode")]
-ALL = [*FROM_NPM, pytest.param("mini-swe-agent", marks=beyond_ci)]
+FROM_NPM = [pytest.param(n, marks=pytest.mark.slow) for n in ("claude-code", "codex", "opencode")]
+ALL = [*FROM_NPM, pytest.param("mini-swe-agent", marks=pytest.mark.slow)]
 LEAK = "words-of-the-user"
 # Beside the episode's tools, a program may offer only these. None can reach this machine.
 OFFERED = {

@@ -96,6 +96,7 @@ async def test_each_example_passes_when_its_solution_is_staged(examples):
                 assert (await episode.verify()).success, name
 
 
+@pytest.mark.slow
 async def test_a_task_conforms_and_its_reference_passes(serve):
     settings = 'network_mode = "no-network"'
     async with serve("", settings, **{"solution__solve.sh": "touch done"}) as backend:

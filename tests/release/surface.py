@@ -22,10 +22,21 @@ import typer
 MODULES = ["envrig", "envrig_server", "envrig_rigger", "envrig_adapters.mcp"]
 # Users get these from `connect` and `reset`, and never build them.
 PRIVATE_CONSTRUCTORS = {"Client", "AsyncClient", "Episode", "AsyncEpisode"}
-# The trainers have a venv of their own. Only their base classes matter to a signature.
+# The trainers and Harbor have venvs of their own. Only their base classes matter to a signature.
 TRAINERS = {
     "accelerate.utils": {},
     "datasets": {},
+    "harbor.agents.factory": {},
+    "harbor.agents.installed.base": {},
+    "harbor.environments.base": {"BaseEnvironment": object},
+    "harbor.environments.capabilities": {},
+    "harbor.environments.options": {"EnvironmentOptions": object},
+    "harbor.models.task.task": {},
+    "harbor.models.trial.config": {},
+    "harbor.models.trial.error_policy": {},
+    "harbor.models.verifier.result": {},
+    "harbor.utils.import_path": {},
+    "harbor.verifier.base": {"BaseVerifier": object},
     "skyrl_gym": {},
     "skyrl_gym.envs.base_text_env": {"BaseTextEnv": object},
     "verl.experimental.agent_loop.agent_loop": {"AgentLoopBase": object},
