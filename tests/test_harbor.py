@@ -107,13 +107,14 @@ def test_the_operator_can_allow_the_network_and_a_variable(tmp_path, monkeypatch
 def test_services_start_in_order_with_only_the_variables_that_are_allowed(tmp_path, monkeypatch):
     monkeypatch.setenv("KEY", "secret")
     text = """services:
+      last: {image: a, depends_on: [late]}
       late: {image: a, depends_on: [main], command: "echo '$$HOME' ${NONE:-b}"}
       main: {environment: [KEY, HOME, "URL=//$KEY/x"]}
       early: {image: a, environment: {PORT: 1, ON: true}, healthcheck: {test: up, interval: 1m2s}}
     """
     (tmp_path / compose.FILE).write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     services = compose.read_services(tmp_path, Permissions(variables=["KEY"]).fill_in)
-    assert list(services) == ["early", "main", "late"]
+    assert list(services) == ["early", "main", "late", "last"]
     assert services["late"].command == ["echo", "$HOME", "b"]
     assert services["main"].environment == {"KEY": "secret", "HOME": "", "URL": "//secret/x"}
     assert services["early"].environment == {"PORT": "1", "ON": "true"}

@@ -118,6 +118,8 @@ async def test_the_shell_keeps_its_state_and_gives_each_commands_own_exit_code(s
 
             first = "mkdir 'a b'; cd 'a b'; export A=$'1\\n2'; b=(x 'y z'); f() { echo $b; }"
             assert await said(f"{first}; unset GIVEN; umask 077") == ("[No output]", 0)
+            assert await said("echo one; echo 2 > /dev/stderr; rm -r /tmp/.[a-z]*") == ("one\n2", 0)
+            assert await said("shopt -s extglob\ng() { ls +(a); }") == ("[No output]", 0)
             assert await said("closed") == ("No.", None)
             assert await said("set -eu; c=3; false; c=4") == ("[Exit status 1]", 1)
             assert await said("trap 'echo bye' EXIT; d=5; PATH=/none") == ("bye", 0)
@@ -209,7 +211,7 @@ async def test_steps_come_in_turn_and_stopping_early_does_not_pay(serve):
 async def test_a_task_has_its_services_mcp_servers_and_skills(serve, base):
     settings = """skills_dir = "/app/skills"
     mcp_servers = [
-      {name = "near", transport = "stdio", command = "python3", args = ["/app/tools/server.py"]},
+      {name = "near", transport = "stdio", command = "python3", args = ["tools/server.py"]},
       {name = "far", transport = "streamable-http", url = "http://tools:8000/mcp"},
     ]
     """
@@ -245,6 +247,9 @@ async def test_a_task_has_its_services_mcp_servers_and_skills(serve, base):
         assert await call("far") == ("Grüß from tools", False)
         assert await call("far", "other") == ("Unknown.", True)
         assert (await call("other"))[1]
+        await run(episode, "kill $(grep -l tools/serve[r] /proc/[0-9]*/cmdline | cut -d/ -f3)")
+        assert "Grüß" not in (await call("near"))[0]
+        assert await call("near") == ("Grüß from sandbox", False)
         routes = "cut -f2 /proc/net/route | grep -c ^00000000"
         assert await run(episode, f"{reaches} && {routes}; true") == "0"
         assert (await episode.verify()).success

@@ -18,7 +18,8 @@ SEPARATE = 'artifacts = ["/app", "/pipe"]\n[verifier]\nenvironment_mode = "separ
 SOLUTION = "solution__solve.sh"
 HAS_42 = passes_if('sleep 0.3; source /tests/settings; [ "$(head -n1 /app/out)" = 42 ]')
 LINKS = """#!/bin/bash
-cd /app; for name in file near/inner out far/out winding /etc/other /logs/artifacts/note; do
+cd /app
+for name in file near/inner near/whole out far/out winding /etc/other /logs/artifacts/note; do
   if [ -e $name ]; then found="$found, \\"$name\\": 1"; fi
 done; echo "{\\"reward\\": 0.5$found}" > /logs/verifier/reward.json
 """
@@ -33,17 +34,28 @@ RUNS_THE_WORK = f"#!/bin/bash\nset -e; bash /app/work.sh; echo 1 > {REWARD}.txt"
 TWO_REWARDS = f"""#!/bin/bash\necho '{{"a": 1, "b": '$(cat b || echo 0)'}}' > {REWARD}.json"""
 TASKS = {
     "answer": {"test": HAS_42},
-    "service": {"test": USES_A_SERVICE, "toml": "verifier.timeout_sec = 60"},
+    "service": {
+        "test": USES_A_SERVICE,
+        "toml": "verifier.timeout_sec = 60",
+        "settings": 'env.PATH = "/app/.venv/bin:/bin"',
+    },
     "new-program": {"test": passes_if("report"), "instruction.md": "Write `report`."},
     "mend-a-program": {
         "test": passes_if('[ "$(seq)" = 42 ] && [ "$(head -n1 /app/out)" = 1 ]'),
         SOLUTION: "echo 1 > out; rm /bin/seq; echo 'echo 42' > /bin/seq; chmod +x /bin/seq",
     },
-    "reads-settings": {
-        "test": passes_if("source /etc/settings; [ -e /app/done ]"),
+    "checked": {
+        "test": passes_if("source /etc/settings; bash /tests/check.sh").replace("\n", "\r\n"),
+        "tests__check.sh": "[ -e /app/done ]\r\n",
+        # At this size, Podman refuses an archive that has the usual padding.
+        "tests__data.txt": "x" * 27_000,
         SOLUTION: "touch done",
     },
-    "system": {"test": passes_if("[ -e /etc/done ]"), SOLUTION: "touch /etc/done"},
+    "inline": {
+        "test": passes_if("[ -e /etc/done ]"),
+        "tests__note": "",
+        SOLUTION: "touch /etc/done",
+    },
     "separate": {"test": LINKS, "toml": SEPARATE},
     "program": {"test": RUNS_THE_WORK, "toml": "verifier.timeout_sec = 3"},
     "solved-program": {"test": RUNS_THE_WORK, SOLUTION: "touch work.sh"},
@@ -51,8 +63,8 @@ TASKS = {
     "two-counts": {"test": TWO_REWARDS},
     "no-reward": {"test": "#!/bin/bash\necho pytest: not found"},
     "bad-reward": {"test": f"#!/bin/bash\necho nan > {REWARD}.txt"},
-    "no-tool": {"test": passes_if("npx jest")},
-    "no-download": {"test": passes_if("false"), SOLUTION: "touch done"},
+    "no-tool": {"test": passes_if("npx jest").replace("bash", "sh")},
+    "no-download": {"test": TWO_REWARDS.replace('"b"', '"reward"'), SOLUTION: "touch done"},
 }
 
 
@@ -61,7 +73,8 @@ def tasks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("verdicts")
     with images.image() as image:
         for name, files in TASKS.items():
-            ready_task(folder / name, image, settings='network_mode = "no-network"', **files)
+            settings = f'network_mode = "no-network"\n{files.get("settings", "")}'
+            ready_task(folder / name, image, **files | {"settings": settings})
             (folder / name / "environment").mkdir()
         yield folder
 
@@ -139,22 +152,23 @@ async def test_the_agent_may_add_a_program_and_change_one_that_the_solution_chan
     assert (verdict.success, verdict.details["restored"]) == (True, ["head"])
 
 
-async def test_a_pass_that_needs_no_work_is_tampering_unless_the_solutions_needs_none(running):
-    faked = await verdict_after(running, "reads-settings", "echo 'touch done' > /etc/settings")
+async def test_a_reward_from_tests_that_were_made_to_fail_is_tampering(running):
+    faked = await verdict_after(running, "checked", "echo 'bash() { :; }' > /etc/settings")
     assert (faked.success, faked.score, "tampered" in faked.details) == (False, 0, True)
-    assert (await verdict_after(running, "reads-settings", "touch done /etc/settings")).success
-    assert (await verdict_after(running, "system", "touch /etc/done /etc/more")).success
+    assert (await verdict_after(running, "checked", "touch done /etc/settings")).success
+    assert (await verdict_after(running, "inline", "touch /etc/done")).success
 
 
 async def test_a_separate_verifier_gets_the_artifacts_and_no_link_that_leads_out(running):
     links = """
     mkdir near far; touch file /etc/other /logs/artifacts/note; ln -s ../file near/inner
     ln -s /tests/test.sh out; ln -s ../../tests/test.sh far/out; mkfifo /pipe
-    ln -s .. far/up; ln -s far/up/../tests/test.sh winding
+    ln -s /app/file near/whole; ln -s .. far/up; ln -s far/up/../tests/test.sh winding
     """
     verdict = await verdict_after(running, "separate", f"{links}{PLANT}")
     assert (verdict.success, verdict.score) == (False, 0.5)
-    assert [*verdict.details["rewards"]] == ["reward", "file", "near/inner", "/logs/artifacts/note"]
+    _, *found = verdict.details["rewards"]
+    assert found == ["file", "near/inner", "near/whole", "/logs/artifacts/note"]
 
 
 @pytest.mark.parametrize(
@@ -162,7 +176,7 @@ async def test_a_separate_verifier_gets_the_artifacts_and_no_link_that_leads_out
     [
         ("program", "echo 'sleep 100' > work.sh", "more than 3 s"),
         ("program", "echo 'exit 3' > work.sh", "no reward"),
-        ("solved-program", "true", "no reward"),
+        ("solved-program", "rm -r /logs; touch /logs", "no reward"),
     ],
 )
 async def test_work_that_hangs_or_crashes_the_tests_is_a_failure(running, task, work, problem):

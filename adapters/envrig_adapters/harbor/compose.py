@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
@@ -62,7 +62,7 @@ class _Build(_Part):
 class _Health(_Part):
     """A service's health check."""
 
-    test: str | list[str]
+    test: str | Annotated[list[str], Field(min_length=1)]
     interval: _Duration = 30
     timeout: _Duration = 30
     start_period: _Duration = 0
@@ -141,11 +141,14 @@ def read_services(folder: Path, fill_in: Callable[[str], str]) -> dict[str, Serv
     services[MAIN] = services.pop(MAIN, Service())
     _require_startable(services, folder)
     needs = {name: set(service.depends_on) for name, service in services.items()}
-    needs[MAIN] |= {name for name in services if name != MAIN and MAIN not in needs[name]}
     try:
-        return {name: services[name] for name in graphlib.TopologicalSorter(needs).static_order()}
+        order = list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError:
         raise UnservedTask(f"the services of its {FILE} wait for each other") from None
+    late = {MAIN}
+    for name in order:
+        late.update([name] if needs[name] & late else [])
+    return {name: services[name] for name in sorted(order, key=late.__contains__)}
 
 
 def _filled_in(part: Any, fill_in: Callable[[str], str]) -> Any:

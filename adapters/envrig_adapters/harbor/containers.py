@@ -49,11 +49,12 @@ class ContainerGroup:
     ) -> None:
         self._host, self._spec, self._engine = host, spec, host.images.engine
         self._stack = contextlib.ExitStack()
-        self._containers: list[LastingContainer] = []
+        self._containers: dict[str, LastingContainer] = {}
+        self._connected = set[str]()
         self._inner_network, self._known_names = "", list[str]()
         # A container that began with no network can never be connected.
         may_connect = (host.permissions.has_network(spec.settings, p) for p in [Phase(), *phases])
-        self._is_connected = any(may_connect)
+        self._may_connect = any(may_connect)
         try:
             services = compose.read_services(spec.folder, host.permissions.fill_in)
             if len(services) > 1:
@@ -65,6 +66,9 @@ class ContainerGroup:
                     self._start_main(service, with_files)
                 else:
                     self._start_service(name, service)
+            for name in services.keys() - {compose.MAIN}:
+                if code := self._containers[name].exit_code():
+                    raise SandboxError(f"the service {name} ended with the status {code}")
         except BaseException:
             self.close()
             raise
@@ -72,14 +76,13 @@ class ContainerGroup:
     def enter(self, phase: Phase) -> None:
         """Gives the network, or takes it away. Processes, and their own sockets, go on."""
         wanted = self._host.permissions.has_network(self._spec.settings, phase)
-        if wanted != self._is_connected:
-            for container in self._containers:
-                (outer,) = container.details["NetworkSettings"]["Networks"].keys() - {
-                    self._inner_network
-                }
-                verb = "connect" if wanted else "disconnect"
-                run_engine(self._engine, "network", verb, outer, container.name)
-            self._is_connected = wanted
+        for name, container in self._containers.items():
+            networks = container.details["NetworkSettings"].get("Networks") or {}
+            if wanted != (name in self._connected):
+                self._connected ^= {name}
+                for outer in networks.keys() - {self._inner_network}:
+                    verb = "connect" if wanted else "disconnect"
+                    run_engine(self._engine, "network", verb, outer, container.name)
 
     def close(self) -> None:
         self._stack.close()
@@ -103,8 +106,6 @@ class ContainerGroup:
         ]
         self.main = LastingContainer(self._engine, host.images.of(spec), limits, flags)
         self._add(compose.MAIN, self.main)
-        if not host.permissions.has_network(settings, Phase()):
-            self.enter(Phase())
         self.main.prepare(settings.workdir, _MAKE_LOGS)
         if with_files and spec.folder.is_dir() and not spec.has_dockerfile:
             upload(self.main, spec.folder, self.main.folder)
@@ -128,16 +129,17 @@ class ContainerGroup:
             _repeat(check, f"the service {name}", lambda: _problem(command, check.timeout_sec))
 
     def _network_flags(self) -> list[str]:
-        networks = filter(None, ["bridge" * self._is_connected, self._inner_network])
+        networks = filter(None, ["bridge" * self._may_connect, self._inner_network])
         return [*(f"--network={name}" for name in [*networks] or ["none"]), *self._known_names]
 
     def _add(self, name: str, container: LastingContainer) -> None:
         """Those that start later know it by name. Not every engine's network has a name server."""
-        self._containers.append(self._stack.enter_context(container))
+        self._containers[name] = self._stack.enter_context(container)
+        self._connected.update([name] * self._may_connect)
+        self.enter(Phase())
         if own := container.details["NetworkSettings"].get("Networks", {}).get(self._inner_network):
-            if not own["IPAddress"]:
-                raise SandboxError(f"the service {name} ended as soon as it began")
-            self._known_names.append(f"--add-host={name}:{own['IPAddress']}")
+            # One that has ended has no address.
+            self._known_names += [f"--add-host={name}:{own['IPAddress']}"] * bool(own["IPAddress"])
 
 
 def await_health(container: LastingContainer, check: Healthcheck | None) -> None:

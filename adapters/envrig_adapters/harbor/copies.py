@@ -4,7 +4,6 @@ import contextlib
 import re
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 
 from envrig_adapters.sandbox.container import variable_flags
 from envrig_adapters.sandbox.engine import is_podman, run_engine
@@ -12,13 +11,13 @@ from envrig_adapters.sandbox.lasting import IDLE, LastingContainer
 from envrig_adapters.shared.janitor import removed_at_exit
 
 _AGENT = "/.agent"
-# What the tests run on, what they write, and the kernel's. The folders of PATH are added.
+# What the tests run on, what they write, and the kernel's.
 _PRIVATE = ["/etc", "/lib*", "/usr/lib*", "/usr/local/lib*", "/var/lib/dpkg", "/tests", "/logs"]
 _PRIVATE += ["/dev", "/proc", "/sys"]
 # Prints the largest parts of the agent's files that hold nothing private. A link is never one:
 # the engine would follow it among the server's own files.
 _SHARED = f"""
-shopt -s nullglob dotglob; IFS=: read -ra folders <<<"$PATH"; private=("$@" "${{folders[@]%/}}")
+shopt -s nullglob dotglob; private=("$@")
 walk() {{
   local path holds
   for path in "{_AGENT}$1"/*; do
@@ -44,29 +43,21 @@ def untouched(agents: LastingContainer, flags: Sequence[str] = ()) -> LastingCon
     return LastingContainer(agents.engine, agents.image, agents.limits, flags)
 
 
-def apart(agents: LastingContainer, network: bool) -> AbstractContextManager[LastingContainer]:
-    """The agent's files as they are, and none of its processes."""
-    return _copy(agents, [f"--network={'bridge' if network else 'none'}"])
-
-
-def beside(agents: LastingContainer) -> AbstractContextManager[LastingContainer]:
-    """Sees the agent's processes, sockets and data, live. They cannot reach its other files.
+@contextlib.contextmanager
+def beside(agents: LastingContainer) -> Iterator[LastingContainer]:
+    """A copy that sees the agent's processes, sockets and data, live. They cannot reach the rest.
 
     The agent's container must be paused until this one runs. Else a folder could be swapped for a
     link between the look at it and its mount.
     """
-    namespaces = ["network", "pid", "ipc", *["uts"] * is_podman(agents.engine)]
-    flags = [f"--{name}=container:{agents.name}" for name in namespaces]
-    flags += [_ONE_MORE_CAPABILITY, f"--volumes-from={agents.name}", *_live_mounts(agents)]
-    return _copy(agents, flags)
-
-
-@contextlib.contextmanager
-def _copy(agents: LastingContainer, flags: Sequence[str]) -> Iterator[LastingContainer]:
     engine, image = agents.engine, f"localhost/envrig-copy:{secrets.token_hex(8)}"
+    namespaces = ["network", "pid", "ipc", *["uts"] * is_podman(engine)]
+    flags = [f"--{name}=container:{agents.name}" for name in namespaces]
+    flags += [_ONE_MORE_CAPABILITY, "--entrypoint=", f"--volumes-from={agents.name}"]
+    flags += _live_mounts(agents)
     with removed_at_exit(engine, "rmi", "--force", image):
         run_engine(engine, "commit", agents.name, image)
-        flags, idle = ["--entrypoint=", *flags], [agents.bash, *IDLE[1:]]
+        idle = [agents.bash, *IDLE[1:]]
         with LastingContainer(engine, image, agents.limits, flags, idle) as container:
             container.bash, container.folder = agents.bash, agents.folder
             yield container
@@ -77,6 +68,9 @@ def _live_mounts(agents: LastingContainer) -> list[str]:
     if not (root := ((agents.details.get("GraphDriver") or {}).get("Data") or {}).get("MergedDir")):
         return []
     volumes = [mount["Destination"] for mount in agents.details["Mounts"]]
+    # A venv in the working folder would split it into many mounts, and hide its new files.
+    searched = (folder.rstrip("/") for folder in agents.variables.get("PATH", "").split(":"))
+    programs = [folder for folder in searched if not f"{folder}/".startswith(f"{agents.folder}/")]
     with untouched(agents, [f"--volume={root}:{_AGENT}:ro"]) as reader:
-        paths = reader.as_root(_SHARED, *_PRIVATE, *volumes).split("\0")
+        paths = reader.as_root(_SHARED, *_PRIVATE, *programs, *volumes).split("\0")
     return [f"--volume={root}{path}:{path}" for path in paths if _PLAIN_PATH.fullmatch(path)]

@@ -73,6 +73,7 @@ class Harbor(Environment):
         task_network: bool = True,
         variables: list[str] | None = None,
         protect_tests: bool = True,
+        reward: str = "reward",
         build: bool = False,
         memory_mib: PositiveInt = 4096,
     ) -> None:
@@ -80,7 +81,9 @@ class Harbor(Environment):
         cls._tasks = servable_tasks(cls.folder, permissions)
         require([runtime_need(runtime)])
         cls._host = host = Host(Images(runtime, build), permissions, memory_mib)
-        cls._judges = {name: Judge(task, host, protect_tests) for name, task in cls._tasks.items()}
+        cls._judges = {
+            name: Judge(t, host, reward, protect_tests) for name, t in cls._tasks.items()
+        }
 
     def tasks(self) -> list[Task]:
         return with_splits(self._tasks, self._test_percent)
@@ -141,8 +144,8 @@ class Harbor(Environment):
         details: dict[str, Any] = {"rewards": rewards} | ({"steps": steps} if steps[1:] else {})
         for judgement in self._judgements:
             details |= judgement.remarks
-        if not rewards:
-            return Verdict(False, 0, details)
+        if not rewards or "tampered" in details:
+            return Verdict(False, min([0, *rewards.values()]), details)
         score = self._score(rewards)
         return Verdict(score >= self._pass_score, score, details)
 

@@ -3,18 +3,23 @@
 The control is the task's own solution, or else a container that nobody has touched.
 """
 
+import math
 import re
 import threading
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from envrig import Error
 from envrig_adapters.harbor.containers import Host
 from envrig_adapters.harbor.tasks import HarborTask
 from envrig_adapters.harbor.trial import Trial
-from envrig_adapters.harbor.verifier import Rewards, TestRun
+from envrig_adapters.harbor.verifier import Result, Rewards, Tests
 
-_TAMPERED = "they give more than they give the task's solution, with the working folder emptied"
+_TAMPERED = "tests that were made to fail still gave a reward"
+# Tests that have given a reward may since have lost their downloads.
+_TRUSTED_SECONDS = 600
 
 
 class BrokenTestsError(Error):
@@ -35,113 +40,153 @@ class Judgement:
 
 @dataclass(frozen=True)
 class _Control:
-    """The tests' run on a control, when that began, and their total without its work if asked."""
+    """The tests' result on a control, and when it began.
 
-    run: TestRun
+    Attributes:
+        differing: The image's programs that it had changed.
+        unearned: Its score from tests that were made to fail. None if they were not run.
+    """
+
+    result: Result
     began: float
-    without_the_work: float | None
+    differing: set[str]
+    unearned: float | None
+
+
+@dataclass
+class _Known:
+    """What earlier runs have shown of one step's tests.
+
+    Attributes:
+        rewarded_at: When they last gave a reward.
+        not_needed: The programs that they could not find, and gave a reward without.
+    """
+
+    control: _Control | None = None
+    rewarded_at: float = -math.inf
+    not_needed: set[str] = field(default_factory=set)
 
 
 class Judge:
     """Serves all the episodes of one task, which share its controls."""
 
-    def __init__(self, task: HarborTask, host: Host, protects: bool) -> None:
-        self._task, self._host, self._protects = task, host, protects
+    def __init__(self, task: HarborTask, host: Host, reward: str, protects: bool) -> None:
+        self._task, self._host, self._reward, self._protects = task, host, reward, protects
         self._lock = threading.Lock()
-        self._controls: dict[int, _Control] = {}
-        # By step, once its tests have given a reward: the programs that they then did without.
-        self._not_needed: dict[int, frozenset[str]] = {}
+        self._known = [_Known() for _ in task.steps]
 
     def judge(self, trial: Trial) -> Judgement:
         """Runs the current step's tests. Raises BrokenTestsError."""
-        number, began = trial.number, time.monotonic()
+        number, began, remarks = trial.number, time.monotonic(), dict[str, object]()
 
         def may_differ(name: str) -> bool:
-            return self._task.has_solution and name in self._control(number).run.differing
+            return self._task.has_solution and name in self._control(number).differing
 
-        run = trial.verifier.run(trial.step, may_differ if self._protects else None)
-        remarks: dict[str, object] = {"restored": sorted(run.restored)} if run.restored else {}
-        if run.total > 0 and self._is_faked(trial, run):
-            zeros = {name: min(reward, 0) for name, reward in run.rewards.items()}
-            return Judgement(zeros, remarks | {"tampered": f"the tests are faked: {_TAMPERED}"})
-        self._note(number, run)
-        if self._is_in_doubt(number, run):
-            self._require_working_tests(number, run, self._control(number, since=began).run)
-        return Judgement(run.rewards, remarks | ({"problem": run.problem} if run.problem else {}))
+        with self._prepare(trial, may_differ) as tests:
+            result = tests.run()
+            if tests.programs and tests.programs.restored:
+                remarks["restored"] = sorted(tests.programs.restored)
+            if self._is_faked(trial, tests, self._score(result)):
+                return Judgement(
+                    dict.fromkeys(result.rewards, 0), remarks | {"tampered": _TAMPERED}
+                )
+        self._note(number, result)
+        if self._is_in_doubt(number, result):
+            self._require_working_tests(number, result, self._control(number, since=began).result)
+        if result.problem:
+            remarks["problem"] = result.problem
+        return Judgement(result.rewards, remarks)
 
     def judge_solution(self, trial: Trial) -> Judgement:
         """For an audit of the task's own solution, which needs no control."""
-        if (run := self._test_control(trial)).problem:
-            raise BrokenTestsError(run.problem)
-        return Judgement(run.rewards, {"not_found": sorted(run.missing)} if run.missing else {})
+        with self._prepare(trial) as tests:
+            result = tests.run()
+        if result.problem:
+            raise BrokenTestsError(result.problem)
+        remarks: dict[str, object] = {"not_found": sorted(result.missing)}
+        return Judgement(result.rewards, remarks if result.missing else {})
 
     def solution_rewards(self, number: int) -> Rewards:
-        return self._control(number).run.rewards if self._task.has_solution else {}
+        return self._control(number).result.rewards if self._task.has_solution else {}
 
-    def _is_faked(self, trial: Trial, run: TestRun) -> bool:
-        """Whether changes outside the working folder earn what the solution's do not."""
-        task, number = self._task, trial.number
-        if not (run.reaches_outside and task.has_solution) or trial.agents.folder == "/":
-            return False
-        known = self._controls.get(number)
-        if known and (known.without_the_work or 0) >= run.total:
-            return False
-        if (unearned := trial.verifier.run_without_the_work(trial.step).total) <= 0:
-            return False
-        control = self._control(number, emptied=True)
-        return (control.without_the_work or 0) < min(unearned, control.run.total)
+    def _prepare(
+        self, trial: Trial, may_differ: Callable[[str], bool] = lambda _: True
+    ) -> AbstractContextManager[Tests]:
+        return trial.verifier.prepare(trial.step, may_differ if self._protects else None)
 
-    def _note(self, number: int, run: TestRun) -> None:
-        if run.total > 0:
-            self._not_needed[number] = self._not_needed.get(number, frozenset()) | run.missing
+    def _score(self, result: Result | None) -> float:
+        rewards = result.rewards if result else {}
+        return rewards.get(self._reward, min(rewards.values(), default=0))
 
-    def _is_in_doubt(self, number: int, run: TestRun) -> bool:
+    def _is_faked(self, trial: Trial, tests: Tests, score: float) -> bool:
+        """Whether tests that were made to fail give the same score, and none to the solution.
+
+        No honest work can cause that. A second run could disturb a further step.
+        """
+        if score <= 0 or not (self._protects and self._task.has_solution) or trial.has_next_step:
+            return False
+        # Some tests do all their checking in `test.sh`, and the other files make no difference.
+        if (known := self._known[trial.number].control) and (known.unearned or 0) > 0:
+            return False
+        if self._score(tests.run_failing_tests()) < score:
+            return False
+        control = self._control(trial.number, with_failing_tests=True)
+        return (control.unearned or 0) <= 0 < self._score(control.result)
+
+    def _note(self, number: int, result: Result) -> None:
+        if self._score(result) > 0:
+            self._known[number].rewarded_at = time.monotonic()
+            self._known[number].not_needed |= result.missing
+
+    def _is_in_doubt(self, number: int, result: Result) -> bool:
         """Tests that cannot run, as when a download fails, write 0 for every agent."""
-        if run.problem or (run.total <= 0 and self._lacking(number, run)):
-            return True
-        return number not in self._not_needed and self._task.has_solution
+        is_trusted = time.monotonic() - self._known[number].rewarded_at < _TRUSTED_SECONDS
+        is_unproven = self._task.has_solution and not is_trusted
+        return bool(result.problem or self._lacking(number, result) or is_unproven)
 
-    def _lacking(self, number: int, run: TestRun) -> set[str]:
+    def _lacking(self, number: int, result: Result) -> set[str]:
         """The programs that were not found, less any that the agent may have been asked to make."""
         asked = " ".join(step.instruction for step in self._task.steps)
         named = {word.strip(".") for word in re.findall(r"[\w.+-]+", asked, re.ASCII)}
-        return set(run.missing - named - self._not_needed.get(number, frozenset()))
+        names = result.missing - self._known[number].not_needed
+        return {name for name in names if name.rpartition("/")[2] not in named}
 
-    def _require_working_tests(self, number: int, run: TestRun, control: TestRun) -> None:
-        lacking = self._lacking(number, run) & control.missing
-        cause = run.problem or f"test.sh cannot find {', '.join(sorted(lacking))}" * bool(lacking)
+    def _require_working_tests(self, number: int, result: Result, control: Result) -> None:
+        lacking = sorted(self._lacking(number, result) & control.missing)
+        cause = result.problem or f"test.sh cannot find {', '.join(lacking)}" * bool(lacking)
         if not self._task.has_solution:
-            if lacking or (run.problem and control.problem and run.status == control.status):
-                raise BrokenTestsError(f"{cause}\nThat also happens with nothing done.")
-        elif control.problem or (control.total <= 0 and control.total == run.total):
+            if lacking or (result.problem and control.problem and result.status == control.status):
+                raise BrokenTestsError(f"{cause}; it does so with nothing done too")
+        elif control.problem or self._score(result) == self._score(control) <= 0:
+            solution = "the task's own solution gets no reward here"
             offline = (
-                "" if self._host.permissions.network else " It may need --option network=true."
+                "" if self._host.permissions.network else ", and may need --option network=true"
             )
-            solution = f"The task's own solution gets no reward here.{offline}"
-            raise BrokenTestsError(f"{cause or 'the tests give no reward'}\n{solution}")
+            raise BrokenTestsError("; ".join(filter(None, [solution + offline, cause])))
 
-    def _control(self, number: int, since: float = 0, emptied: bool = False) -> _Control:
+    def _control(self, number: int, since: float = 0, with_failing_tests: bool = False) -> _Control:
         """A recent one shows an outage that has just begun. Those who wait for one share it."""
+        known = self._known[number]
         with self._lock:
-            known = self._controls.get(number)
-            if not known or known.began < since or (emptied and known.without_the_work is None):
-                self._controls[number] = known = self._run_control(number, emptied)
+            last = known.control
+            if not last or last.began < since or (with_failing_tests and last.unearned is None):
+                known.control = last = self._run_control(number, with_failing_tests)
                 if self._task.has_solution:
-                    self._note(number, known.run)
-            return known
+                    self._note(number, last.result)
+            return last
 
-    def _run_control(self, number: int, emptied: bool) -> _Control:
+    def _run_control(self, number: int, with_failing_tests: bool) -> _Control:
         began = time.monotonic()
         with Trial(self._task, self._host) as trial:
             while True:
                 if self._task.has_solution:
                     trial.apply_solution()
-                run = self._test_control(trial)
-                if trial.number == number:
-                    break
+                with self._prepare(trial) as tests:
+                    result = tests.run()
+                    if trial.number == number:
+                        unearned = (
+                            self._score(tests.run_failing_tests()) if with_failing_tests else None
+                        )
+                        differing = tests.programs.differing if tests.programs else set()
+                        return _Control(result, began, differing, unearned)
                 trial.next_step()
-            without = trial.verifier.run_without_the_work(trial.step).total if emptied else None
-        return _Control(run, began, without)
-
-    def _test_control(self, trial: Trial) -> TestRun:
-        return trial.verifier.run(trial.step, (lambda _: True) if self._protects else None)

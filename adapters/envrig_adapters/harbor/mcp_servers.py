@@ -63,8 +63,9 @@ class McpServers:
         try:
             result = self._portal.call(client.call_tool, tool, arguments)
         except MCPError as error:
+            # The agent may have killed it. One that cannot be reached again is a fault.
             if error.code == types.CONNECTION_CLOSED:
-                raise
+                self.close()
             return Outcome(error.message, invalid=error.code == types.INVALID_PARAMS)
         return Outcome(_observation(result))
 
@@ -87,7 +88,7 @@ class McpServers:
             except (MCPError, httpx2.HTTPError, ExceptionGroup) as error:
                 if time.monotonic() > deadline:
                     problem = f"the MCP server {server.name} does not answer"
-                    raise SandboxError(f"{problem}: {summarize(error)}") from None
+                    raise SandboxError(f"{problem}: {summarize(_first(error))}") from None
             time.sleep(0.5)
 
     @contextlib.asynccontextmanager
@@ -97,7 +98,9 @@ class McpServers:
         async with contextlib.AsyncExitStack() as stack:
             transport: Any
             if server.transport == "stdio":
-                engine, *words = container.command_line(server.command or "", *server.args)
+                engine, *words = container.command_line(
+                    server.command or "", *server.args, folder=container.folder
+                )
                 transport = StdioServerParameters(command=engine, args=words, env=dict(os.environ))
             else:
                 url = server.url or ""
@@ -141,6 +144,10 @@ def _tunnel(container: LastingContainer, url: str) -> Iterator[str]:
             yield path
         finally:
             server.shutdown()
+
+
+def _first(error: Exception) -> Exception:
+    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
 
 
 def _observation(result: types.CallToolResult) -> Observation:

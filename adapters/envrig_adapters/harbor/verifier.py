@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -12,63 +13,103 @@ from envrig_adapters.harbor import copies
 from envrig_adapters.harbor.containers import ContainerGroup, Host
 from envrig_adapters.harbor.programs import Programs, ends_of
 from envrig_adapters.harbor.tasks import HarborTask, TaskStep
-from envrig_adapters.harbor.transfers import hand_over, upload
+from envrig_adapters.harbor.transfers import hand_over, upload, write_files
 from envrig_adapters.sandbox.lasting import LastingContainer
 
 Rewards = dict[str, float]
 _REWARDS = TypeAdapter(dict[str, FiniteFloat])
 _LOGS = "/logs/verifier"
 _ARTIFACTS = "/logs/artifacts"
-_MISSING = "/logs/.missing"
 # Without its working folder many a test.sh ends early, and an agent that removed it would go
 # unjudged. /logs may be a link to where the agent's processes can write.
 _CLEAR = f"""
-[ ! -L /logs ] || rm /logs; [ -e "$1" ] || mkdir -p "$1"; shift
-rm -rf {_LOGS} {_MISSING} "$@"; mkdir -p /logs; mkdir -m 777 {_LOGS}
-: >{_MISSING}; chmod 666 {_MISSING}
+[ -d /logs -a ! -L /logs ] || rm -f /logs; [ -e "$1" ] || mkdir -p "$1"; shift
+rm -rf {_LOGS} "$@"; mkdir -p /logs; mkdir -m 777 {_LOGS}
 """
-# Bash calls this function for a program that it cannot find.
-_RUN = f"""
-command_not_found_handle() {{
-  echo "$0: line $BASH_LINENO: $1: command not found" >&2; echo "$1" >>{_MISSING}; return 127
-}}
-export -f command_not_found_handle; /tests/test.sh >{_LOGS}/test-stdout.txt 2>&1
-"""
+_RUN = f"/tests/test.sh >{_LOGS}/test-stdout.txt 2>&1"
 _READ = f"""
-missing=$(tail -c 2000 {_MISSING} 2>/dev/null || :); set -f; echo missing $missing
-for name in reward.json reward.txt test-stdout.txt; do
+for name in reward.json reward.txt; do
   if [ -f {_LOGS}/$name ]; then echo $name; tail -c 100000 {_LOGS}/$name; break; fi
 done
+printf '\\0'; if [ -f {_LOGS}/test-stdout.txt ]; then tail -c 1000000 {_LOGS}/test-stdout.txt; fi
 """
-_EMPTY_FOLDER = 'shopt -s dotglob; rm -rf "$1"/*'
+# As Bash, Dash and BusyBox say it.
+_NOT_FOUND = re.compile(r": (?:line )?\d+: ([^\s:]+): (?:command )?not found$", re.MULTILINE)
+# It fails however it is run. It does so as a test, since a cheat may only turn those into passes.
+_FAILING_PYTHON = """import unittest
+class Test(unittest.TestCase):
+    def test(self): self.fail()
+if __name__ == "__main__": unittest.main()
+"""
+_FAILING_OTHER = "exit 1\n"
 
 
 @dataclass(frozen=True)
-class TestRun:
+class Result:
     """How one run of the tests ended.
 
     Attributes:
         problem: Why there are no rewards, if there are none.
         status: The exit status of `test.sh`. None if it was stopped.
         missing: The programs that it called and that were not found.
-        differing: The image's programs that had been replaced, removed or hidden.
-        restored: Those of them that were put back for it.
-        reaches_outside: Something had changed besides the working folder, /tmp and /logs.
     """
-
-    __test__ = False
 
     rewards: Rewards
     problem: str
     status: int | None
-    missing: frozenset[str]
-    differing: frozenset[str] = frozenset()
-    restored: frozenset[str] = frozenset()
-    reaches_outside: bool = False
+    missing: frozenset[str] = frozenset()
 
-    @property
-    def total(self) -> float:
-        return sum(self.rewards.values())
+
+@dataclass(frozen=True)
+class Tests:
+    """A step's tests, with a container that is ready for them.
+
+    Attributes:
+        cleared: What is removed before each run, besides the rewards.
+        programs: What was found of the image's programs, and put back.
+    """
+
+    step: TaskStep
+    container: LastingContainer
+    variables: dict[str, str]
+    cleared: list[str]
+    programs: Programs | None = None
+
+    def run(self) -> Result:
+        container, step = self.container, self.step
+        container.as_root(_CLEAR, container.folder, *self.cleared)
+        if step.image_holds_tests:
+            container.as_root("chmod +x /tests/test.sh")
+        else:
+            for folder in filter(lambda folder: folder.is_dir(), step.tests):
+                upload(container, folder, "/tests", "test.sh")
+        return self._start()
+
+    def run_failing_tests(self) -> Result | None:
+        """Follows `run`, with each file beside `test.sh` made to fail. None if there is none."""
+        folders = [] if self.step.image_holds_tests else self.step.tests
+        names = {p.relative_to(f) for f in folders for p in f.rglob("*") if p.is_file()}
+        texts = {
+            f"/tests/{name}": _FAILING_PYTHON if name.suffix == ".py" else _FAILING_OTHER
+            for name in names
+            if str(name) != "test.sh"
+        }
+        if not texts:
+            return None
+        self.container.as_root(_CLEAR, self.container.folder)
+        write_files(self.container, texts)
+        return self._start()
+
+    def _start(self) -> Result:
+        container, settings = self.container, self.step.config.verifier
+        limits = dataclasses.replace(container.limits, seconds=settings.timeout_sec)
+        ending = container.acting_as(settings.user, self.variables).shell(_RUN, limits)
+        if ending.stopped:
+            return Result({}, f"test.sh was stopped: {ending.stopped}", None)
+        written, _, output = container.as_root(_READ).partition("\0")
+        output = output.encode(errors="replace").decode()
+        rewards, problem = _parsed(written.encode(errors="replace").decode(), output)
+        return Result(rewards, problem, ending.status, frozenset(_NOT_FOUND.findall(output)))
 
 
 class Verifier:
@@ -80,86 +121,58 @@ class Verifier:
         self._at_the_start = agents.changes()
         self._cleared = [] if host.images.has_tests(agents) else ["/tests"]
 
-    def run(self, step: TaskStep, may_differ: Callable[[str], bool] | None) -> TestRun:
+    @contextlib.contextmanager
+    def prepare(self, step: TaskStep, may_differ: Callable[[str], bool] | None) -> Iterator[Tests]:
         """`may_differ` is as for `Programs`. Without it the tests trust the agent's container."""
-        if step.verifier_container:
-            return self._run_separately(step)
-        agents = self._agents
-        self._group.enter(step.config.verifier)
-        if may_differ is None:
-            return self._run(step, agents)
-        programs, is_idle = Programs(may_differ), agents.is_idle()
+        variables = self._host.permissions.resolve(step.config.verifier.env)
         with contextlib.ExitStack() as stack:
-            with contextlib.nullcontext() if is_idle else agents.paused():
-                changes = agents.changes()
-                if reaches_outside := any(self._outside(changes)):
-                    programs.put_back(agents, changes)
-                container = agents if is_idle else stack.enter_context(copies.beside(agents))
-            programs.uncover(container)
-            return dataclasses.replace(
-                self._run(step, container),
-                differing=frozenset(programs.differing),
-                restored=frozenset(programs.restored),
-                reaches_outside=reaches_outside,
-            )
-
-    def run_without_the_work(self, step: TaskStep) -> TestRun:
-        """On a copy whose working folder is empty. It follows `run`."""
-        network = self._host.permissions.has_network(
-            self._task.config.environment, step.config.verifier
-        )
-        with copies.apart(self._agents, network) as container:
-            container.as_root(_EMPTY_FOLDER, container.folder)
-            return self._run(step, container)
+            if step.verifier_container:
+                yield Tests(step, self._separate(step, stack), variables, [])
+                return
+            self._group.enter(step.config.verifier)
+            programs = may_differ and Programs(may_differ)
+            container = self._protected(programs, stack) if programs else self._agents
+            yield Tests(step, container, variables, self._cleared, programs)
 
     def hide_tests(self) -> None:
         """From an agent that has a further step."""
         self._agents.as_root(_CLEAR, self._agents.folder, *self._cleared)
 
-    def _outside(self, changes: set[str]) -> Iterator[str]:
-        agents = self._agents
-        inside = {agents.folder, "/tmp", "/logs"} - {"/"}
-        searched = agents.variables.get("PATH", "").split(":")
-        for path in ends_of(changes) - self._at_the_start:
-            above = {path, *map(str, PurePosixPath(path).parents)}
-            is_searched = any(f in above or f.startswith(f"{path}/") for f in searched)
-            if is_searched or above.isdisjoint(inside):
-                yield path
-
-    def _run_separately(self, step: TaskStep) -> TestRun:
+    def _separate(self, step: TaskStep, stack: contextlib.ExitStack) -> LastingContainer:
         assert step.verifier_container
-        phase, holds_tests = step.config.verifier, step.image_holds_tests
-        with ContainerGroup(self._host, step.verifier_container, [phase], not holds_tests) as own:
-            own.enter(phase)
-            for path in (_ARTIFACTS, *(artifact.source for artifact in step.config.artifacts)):
-                hand_over(self._agents, own.main, path)
-            return self._run(step, own.main)
+        phase, with_files = step.config.verifier, not step.image_holds_tests
+        group = ContainerGroup(self._host, step.verifier_container, [phase], with_files)
+        stack.enter_context(group).enter(phase)
+        for path in (_ARTIFACTS, *(artifact.source for artifact in step.config.artifacts)):
+            hand_over(self._agents, group.main, path)
+        return group.main
 
-    def _run(self, step: TaskStep, container: LastingContainer) -> TestRun:
-        settings = step.config.verifier
-        container.as_root(_CLEAR, container.folder, *self._cleared * (not step.verifier_container))
-        if step.image_holds_tests:
-            container.as_root("chmod +x /tests/test.sh")
-        else:
-            for folder in filter(lambda folder: folder.is_dir(), step.tests):
-                upload(container, folder, "/tests", "test.sh")
-        variables = self._host.permissions.resolve(settings.env)
-        limits = dataclasses.replace(container.limits, seconds=settings.timeout_sec)
-        result = container.acting_as(settings.user, variables).shell(_RUN, limits)
-        if result.stopped:
-            return TestRun({}, f"test.sh was stopped: {result.stopped}", None, frozenset())
-        first, name, content = f"{container.as_root(_READ)}\n\n".split("\n", 2)
-        rewards, problem = _parsed(name, content.strip())
-        return TestRun(rewards, problem, result.status, frozenset(first.split()[1:]))
+    def _protected(self, programs: Programs, stack: contextlib.ExitStack) -> LastingContainer:
+        agents = self._agents
+        is_idle = agents.is_idle()
+        with contextlib.nullcontext() if is_idle else agents.paused():
+            changes = agents.changes()
+            if any(map(self._may_be_a_program, ends_of(changes) - self._at_the_start)):
+                programs.put_back(agents, changes)
+            container = agents if is_idle else stack.enter_context(copies.beside(agents))
+        programs.uncover(container)
+        return container
+
+    def _may_be_a_program(self, path: str) -> bool:
+        above = {path, *map(str, PurePosixPath(path).parents)}
+        searched = self._agents.variables.get("PATH", "").split(":")
+        is_searched = any(folder in above or folder.startswith(f"{path}/") for folder in searched)
+        return is_searched or above.isdisjoint({self._agents.folder, "/tmp", "/logs"} - {"/"})
 
 
-def _parsed(name: str, content: str) -> tuple[Rewards, str]:
-    """The rewards in a file of this name, or else what is wrong."""
+def _parsed(written: str, output: str) -> tuple[Rewards, str]:
+    """The rewards, or else what is wrong. `written` is a file's name on a line, and its text."""
+    name, _, content = written.partition("\n")
     try:
         if name == "reward.txt":
-            return _REWARDS.validate_python({"reward": content}), ""
+            return _REWARDS.validate_python({"reward": content.strip()}), ""
         if name == "reward.json" and (rewards := _REWARDS.validate_json(content)):
             return rewards, ""
     except ValidationError as error:
         return {}, f"test.sh wrote a bad {name}: {error.errors()[0]['msg']}"
-    return {}, f"test.sh wrote no reward. Its output ends: {content[-500:]}"
+    return {}, f"test.sh wrote no reward. Its output ends: {output[-500:]}"

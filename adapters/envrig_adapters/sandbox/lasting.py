@@ -92,9 +92,14 @@ class LastingContainer(Sandbox):
             raise SandboxError(f"a script failed in the container: {result.text[-500:]}")
         return os.fsdecode(result.output).strip()
 
-    def command_line(self, *argv: str) -> list[str]:
+    def command_line(self, *argv: str, folder: str | None = None) -> list[str]:
         """The engine's command that runs a program in it, with no shell."""
-        return [self.engine, "exec", "--interactive", *self._identity, self.name, *argv]
+        flags = ["--interactive", *[f"--workdir={folder}"] * bool(folder), *self._identity]
+        return [self.engine, "exec", *flags, self.name, *argv]
+
+    def exit_code(self) -> int:
+        """0 while it runs."""
+        return int(run_engine(self.engine, "inspect", "--format={{.State.ExitCode}}", self.name))
 
     def is_idle(self) -> bool:
         """Whether nothing runs in it, of the image's or the agent's."""
@@ -117,8 +122,12 @@ class LastingContainer(Sandbox):
     def put(self, archive: IO[bytes], folder: str) -> None:
         """Unpacks a tar archive, which must be a real file."""
         archive.seek(0)
-        # Podman refuses an archive with nothing in it, which is all zeros.
-        if any(os.pread(archive.fileno(), tarfile.BLOCKSIZE, 0)):
+        with tarfile.open(fileobj=archive) as entries:
+            is_empty, end = not entries.getmembers(), entries.offset + 2 * tarfile.BLOCKSIZE
+        # Podman refuses an empty archive, and at some sizes one with padding after its end.
+        if not is_empty:
+            archive.truncate(end)
+            os.lseek(archive.fileno(), 0, os.SEEK_SET)
             run_engine(self.engine, "cp", "-", f"{self.name}:{folder}", stdin=archive)
 
     def get(self, path: str, archive: IO[bytes]) -> None:
@@ -144,15 +153,11 @@ class LastingContainer(Sandbox):
         stdin: IO[bytes] | int,
         stderr: IO[bytes] | int,
     ) -> subprocess.Popen[bytes]:
-        # `sh` would be looked up among the agent's programs.
-        engine, verb, *rest = self.command_line(self.bash, *argv[1:])
-        # The agent may have removed the working folder, where the engine would refuse to begin.
+        # `sh` would be looked up among the agent's programs. And the agent may have removed the
+        # working folder, where the engine would refuse to begin.
+        command = self.command_line(self.bash, *argv[1:], folder="/")
         return subprocess.Popen(
-            [engine, verb, "--workdir=/", *rest],
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            cwd=self._scratch,
+            command, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, cwd=self._scratch
         )
 
     def _kill(self, process: subprocess.Popen[bytes]) -> None:
