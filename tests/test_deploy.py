@@ -123,7 +123,9 @@ async def test_the_compose_file_is_valid_and_its_commands_train(tmp_path):
     assert seen == {"groups": 30, "dropped": 0, "servers": [1, 2, 1]}
 
 
-@pytest.mark.parametrize(("source", "demo"), [("wheel", "babyai"), ("git", "tools")])
+@pytest.mark.parametrize(
+    ("source", "demo"), [("wheel", "babyai"), pytest.param("git", "tools", marks=pytest.mark.slow)]
+)
 async def test_a_newcomer_installs_it_and_runs_the_demo_and_the_tutorial(source, demo, tmp_path):
     take_time()
     if source == "git":
