@@ -135,6 +135,21 @@ def test_a_solution_is_a_command_if_an_agent_could_have_given_it(tmp_path, files
     assert solution_commands(HarborTask.read(write_task(tmp_path, **files))) == commands
 
 
+@pytest.mark.parametrize(
+    ("strategy", "last", "rewards"),
+    [
+        ("mean", {"b": 1}, {"a": 0.5, "b": 0.5}),
+        ("mean", {}, {"a": 0.25}),
+        ("final", {"b": 1}, {"b": 1}),
+    ],
+)
+def test_the_rewards_of_two_steps_in_four_are_combined(tmp_path, strategy, last, rewards):
+    toml = f"multi_step_reward_strategy = '{strategy}'\n"
+    toml += "".join(f"[[steps]]\nname = '{name}'\n" for name in "abcd")
+    write_task(tmp_path, toml, **{f"steps__{name}__instruction.md": "" for name in "abcd"})
+    assert HarborTask.read(tmp_path).combined([{"a": 1}, last]) == rewards
+
+
 @pytest.mark.outside
 def test_tasks_are_read_as_harbor_reads_them_and_no_key_of_its_schema_is_unknown(tmp_path):
     python = python_of("harbor")

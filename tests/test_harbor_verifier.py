@@ -59,6 +59,13 @@ TASKS = {
     "separate": {"test": LINKS, "toml": SEPARATE},
     "program": {"test": RUNS_THE_WORK, "toml": "verifier.timeout_sec = 3"},
     "solved-program": {"test": RUNS_THE_WORK, SOLUTION: "touch work.sh"},
+    "steps": {
+        "toml": "[[steps]]\nname = 'a'\n[[steps]]\nname = 'b'",
+        "steps__a__instruction.md": "",
+        "steps__b__instruction.md": "",
+        "steps__b__workdir__setup.sh": "cat done",
+        SOLUTION: "touch done",
+    },
     "two-rewards": {"test": TWO_REWARDS, SOLUTION: "echo 1 > b"},
     "two-counts": {"test": TWO_REWARDS},
     "no-reward": {"test": "#!/bin/bash\necho pytest: not found"},
@@ -176,6 +183,7 @@ async def test_a_separate_verifier_gets_the_artifacts_and_no_link_that_leads_out
     [
         ("program", "echo 'sleep 100' > work.sh", "more than 3 s"),
         ("program", "echo 'exit 3' > work.sh", "no reward"),
+        ("steps", "true", "setup.sh of the step b failed"),
         ("solved-program", "rm -r /logs; touch /logs", "no reward"),
     ],
 )

@@ -25,6 +25,10 @@ _PROCESSES = 4096
 _MAKE_LOGS = "mkdir -p /logs/{agent,verifier,artifacts}; chmod 777 /logs/{agent,verifier,artifacts}"
 
 
+class NotReadyError(SandboxError):
+    """A task's own health check or setup has failed."""
+
+
 @dataclass(frozen=True)
 class Host:
     """What a server's containers are made with. `memory_mib` is for a task that gives none."""
@@ -168,5 +172,5 @@ def _repeat(check: Healthcheck, whose: str, find_problem: Callable[[], str]) -> 
             return
         failures += not is_starting
         if failures >= check.retries:
-            raise SandboxError(f"the health check of {whose} keeps failing: {problem[-500:]}")
+            raise NotReadyError(f"the health check of {whose} keeps failing: {problem[-500:]}")
         time.sleep(check.start_interval_sec if is_starting else check.interval_sec)

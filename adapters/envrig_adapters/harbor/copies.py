@@ -12,8 +12,10 @@ from envrig_adapters.shared.janitor import removed_at_exit
 
 _AGENT = "/.agent"
 # What the tests run on, what they write, and the kernel's.
-_PRIVATE = ["/etc", "/lib*", "/usr/lib*", "/usr/local/lib*", "/var/lib/dpkg", "/tests", "/logs"]
-_PRIVATE += ["/dev", "/proc", "/sys"]
+_PRIVATE = [
+    *("/etc", "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/var/lib/dpkg"),
+    *("/tests", "/logs", "/dev", "/proc", "/sys"),
+]
 # Prints the largest parts of the agent's files that hold nothing private. A link is never one:
 # the engine would follow it among the server's own files.
 _SHARED = f"""
@@ -24,7 +26,7 @@ walk() {{
     [[ ! -L $path && (-d $path || -f $path) ]] || continue
     path=${{path#{_AGENT}}} holds=
     for each in "${{private[@]}}"; do
-      [[ $path = $each ]] && continue 2
+      [[ $path = "$each" ]] && continue 2
       [[ $each = "$path"/* ]] && holds=yes
     done
     if [[ $holds ]]; then walk "$path"; else printf '%s\\0' "$path"; fi

@@ -1,7 +1,6 @@
 """The environment that serves Harbor's tasks."""
 
 import logging
-import statistics
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import PositiveFloat, PositiveInt
 
 from envrig import Action, Observation, Outcome, SetupError, Task, Tool, Verdict
-from envrig_adapters.harbor.containers import Host
+from envrig_adapters.harbor.containers import Host, NotReadyError
 from envrig_adapters.harbor.images import Engine, Images
 from envrig_adapters.harbor.judge import BrokenTestsError, Judge, Judgement
 from envrig_adapters.harbor.permissions import Permissions
@@ -136,11 +135,7 @@ class Harbor(Environment):
             pass
         self._judge_step()
         steps = [judgement.rewards for judgement in self._judgements]
-        counted = (
-            steps[-1:] if self._trial.task.config.multi_step_reward_strategy == "final" else steps
-        )
-        names = dict.fromkeys(name for step in counted for name in step)
-        rewards = {name: statistics.fmean(step.get(name, 0) for step in counted) for name in names}
+        rewards = self._trial.task.combined(steps)
         details: dict[str, Any] = {"rewards": rewards} | ({"steps": steps} if steps[1:] else {})
         for judgement in self._judgements:
             details |= judgement.remarks
@@ -197,9 +192,17 @@ class Harbor(Environment):
         if not trial.has_next_step:
             return False
         rewards = self._judge_step().rewards
-        if may_go_on := bool(rewards) and trial.step.may_go_on(rewards):
+        if not (rewards and trial.step.may_go_on(rewards)):
+            return False
+        try:
             trial.next_step()
-        return may_go_on
+        except NotReadyError as error:
+            # It may lack what the agent was to make, if the solution gets through it.
+            if self._is_reference or not self._judge.solution_rewards(trial.number):
+                raise
+            self._judgements.append(Judgement({}, {"problem": str(error)}))
+            return False
+        return True
 
     def _judge_step(self) -> Judgement:
         if len(self._judgements) == self._trial.number:

@@ -2,8 +2,9 @@
 
 import itertools
 import re
+import statistics
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -109,6 +110,15 @@ class HarborTask:
     @property
     def agent_container(self) -> ContainerSpec:
         return ContainerSpec(self.config.environment, self.folder / "environment")
+
+    def combined(self, earned: Sequence[Mapping[str, float]]) -> dict[str, float]:
+        """The task's rewards, from those of each step that was judged."""
+        if self.config.multi_step_reward_strategy == "final":
+            return dict(earned[-1])
+        # After a step with no rewards the rest count as 0, or breaking the tests would pay.
+        counted = [*earned, *[{}] * (0 if earned[-1] else len(self.steps) - len(earned))]
+        names = dict.fromkeys(name for step in counted for name in step)
+        return {name: statistics.fmean(step.get(name, 0) for step in counted) for name in names}
 
 
 def _step(root: Path, task: TaskConfig, given: StepConfig | None) -> TaskStep:

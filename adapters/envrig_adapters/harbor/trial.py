@@ -5,11 +5,11 @@ import math
 import time
 from typing import Self
 
-from envrig_adapters.harbor.containers import ContainerGroup, Host, await_health
+from envrig_adapters.harbor.containers import ContainerGroup, Host, NotReadyError, await_health
 from envrig_adapters.harbor.tasks import HarborTask, TaskStep
 from envrig_adapters.harbor.transfers import upload
 from envrig_adapters.harbor.verifier import Verifier
-from envrig_adapters.sandbox import CommandResult, SandboxError
+from envrig_adapters.sandbox import CommandResult
 
 HOUR = 3600.0
 
@@ -88,7 +88,7 @@ class Trial:
             limits = dataclasses.replace(agents.limits, seconds=HOUR)
             if not (result := agents.shell('bash "$PWD/setup.sh"', limits)).ok:
                 problem = f"the setup.sh of the step {step.config.name} failed"
-                raise SandboxError(f"{problem}: {result.text[-500:]}")
+                raise NotReadyError(f"{problem}: {result.text[-500:]}")
         await_health(agents, step.config.healthcheck)
         self._group.enter(step.config.agent)
         self.restart_clock()
