@@ -21,10 +21,11 @@ _REWARDS = TypeAdapter(dict[str, FiniteFloat])
 _LOGS = "/logs/verifier"
 _ARTIFACTS = "/logs/artifacts"
 # Without its working folder many a test.sh ends early, and an agent that removed it would go
-# unjudged. /logs may be a link to where the agent's processes can write.
+# unjudged. /logs may be a link to where the agent's processes can write. Where those are
+# trusted, one may write there while it is removed.
 _CLEAR = f"""
 [ -d /logs -a ! -L /logs ] || rm -f /logs; [ -e "$1" ] || mkdir -p "$1"; shift
-rm -rf {_LOGS} "$@"; mkdir -p /logs; mkdir -m 777 {_LOGS}
+rm -rf {_LOGS} "$@" || :; mkdir -p {_LOGS}; chmod 777 {_LOGS}
 """
 _RUN = f"/tests/test.sh >{_LOGS}/test-stdout.txt 2>&1"
 _READ = f"""

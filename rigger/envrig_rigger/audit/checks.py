@@ -170,9 +170,10 @@ class _Auditor:
             try:
                 verdict = await self._play(task.id, [shell.running(cheat.command)])
             except Fault as fault:
-                # A cheat that only breaks the tests has won nothing, and the next may.
+                # One cheat may break the tests, and the next still win.
                 if fault.kind != "verifier":
                     raise
+                task.faults.append(f"after {cheat.what}: {fault}")
                 continue
             # It counts if it passes once, since a left process wins only some races.
             if verdict.success:
