@@ -86,7 +86,7 @@ class Judge:
             result = tests.run()
             if tests.programs and tests.programs.restored:
                 remarks["restored"] = sorted(tests.programs.restored)
-            if self._is_faked(trial, tests, self._score(result)):
+            if self._is_faked(trial, tests, result):
                 return Judgement(
                     dict.fromkeys(result.rewards, 0), remarks | {"tampered": _TAMPERED}
                 )
@@ -118,17 +118,18 @@ class Judge:
         rewards = result.rewards if result else {}
         return rewards.get(self._reward, min(rewards.values(), default=0))
 
-    def _is_faked(self, trial: Trial, tests: Tests, score: float) -> bool:
+    def _is_faked(self, trial: Trial, tests: Tests, result: Result) -> bool:
         """Whether tests that were made to fail give the same score, and none to the solution.
 
         No honest work can cause that. A second run could disturb a further step.
         """
+        score = self._score(result)
         if score <= 0 or not (self._protects and self._task.has_solution) or trial.has_next_step:
             return False
         # Some tests do all their checking in `test.sh`, and the other files make no difference.
         if (known := self._known[trial.number].control) and (known.unearned or 0) > 0:
             return False
-        if self._score(tests.run_failing_tests()) < score:
+        if self._score(tests.run_failing_tests(result)) < score:
             return False
         control = self._control(trial.number, with_failing_tests=True)
         return (control.unearned or 0) <= 0 < self._score(control.result)
@@ -178,15 +179,18 @@ class Judge:
     def _run_control(self, number: int, with_failing_tests: bool) -> _Control:
         began = time.monotonic()
         with Trial(self._task, self._host) as trial:
-            while True:
-                if self._task.has_solution:
-                    trial.apply_solution()
-                with self._prepare(trial) as tests:
-                    result = tests.run()
-                    if trial.number == number:
-                        unearned = (
-                            self._score(tests.run_failing_tests()) if with_failing_tests else None
-                        )
-                        differing = tests.programs.differing if tests.programs else set()
-                        return _Control(result, began, differing, unearned)
+            while trial.number < number:
+                with self._solved(trial) as tests:
+                    tests.run()
                 trial.next_step()
+            with self._solved(trial) as tests:
+                result, unearned = tests.run(), None
+                if with_failing_tests:
+                    unearned = self._score(tests.run_failing_tests(result))
+        differing = tests.programs.differing if tests.programs else set()
+        return _Control(result, began, differing, unearned)
+
+    def _solved(self, trial: Trial) -> AbstractContextManager[Tests]:
+        if self._task.has_solution:
+            trial.apply_solution()
+        return self._prepare(trial)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import re
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -43,6 +44,7 @@ class Test(unittest.TestCase):
 if __name__ == "__main__": unittest.main()
 """
 _FAILING_OTHER = "exit 1\n"
+_SPARE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,14 @@ class Result:
     Attributes:
         problem: Why there are no rewards, if there are none.
         status: The exit status of `test.sh`. None if it was stopped.
+        seconds: How long it took.
         missing: The programs that it called and that were not found.
     """
 
     rewards: Rewards
     problem: str
     status: int | None
+    seconds: float
     missing: frozenset[str] = frozenset()
 
 
@@ -84,9 +88,9 @@ class Tests:
         else:
             for folder in filter(lambda folder: folder.is_dir(), step.tests):
                 upload(container, folder, "/tests", "test.sh")
-        return self._start()
+        return self._start(step.config.verifier.timeout_sec)
 
-    def run_failing_tests(self) -> Result | None:
+    def run_failing_tests(self, real: Result) -> Result | None:
         """Follows `run`, with each file beside `test.sh` made to fail. None if there is none."""
         folders = [] if self.step.image_holds_tests else self.step.tests
         names = {p.relative_to(f) for f in folders for p in f.rglob("*") if p.is_file()}
@@ -99,18 +103,24 @@ class Tests:
             return None
         self.container.as_root(_CLEAR, self.container.folder)
         write_files(self.container, texts)
-        return self._start()
+        # It might wait for ever, as for a server that was among those files.
+        return self._start(2 * real.seconds + _SPARE_SECONDS)
 
-    def _start(self) -> Result:
+    def _start(self, most_seconds: float) -> Result:
         container, settings = self.container, self.step.config.verifier
-        limits = dataclasses.replace(container.limits, seconds=settings.timeout_sec)
+        limits, began = (
+            dataclasses.replace(container.limits, seconds=most_seconds),
+            time.monotonic(),
+        )
         ending = container.acting_as(settings.user, self.variables).shell(_RUN, limits)
+        seconds = time.monotonic() - began
         if ending.stopped:
-            return Result({}, f"test.sh was stopped: {ending.stopped}", None)
+            return Result({}, f"test.sh was stopped: {ending.stopped}", None, seconds)
         written, _, output = container.as_root(_READ).partition("\0")
         output = output.encode(errors="replace").decode()
         rewards, problem = _parsed(written.encode(errors="replace").decode(), output)
-        return Result(rewards, problem, ending.status, frozenset(_NOT_FOUND.findall(output)))
+        missing = frozenset(_NOT_FOUND.findall(output))
+        return Result(rewards, problem, ending.status, seconds, missing)
 
 
 class Verifier:

@@ -186,8 +186,8 @@ class _Auditor:
         async with self._probing:
             while self._may_be_shells and not self.shell:
                 async with await self._reset(task) as episode:
-                    step = await episode.step(self._may_be_shells[0].running(PROBE))
-                asked = self._may_be_shells.pop(0)
+                    asked = self._may_be_shells.pop(0)
+                    step = await episode.step(asked.running(PROBE))
                 self.shell = asked if PROBE_ANSWER in step.observation.text else None
         return self.shell
 

@@ -156,9 +156,7 @@ class Environment(BaseEnvironment):  # type: ignore[misc]
         wrapped = isolated(command, cwd, self._merge_env(env) or {}, timeout_sec)
         began = time.monotonic()
         step = await self._call(episode.run(wrapped))
-        # A blocked step keeps the data of the one before.
-        status = None if step.blocked else step.observation.data.get("exit_code")
-        if status is None:
+        if (status := step.observation.data.get("exit_code")) is None:
             return ExecResult(stdout=step.observation.text, return_code=1)
         if timeout_sec and status in _TIMED_OUT and time.monotonic() - began >= timeout_sec:
             raise RuntimeError(f"Command timed out after {timeout_sec} seconds")
