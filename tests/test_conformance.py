@@ -10,7 +10,7 @@ from envrig.protocol.replay import CHECK_GROUP
 from envrig.v1 import environment_pb2 as rpc
 from envrig_common.conformance import suite
 from envrig_server.host.session import HostedSession
-from envrig_server.service import exchange
+from envrig.protocol import framing
 from envrig_server.service.episode import ServedEpisode
 from envrig_server.service.episodes import Episodes
 from support import ROOT, command, proxy, server
@@ -128,8 +128,8 @@ async def forks_to_itself(real, self, *args):
     return self
 
 
-def loses_call_ids(real, field, call_id):
-    return real(field, 1)
+def loses_call_ids(real, call_id, *rest):
+    return real(1, *rest)
 
 
 async def cannot_renew(real, *args):
@@ -153,7 +153,7 @@ async def cannot_renew(real, *args):
         (ServedEpisode, "verify", can_be_polled, "first-verdict-is-final"),
         (HostedSession, "step", faults_on_mistakes, "mistakes-are-observations"),
         (HostedSession, "fork", forks_to_itself, "fork-is-an-independent-copy"),
-        (exchange, "integer", loses_call_ids, "exchange-means-the-same-as-unary-calls"),
+        (framing, "reply", loses_call_ids, "exchange-means-the-same-as-unary-calls"),
     ],
     ids=lambda value: getattr(value, "__name__", value),
 )

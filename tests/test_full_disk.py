@@ -71,10 +71,10 @@ async def test_only_an_outage_that_lasts_stops_a_run(tally, kind, every, played)
 async def test_rig_stops_on_a_full_store_and_resumes_with_no_fault_counted(tmp_path, monkeypatch):
     commit = Commits._commit
 
-    def fills_up(self):
+    def fills_up(self, *args):
         if self.count > 12:
             raise sqlite3.OperationalError("database or disk is full")
-        commit(self)
+        commit(self, *args)
 
     async with server(ENV) as backend, proxy(backend) as site:
         job = site, READER, tmp_path, "ledger"

@@ -39,7 +39,8 @@ async def test_each_limit_refuses_by_name_under_a_cap_on_memory(tmp_path):
         with pytest.raises(envrig.RequestError, match="message_bytes"):
             await episode.step("say", {"text": "x" * 65 * MIB})
         deep = pb.Action(tool="say", args_json='{"text":' + "[" * MIB + "]" * MIB + "}")
-        assert "json_depth" in (await episode._remote.step(deep)).observation.text
+        refusal = await episode._remote.step(deep.SerializeToString())
+        assert "json_depth" in refusal.observation.text
         with pytest.raises(envrig.Fault, match="max_episodes"):
             await front.client.reset(task="1", timeout=0)
         for limit, text in [

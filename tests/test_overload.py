@@ -73,7 +73,7 @@ async def test_calls_cannot_pile_up_behind_a_slow_step(tmp_path):
 
 async def test_a_store_at_its_limit_drops_the_oldest_closed_episodes(tally, tmp_path):
     path, ids = tmp_path / "db", []
-    async with proxy(tally, store=str(path), limits=Limits(store_bytes=MIB)) as front:
+    async with proxy(tally, store=str(path), limits=Limits(store_bytes=2 * MIB)) as front:
         still_open = await front.client.reset(task="1")
         for _ in range(100):
             async with await front.client.reset(task="9") as episode:
@@ -87,8 +87,8 @@ async def test_a_store_at_its_limit_drops_the_oldest_closed_episodes(tally, tmp_
         assert db.execute("SELECT count(*) FROM steps").fetchone() == (2 * len(kept),)
     assert kept[1:] == ids[1 - len(kept) :]
     # Each takes about 20 KB, and the empty tables and their indexes take room too.
-    assert len(kept) >= 20
-    assert path.stat().st_size < 1.1 * MIB
+    assert len(kept) >= 45
+    assert path.stat().st_size < 2.1 * MIB
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")

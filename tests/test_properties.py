@@ -48,14 +48,14 @@ async def played(connection, request, actions, fork_at=None, before_step=None, c
             if number == fork_at:
                 original, (episode, _) = episode, await episode.fork()
                 with contextlib.suppress(Fault):  # it may end a leg, and meet a bad Stage
-                    await original.step(actions[0])
+                    await original.step(actions[0].SerializeToString())
                 await original.close()
             if before_step:
                 await before_step(number)
             if cancel:
                 step = rpc.StepRequest(episode_id=episode.id, action=action, sequence=number + 1)
                 await cancel(connection.call(step=step))
-            result = await episode.step(action)
+            result = await episode.step(action.SerializeToString())
             got += [result.SerializeToString(), (await episode.observe()).SerializeToString()]
             if result.terminated or result.truncated:
                 break

@@ -88,8 +88,7 @@ async def test_each_step_has_the_whole_limit(strict):
 @pytest.mark.parametrize("padding", [0, 5_000_000], ids=["on the loop", "in a thread"])
 async def test_the_loop_goes_on_during_a_long_replace(padding):
     rule = CompiledRule(Rule.model_validate(MASK), "rule", Limits())
-    seen, work = pb.Observation(text="1" * 5000 + "a" * padding), StepWork()
-    work.begin(1, Limits().rule_work)
+    seen, work = pb.Observation(text="1" * 5000 + "a" * padding), StepWork(Limits().rule_work)
     turns = []
     asyncio.get_running_loop().call_soon(turns.append, "another episode's")
     assert await work.run(rule.edit(seen, NO_TOOLS), "rule")

@@ -18,7 +18,7 @@ from envrig.v1 import admin_pb2 as admin
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.records import Candidate
-from envrig_server.store import commits
+from envrig_server.store import commits, formats
 from envrig_server.store.export import Selection, exported
 from envrig_server.store.reader import open_reader
 from envrig_server.store.writer import open_writer
@@ -72,29 +72,55 @@ async def test_a_locked_store_opens_and_a_cancelled_write_stops_no_other(tmp_pat
             await writes[1]
 
 
-@pytest.mark.parametrize("has_labels", [True, False])
-async def test_a_store_of_format_1_is_read_as_it_is_and_migrated_by_a_proxy(
-    tally, tmp_path, has_labels
+TO_FORMAT_2 = "DROP TABLE step_parts; DROP TABLE parts; PRAGMA user_version = 2;"
+TO_FORMAT_1 = f"""{TO_FORMAT_2} DROP TABLE held_out_tasks; PRAGMA user_version = 1;
+    ALTER TABLE episodes DROP COLUMN fingerprint; ALTER TABLE episodes DROP COLUMN marks;
+    ALTER TABLE episodes DROP COLUMN rigged;"""
+TO_EARLY_FORMAT_1 = f"""{TO_FORMAT_1} ALTER TABLE episodes DROP COLUMN label;
+    DROP TABLE notes; DROP TABLE decisions; DROP TABLE last_uses;"""
+
+
+def run_script(path, script):
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.executescript(script)
+
+
+@pytest.mark.parametrize(
+    ("older", "version"),
+    [(TO_FORMAT_2, 2), (TO_FORMAT_1, 1), (TO_EARLY_FORMAT_1, 1)],
+    ids=["2", "1", "early 1"],
+)
+async def test_an_older_store_is_read_as_it_is_and_migrated_by_a_proxy(
+    tally, tmp_path, older, version
 ):
     def state():
         with open_reader(path) as reader:
             (version,) = reader.connection.execute("PRAGMA user_version").fetchone()
-            known = [bool(head.fingerprint) for _, head in reader.episodes(ALL)]
-            return version, known, next(exported(reader, Selection(ALL), Counter()))
+            return version, next(exported(reader, Selection(ALL), Counter()))
 
     async with proxy(tally, store=str(path := tmp_path / "db")) as site:
-        await play(site)
-    *_, episode = state()
-    older = "ALTER TABLE episodes DROP COLUMN label; DROP TABLE notes; DROP TABLE decisions;"
-    with contextlib.closing(sqlite3.connect(path)) as db:
-        db.executescript(f"""ALTER TABLE episodes DROP COLUMN fingerprint;
-            ALTER TABLE episodes DROP COLUMN marks;
-            ALTER TABLE episodes DROP COLUMN rigged;
-            DROP TABLE held_out_tasks; PRAGMA user_version = 1; {older * (not has_labels)}""")
-    assert state() == (1, [False], episode)
+        first = await play(site)
+    tables = "SELECT type, name FROM sqlite_master ORDER BY 1, 2"
+    (_, episode), todays = state(), run_sql(path, tables)
+    run_script(path, older)
+    assert state() == (version, episode)
     async with proxy(tally, store=str(path)) as site:
-        await play(site)
-    assert state() == (2, [False, True], episode)
+        second = await play(site)
+    assert (state(), run_sql(path, tables)) == ((formats.VERSION, episode), todays)
+    assert stored_ids(path) == [first, second]
+
+
+async def test_a_migration_that_fails_leaves_the_format_before_it(tally, tmp_path):
+    async with proxy(tally, store=str(path := tmp_path / "db")) as site:
+        played = await play(site)
+    run_script(path, f"{TO_FORMAT_1} CREATE INDEX uses_of_parts ON steps (episode)")
+    with pytest.raises(envrig.SetupError, match="already exists"), open_writer(path, MIB):
+        pass
+    assert run_sql(path, "PRAGMA user_version") == [(2,)]
+    assert stored_ids(path) == [played]
+    run_script(path, "DROP INDEX uses_of_parts")
+    async with proxy(tally, store=str(path)) as site:
+        assert stored_ids(path) == [played]
 
 
 async def play(site, size=0, **where):
@@ -248,7 +274,7 @@ async def test_a_store_from_before_uses_were_kept_makes_room_too(tally, tmp_path
     async with proxy(tally, store=str(path)) as site:
         for number in range(30):
             await put_curriculum(site, await put_unlisted(site, number))
-    run_sql(path, "DROP TABLE last_uses")
+    run_script(path, TO_EARLY_FORMAT_1)
     async with proxy(tally, store=str(path), limits=Limits(store_bytes=MIB)) as site:
         latest = [await play(site, 20_000, group=f"g{number}") for number in range(10)]
     assert stored_ids(path) == latest

@@ -8,14 +8,17 @@ from collections.abc import Awaitable, Callable
 import uvloop
 
 from envrig_common.process import GRPC_SETTINGS
-from speed import measures
+from speed import measures, trouble
 
-PARTS = ["openenv", "many", "scale", "other", "group", "profile"]
+PARTS = ["openenv", "perturbations", "pictures", "rigger", "many", "scale", "other", "group", "profile"]
 
 
 async def main(openenv_python: str, parts: list[str]) -> None:
     known: dict[str, Callable[[], Awaitable[list[measures.Row]]]] = {
         "openenv": functools.partial(measures.beside_openenv, openenv_python),
+        "perturbations": trouble.under_perturbations,
+        "pictures": measures.with_pictures,
+        "rigger": trouble.beside_the_rigger,
         "many": measures.many_open_episodes,
         "scale": measures.ten_times_as_much,
         "other": measures.other_ways,

@@ -29,8 +29,13 @@ class Idle(Environment):
 
     @tool
     def look(self) -> Observation:
-        """Get a picture of 1 MiB."""
+        """Get the same picture of 1 MiB each time."""
         return Observation(TEXT, parts=[Part("image/png", _SCREENSHOT)])
+
+    @tool
+    def pan(self) -> Observation:
+        """Get a picture of 1 MiB that no step has shown before."""
+        return Observation(TEXT, parts=[Part("image/png", random.randbytes(16) + _SCREENSHOT)])
 
     @tool
     def think(self) -> str:

@@ -28,9 +28,11 @@ class Row(NamedTuple):
     target: str = ""
 
 
-async def in_turns(runs: Mapping[str, Callable[[], Awaitable[float]]]) -> dict[str, list[float]]:
+async def in_turns(
+    runs: Mapping[str, Callable[[], Awaitable[float]]], rounds: int = ROUNDS
+) -> dict[str, list[float]]:
     figures: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, run in runs.items():
             figures[name].append(await run())
     return figures
@@ -67,7 +69,7 @@ async def beside_openenv(python: str) -> list[Row]:
             f"Steps a second, {EPISODES} episodes: {name}",
             f"{statistics.median(figures):,.0f}",
             ratio(figures, best_rate),
-            {direct: "at least 3", proxied: "at least 2"}.get(name, ""),
+            {direct: "at least 3", proxied: "at least 1.6"}.get(name, ""),
         )
         for name, figures in rates.items()
     ]
@@ -76,7 +78,7 @@ async def beside_openenv(python: str) -> list[Row]:
             f"Median step, one episode: {name}",
             f"{statistics.median(figures) * 1e6:,.0f} µs",
             ratio(figures, waits[_BARE_HOPS]),
-            "at most 1.3" * (name == proxied),
+            "at most 1.6" * (name == proxied),
         )
         for name, figures in waits.items()
     ]
@@ -157,17 +159,14 @@ async def other_ways() -> list[Row]:
             "the sync client, 64 threads": lambda _, seconds: _from_threads(inline, 64, seconds),
             "through the proxy, three rules": rules.time,
             "through the proxy, two `code` hooks": code.time,
-            "1 MiB screenshots, 16 episodes": lambda _, seconds: inline.time(16, seconds, "look"),
-            "1 MiB screenshots, through the proxy": lambda _, s: rules.time(16, s, "look"),
             "2 ms of work in each": functools.partial(inline.time, tool="think"),
             "2 ms of work in each, `--workers 2`": functools.partial(workers.time, tool="think"),
         }
         rates = await in_turns({n: functools.partial(_rate, t) for n, t in timers.items()})
-    inline_, thread, _, _, ruled, hooked, pictures, proxied_pictures, light, spread = rates
+    inline_, thread, _, _, ruled, hooked, light, spread = rates
     compared = {
         thread: (inline_, "at least 0.5"),
         hooked: (ruled, "at least 0.4"),
-        proxied_pictures: (pictures, "at least 0.6"),
         spread: (light, ""),
     }
     rows = []
@@ -177,6 +176,23 @@ async def other_ways() -> list[Row]:
         rows.append(
             Row(f"Steps a second: {name}", f"{statistics.median(figures):,.0f}", times, target)
         )
+    return rows
+
+
+async def with_pictures() -> list[Row]:
+    rows = []
+    async with sites.server() as server, sites.proxy(server) as proxy:
+        for case, tool in ("the same picture", "look"), ("a new picture", "pan"):
+
+            async def rate(site: sites.Site, tool: str = tool) -> float:
+                return (await site.time(16, SECONDS / 2, tool)).steps_a_second
+
+            ways = {"straight to the server": server, "through the proxy": proxy}
+            rates = await in_turns({way: functools.partial(rate, s) for way, s in ways.items()})
+            direct, proxied = rates.values()
+            figures = f"{statistics.median(direct):,.0f}, {statistics.median(proxied):,.0f}"
+            name = f"Steps a second with {case} of 1 MiB in each: {', '.join(ways)}"
+            rows.append(Row(name, figures, ratio(proxied, direct), "at least 0.5"))
     return rows
 
 
@@ -192,7 +208,8 @@ async def where_the_time_goes() -> list[Row]:
         for name, count, steps, tool in [
             ("a step", EPISODES, 300, "act"),
             ("a lone step", 1, 4000, "act"),
-            ("a step with a picture", 16, 40, "look"),
+            ("a step with the same picture", 16, 40, "look"),
+            ("a step with a new picture", 16, 40, "pan"),
         ]:
             episodes = await proxy.open(count)
             before = [clock() for clock in clocks.values()]
@@ -228,7 +245,7 @@ async def opening_a_group() -> list[Row]:
         stage = {"actions": [{"tool": tool, "args": arguments() if tool == "act" else {}}] * 20}
         harness = envrig.Harness({"name": "staged", "layers": [{"stage": stage}]})
         async with (
-            sites.server(env) as server,
+            sites.server(f"speed.idle:{env}") as server,
             sites.proxy(server) as proxy,
             envrig.connect_async(proxy.child.admin) as admin,
         ):

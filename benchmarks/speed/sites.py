@@ -56,18 +56,18 @@ def stepper(episode: envrig.AsyncEpisode, tool: str = "act") -> Callable[[], Awa
 
 
 @contextlib.asynccontextmanager
-async def server(env: str = "Idle", **settings: Any) -> AsyncIterator[Site]:
-    config = ServerConfig(env=f"speed.idle:{env}", listen=ANY_PORT, **settings)
+async def server(env: str = "speed.idle:Idle", **settings: Any) -> AsyncIterator[Site]:
+    config = ServerConfig(env=env, listen=ANY_PORT, **settings)
     async with launch_children([config]) as (child,), envrig.connect_async(child.listen) as client:
         yield Site(child, client)
 
 
 @contextlib.asynccontextmanager
-async def proxy(backend: Site, harness: str = "rules") -> AsyncIterator[Site]:
+async def proxy(backend: Site, harness: str | None = "rules") -> AsyncIterator[Site]:
     with tempfile.TemporaryDirectory(prefix="envrig-bench-") as folder:
         config = ProxyConfig(
             backends=[backend.child.listen],
-            harnesses=[str(_HERE / f"{harness}.yaml")],
+            harnesses=[str(_HERE / f"{harness}.yaml")] if harness else [],
             listen=ANY_PORT,
             admin=ANY_PORT,
             store=f"{folder}/store.db",

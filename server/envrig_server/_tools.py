@@ -66,14 +66,14 @@ class DeclaredTool:
         hints = typing.get_type_hints(method, include_extras=True)
         fields: dict[str, Any] = {}
         # Fields are numbered, since an argument named "json" or "copy" would clash with pydantic.
-        self._names: dict[str, str] = {}
+        self._names: list[str] = []
         for index, parameter in enumerate(list(inspect.signature(method).parameters.values())[1:]):
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"its parameter {parameter} cannot be passed by name")
             default = ... if parameter.default is parameter.empty else parameter.default
             hint = typing.Annotated[hints.get(parameter.name, Any), Field(alias=parameter.name)]  # type: ignore[valid-type]
             fields[f"field_{index}"] = hint, default
-            self._names[f"field_{index}"] = parameter.name
+            self._names.append(parameter.name)
         # Strict, so that "03" cannot slip past a Contract that blocks 3.
         config = ConfigDict(extra="forbid", strict=True)
         model: type[BaseModel] = create_model(name, __config__=config, **fields)
@@ -91,7 +91,7 @@ class DeclaredTool:
                 f"{'.'.join(map(str, e['loc']))[:80]}: {e['msg']}" for e in error.errors()[:5]
             )
             raise ValueError("; ".join(problems)) from None
-        return {name: getattr(values, field) for field, name in self._names.items()}
+        return dict(zip(self._names, vars(values).values(), strict=True))
 
 
 @functools.cache

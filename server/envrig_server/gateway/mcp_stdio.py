@@ -43,7 +43,7 @@ class _StdioAccess:
 
     async def _step(self, action: pb.Action) -> rpc.StepResponse:
         async with self._lock:
-            step = await self._episode._remote.step(action)
+            step = await self._episode._remote.step(action.SerializeToString())
         # Verify at once, since a client that leaves gives its server only seconds to exit.
         if step.terminated or step.truncated:
             with contextlib.suppress(Fault):  # the last `verify` raises it again

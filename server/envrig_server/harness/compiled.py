@@ -50,6 +50,7 @@ class CompiledLeg:
     def __init__(self, plan: LegPlan, sandbox: HookSandbox, limits: Limits) -> None:
         self.env = plan.env
         self.task = plan.task
+        self.rule_work = limits.rule_work
         self.step_limits: list[int] = []
         self.changes_tools = False
         """In more than `read_more`, which a trainer that reads the tools once can know of."""

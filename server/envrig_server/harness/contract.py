@@ -43,11 +43,8 @@ def _change(observation: pb.Observation, changes: dict[str, Any]) -> None:
 
 def _barred(result: rpc.StepResponse, by_harness: bool) -> tuple[str, ...]:
     """The effects that cannot apply to this result. After the end, nobody could read on."""
-    return (
-        *("answer",) * result.invalid,
-        *("paginate",) * (result.terminated or result.truncated),
-        *("mark",) * by_harness,
-    )
+    ended = result.terminated or result.truncated
+    return ("answer",) * result.invalid + ("paginate",) * ended + ("mark",) * by_harness
 
 
 class RunningContract:
@@ -85,7 +82,7 @@ class RunningContract:
 
     async def open(self, history: Sequence[pb.Turn]) -> None:
         """Edits the opening observation, and then the result of each action of a shown Stage."""
-        if self._begin_pass():
+        if self._leg.work.spend(self._compiled.work_for_an_action, self._compiled.location):
             await self._leg.work.pause()
         await self._show(history[0].observation, self._last_staged, NOT_FOR_AN_OPENING)
         for rule in filter(self._holds, self._compiled.on_opening):
@@ -124,7 +121,14 @@ class RunningContract:
         self._step, self._substep = step, self._substep + 1 if step == self._step else 0
         if step == 0:
             self._hide_tools(0)
-        parsed, matched, refusal = await self._apply_action_rules(action)
+        parsed, matched = await self._match(action)
+        refusal = None
+        if self._hidden and parsed.tool not in self.tools.names:
+            # Any unknown tool is answered here, since the environment would list the hidden ones.
+            refusal = self._refusal(_mistakes.unknown_tool(parsed.tool, self.tools), invalid=True)
+        for rule in compiled.on_action:
+            if refusal is None and rule.action in matched and self._holds(rule):
+                parsed, matched, refusal = await self._apply_action_rule(rule, parsed, matched)
         if hooks and refusal is None:
             parsed, matched, refusal = await self._apply_action_hook(hooks, parsed, matched)
         if (result := refusal) is None:
@@ -139,30 +143,17 @@ class RunningContract:
             self._remember(matched)
         return result
 
-    def _begin_pass(self) -> bool:
-        """Counts the work of testing every rule once, and says whether to pause."""
-        compiled, leg = self._compiled, self._leg
-        leg.work.begin(leg.step, compiled.limits.rule_work)
-        return leg.work.spend(compiled.work_for_an_action, compiled.location)
-
-    async def _apply_action_rules(
-        self, action: bytes
+    async def _apply_action_rule(
+        self, rule: CompiledRule, parsed: ParsedAction, matched: Matched
     ) -> tuple[ParsedAction, Matched, rpc.StepResponse | None]:
         """Returns the action to pass inwards, and a result if the Contract answers it itself."""
-        parsed, matched = await self._match(action)
-        if self._hidden and parsed.tool not in self.tools.names:
-            # Any unknown tool is answered here, since the environment would list the hidden ones.
-            text = _mistakes.unknown_tool(parsed.tool, self.tools)
-            return parsed, matched, self._refusal(text, invalid=True)
-        for rule in self._compiled.on_action:
-            if rule.action in matched and self._holds(rule):
-                if rule.spec.block is not None:
-                    self._fire(rule)
-                    return parsed, matched, self._refusal(rule.spec.block)
-                rewritten = await self._match(rule.rewrite(parsed))
-                if not parsed.is_same_call(rewritten[0]):
-                    self._fire(rule)
-                    parsed, matched = rewritten
+        if rule.spec.block is not None:
+            self._fire(rule)
+            return parsed, matched, self._refusal(rule.spec.block)
+        rewritten = await self._match(rule.rewrite(parsed))
+        if not parsed.is_same_call(rewritten[0]):
+            self._fire(rule)
+            parsed, matched = rewritten
         return parsed, matched, None
 
     async def _apply_action_hook(
@@ -305,8 +296,8 @@ class RunningContract:
         self._unmet = frozenset(unmet)
 
     async def _match(self, action: bytes) -> tuple[ParsedAction, Matched]:
-        compiled, tools = self._compiled, self.all_tools
-        if self._begin_pass():
+        compiled, tools = self._compiled, self._inner.all_tools
+        if self._leg.work.spend(compiled.work_for_an_action, compiled.location):
             await self._leg.work.pause()
         if len(action) <= REMEMBERED_ACTION_BYTES and compiled.remembers_actions:
             return match_remembered(compiled, action, tools)
@@ -319,20 +310,22 @@ class RunningContract:
 
     def _holds(self, rule: CompiledRule, at_step: int | None = None) -> bool:
         """Tests all of a rule's conditions but those on the action and on the text at hand."""
+        if rule.always_holds:
+            return True
         step, substep = (self._step, self._substep) if at_step is None else (at_step, 0)
-        times, chance = rule.times, rule.probability
-        return (
-            rule.first_step <= step <= rule.last_step
-            and (times is None or self._firings.get(rule, 0) < times)
-            and (rule.after is None or rule in self._armed)
-            and rule not in self._disarmed
-            and rule not in self._unmet
-            and (chance is None or self._luck(rule, step, substep) < chance)
-        )
-
-    def _luck(self, rule: CompiledRule, step: int, substep: int) -> float:
-        fixed = self._compiled.fixed_luck
-        return self._leg.random_number(rule.location, step, substep) if fixed is None else fixed
+        if (
+            (rule.times is not None and self._firings.get(rule, 0) >= rule.times)
+            or not rule.first_step <= step <= rule.last_step
+            or (rule.after and rule not in self._armed)
+            or rule in self._disarmed
+            or rule in self._unmet
+        ):
+            return False
+        if rule.probability is None:
+            return True
+        if (luck := self._compiled.fixed_luck) is None:
+            luck = self._leg.random_number(rule.location, step, substep)
+        return luck < rule.probability
 
     def _fire(self, rule: CompiledRule) -> None:
         if rule.times is not None:
@@ -340,9 +333,11 @@ class RunningContract:
         self._leg.notes.fired.append(rule.location)
 
     def _remember(self, matched: Matched) -> None:
-        rules = self._compiled.with_history
-        self._armed |= {rule for rule in rules if rule.after in matched}
-        self._disarmed |= {rule for rule in rules if rule.unless_after in matched}
+        for rule in self._compiled.with_history:
+            if rule.after in matched and rule not in self._armed:
+                self._armed |= {rule}
+            if rule.unless_after in matched and rule not in self._disarmed:
+                self._disarmed |= {rule}
 
     def _refusal(self, text: str, invalid: bool = False) -> rpc.StepResponse:
         result = rpc.StepResponse(invalid=invalid, blocked=not invalid)

@@ -15,7 +15,7 @@ from envrig.protocol.arguments import argument_problem
 from envrig.v1 import values_pb2 as pb
 from envrig_server.harness.actions import ParsedAction, same_json
 from envrig_server.harness.layer import LegContext
-from envrig_server.harness.sandbox import CodeError, HookSandbox
+from envrig_server.harness.sandbox import CodeError, Hook, HookSandbox
 from envrig_server.harness.tools import ToolSet
 from envrig_server.harness.work import MATCH_OR_CHOICE, Job, json_work
 
@@ -79,11 +79,10 @@ class CompiledHooks:
     def __init__(
         self, source: str, location: str, sandbox: HookSandbox, fixed_luck: float | None
     ) -> None:
-        self.source = source
         self.location = location
         self.sandbox = sandbox
         self.fixed_luck = fixed_luck
-        self.hooks = frozenset(hooks_in(source))
+        self.hooks = {name: Hook(source, name) for name in hooks_in(source)}
         # Fetching the state costs as much as the hook itself.
         self.reads_state = "state" in source
 
@@ -183,9 +182,7 @@ class Hooks:
         state = await leg.environment.state() if code.reads_state else {}
         context = {"step": leg.step, "state": state, "memory": self._memory, "luck": luck}
         try:
-            result, self._memory = await code.sandbox.call(
-                code.source, hook, [*args, context], luck
-            )
+            result, self._memory = await code.sandbox.call(code.hooks[hook], [*args, context], luck)
         except CodeError as error:
             line = f", line {error.line}" if error.line else ""
             raise _HookFault("harness", f"{location}{line}: {error}") from None

@@ -75,11 +75,11 @@ class LegContext:
     task: str
     seed: int
     notes: StepNotes
+    work: StepWork
     task_hints: list[str] = field(default_factory=list)
     """They join the opening's text once every layer is done with it."""
     step: int = 0
     """The agent's step: 0 until its first, and so throughout a Stage."""
-    work: StepWork = field(init=False, default_factory=StepWork)
 
     def random_number(self, location: str, step: int, substep: int = 0) -> float:
         """A repeatable number in [0, 1), hashed from the task, the seed and the arguments.

@@ -76,6 +76,9 @@ class CompiledRule:
         self.first_step = when.from_step or 0
         self.last_step = sys.maxsize if when.until_step is None else when.until_step
         self.times, self.probability = spec.times, spec.probability
+        limited = when.model_fields_set - {"tool", "args"} or spec.given("times", "probability")
+        self.always_holds = not limited
+        """Whether its only condition is on the action."""
         self.follow_ups = [encode(action) for action in spec.follow_with or []]
         pattern = spec.replace.pattern if spec.replace else spec.hide_choices
         self._pattern = None if pattern is None else Pattern(pattern)

@@ -4,12 +4,10 @@ import asyncio
 import concurrent.futures
 import contextlib
 import datetime
-import functools
 import json
 import os
 import sys
 import threading
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +16,12 @@ from pydantic_monty import CollectString, Monty, MontyError, MontyRuntimeError, 
 
 from envrig import Error
 from envrig.protocol.limits import MIB, Limits
-from envrig_server.harness.stateless import can_share_an_interpreter
+from envrig_server.harness.stateless import batch_program
 
 _CLOCK = datetime.datetime(2025, 1, 1, tzinfo=datetime.UTC)
-_WORKERS = min(max(os.cpu_count() or 1, 4), 16)
+_WORKERS_FOR_A_HOOK = min(os.cpu_count() or 1, 8)
+# Slow hooks leave workers for the others. A worker starts only when it is needed.
+_WORKERS = 4 * _WORKERS_FOR_A_HOOK
 # Kills a worker that its own time limit failed to stop.
 _BACKSTOP_SECONDS = 30.0
 # The sandbox itself makes the JSON, so that a huge result counts against the code's limits.
@@ -29,21 +29,6 @@ _CALL = """
 import json as _envrig_json
 _envrig_args = _envrig_json.loads(_envrig_input)
 _envrig_json.dumps([{hook}(*_envrig_args), _envrig_args[-1]["memory"]])
-"""
-# Each call runs the code anew, in globals of its own, from which these names cannot be reached.
-_BATCH = """
-import json, random
-def call(text, seed):
-    try:
-        if seeded:
-            random.seed(seed)
-        own = {}
-        exec(code, own)
-        args = json.loads(text)
-        return json.dumps([own[hook](*args), args[-1]["memory"]])
-    except Exception:
-        return None
-[call(text, seed) for text, seed in calls]
 """
 _BATCH_CALLS = 64
 # Larger arguments go alone, so that a batch takes little of any call's memory.
@@ -67,6 +52,17 @@ class _Call:
     output: asyncio.Future[str | None]
 
 
+class Hook:
+    """One hook of a Contract's code, with the calls of it that wait for a worker."""
+
+    def __init__(self, code: str, name: str) -> None:
+        self.code = code
+        self.program = code + "\n" + _CALL.format(hook=name)
+        self.batch_program = batch_program(code, name)
+        self.ready: list[_Call] = []
+        self.workers = asyncio.Semaphore(_WORKERS_FOR_A_HOOK)
+
+
 class HookSandbox:
     """A pool of workers, started on first use. No call can tell that any other has been made.
 
@@ -82,22 +78,21 @@ class HookSandbox:
         self._resources = contextlib.ExitStack()
         self._starting = threading.Lock()
         self._pool: Monty | None = None
-        self._ready: dict[tuple[str, str], list[_Call]] = {}
+        self._batches: set[asyncio.Task[None]] = set()
 
-    async def call(self, code: str, hook: str, args: list[Any], seed: float) -> tuple[Any, Any]:
+    async def call(self, hook: Hook, args: list[Any], seed: float) -> tuple[Any, Any]:
         """A hook's result, and the `memory` of its last argument afterwards."""
         loop, text, output = asyncio.get_running_loop(), _encode(args), None
-        if len(text) <= _BATCHED_CHARS and can_share_an_interpreter(code):
-            if not self._ready:
-                loop.call_soon(self._send_batches)
+        if len(text) <= _BATCHED_CHARS and hook.batch_program:
             call = _Call(text, seed, loop.create_future())
-            self._ready.setdefault((code, hook), []).append(call)
+            hook.ready.append(call)
+            if len(hook.ready) == 1:
+                self._start_batch(hook)
             output = await call.output
         if output is None:
-            program = code + "\n" + _CALL.format(hook=hook)
-            output = await loop.run_in_executor(
-                self._threads, self._alone, program, code, text, seed
-            )
+            async with hook.workers:
+                alone = self._alone, hook.program, hook.code, text, seed
+                output = await loop.run_in_executor(self._threads, *alone)
         try:
             result, memory = _decode(output)
         except (RecursionError, TypeError, ValueError) as error:
@@ -112,20 +107,27 @@ class HookSandbox:
         self._threads.shutdown(cancel_futures=True)
         self._resources.close()
 
-    def _send_batches(self) -> None:
-        loop, ready, self._ready = asyncio.get_running_loop(), self._ready, {}
-        for (code, hook), calls in ready.items():
-            if len(calls) == 1:
-                _answer(calls, None)
-                continue
-            for first in range(0, len(calls), _BATCH_CALLS):
-                batch = calls[first : first + _BATCH_CALLS]
-                sent = loop.run_in_executor(self._threads, self._together, code, hook, batch)
-                sent.add_done_callback(functools.partial(_answer, batch))
+    def _start_batch(self, hook: Hook) -> None:
+        self._batches.add(task := asyncio.create_task(self._run_batch(hook)))
+        task.add_done_callback(self._batches.discard)
 
-    def _together(self, code: str, hook: str, calls: Sequence[_Call]) -> Any:
-        inputs = {"code": code, "hook": hook, "seeded": "random" in code}
-        return self._run(_BATCH, inputs | {"calls": [(c.text, c.seed) for c in calls]}, 0.0)
+    async def _run_batch(self, hook: Hook) -> None:
+        """Gives each call its output, or None if it must be made alone."""
+        async with hook.workers:
+            calls, hook.ready = hook.ready[:_BATCH_CALLS], hook.ready[_BATCH_CALLS:]
+            if hook.ready:
+                self._start_batch(hook)
+            outputs = [None] * len(calls)
+            try:
+                inputs = {"__calls": [(call.text, call.seed) for call in calls]}
+                together = self._run, hook.batch_program or "", inputs, 0.0
+                with contextlib.suppress(Exception):
+                    loop = asyncio.get_running_loop()
+                    outputs = await loop.run_in_executor(self._threads, *together)
+            finally:
+                for call, output in zip(calls, outputs, strict=True):
+                    if not call.output.done():
+                        call.output.set_result(output)
 
     def _alone(self, program: str, code: str, text: str, seed: float) -> Any:
         try:
@@ -168,15 +170,6 @@ class HookSandbox:
                 )
                 self._pool = self._resources.enter_context(pool)
             return self._pool
-
-
-def _answer(calls: Sequence[_Call], batch: asyncio.Future[Any] | None) -> None:
-    """Gives each call its output, or None if it must be made alone."""
-    ran = batch is not None and not batch.cancelled() and batch.exception() is None
-    outputs = batch.result() if batch and ran else [None] * len(calls)
-    for call, output in zip(calls, outputs, strict=True):
-        if not call.output.done():
-            call.output.set_result(output)
 
 
 def _encode(args: list[Any]) -> str:

@@ -49,28 +49,23 @@ def finish(job: Job[T]) -> T:
 class StepWork:
     """What all the Contracts of a leg have spent on the agent's current step."""
 
-    __slots__ = ("_limit", "_pause_at", "_spent", "_step")
+    __slots__ = ("_limit", "_pause_at", "spent")
 
-    def __init__(self) -> None:
-        self._step = -1
-        self._limit = self._spent = 0
+    def __init__(self, limit: int) -> None:
+        self.spent = 0
+        self._limit = limit
         self._pause_at = 0.0
-
-    def begin(self, step: int, limit: int) -> None:
-        """Starts the count anew, unless it is this step's already."""
-        if step != self._step:
-            self._step, self._limit, self._spent = step, limit, 0
 
     def spend(self, work: int, location: str) -> bool:
         """Counts work that is about to be done, and says whether to `pause` first.
 
         Raises a fault if it takes the step over its limit.
         """
-        self._spent += work
-        if self._spent > self._limit:
+        self.spent += work
+        if self.spent > self._limit:
             message = f"this step's rules are over the limit rule_work ({self._limit})"
             raise Fault("harness", f"{location}: {message}")
-        return self._spent > _WITHOUT_A_PAUSE and time.monotonic() > self._pause_at
+        return self.spent > _WITHOUT_A_PAUSE and time.monotonic() > self._pause_at
 
     async def pause(self) -> None:
         """Lets other episodes run."""

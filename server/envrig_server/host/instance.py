@@ -126,7 +126,7 @@ class Instance:
         """The method to call, and its arguments. Raises ValueError for the agent's mistake."""
         args = json_fields.load_untrusted(args_json, self._json_depth)
         if declared := self._declared.get(name):
-            return getattr(self._env, declared.attribute), declared.parse(args_json)
+            return getattr(self._built, declared.attribute), declared.parse(args_json)
         if problem := argument_problem(json_fields.load(self._schemas[name]), args):
             raise ValueError(problem)
         return functools.partial(self._env.call, Action(name, args)), {}

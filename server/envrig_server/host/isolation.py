@@ -48,20 +48,14 @@ async def invoke_here(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError(f"it called sys.exit({exit_.code!r})") from exit_
 
 
-class _InlineRunner:
-    """Runs an instance on the event loop."""
-
-    def __init__(self, instance: Instance) -> None:
-        self._instance = instance
+class _InlineRunner(Instance):
+    """An instance that runs on the event loop."""
 
     def call(self, method: str, *args: Any) -> Any:
-        return getattr(self._instance, method)(*args)
+        return getattr(self, method)(*args)
 
     async def was_held_up(self) -> bool:
         return False
-
-    async def close(self) -> None:
-        await self._instance.close()
 
 
 class Inline:
@@ -79,7 +73,7 @@ class Inline:
 
     async def new_runner(self, episode: int = 0) -> InstanceRunner:
         """`episode` is the number by which a pool knows the episode."""
-        return _InlineRunner(Instance(self._factory, invoke_here, self._json_depth))
+        return _InlineRunner(self._factory, invoke_here, self._json_depth)
 
     async def stop(self) -> None:
         """There is no process to stop."""

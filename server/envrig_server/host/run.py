@@ -88,7 +88,8 @@ class Host:
         self, request: admin.GetSolutionRequest, deadline: float
     ) -> admin.GetSolutionResponse:
         async with self._scratch_episode(request.task, request.seed, deadline) as session:
-            return await session.solution()
+            found: admin.GetSolutionResponse = await session.inspect("solution")
+        return found
 
     @contextlib.asynccontextmanager
     async def _scratch_episode(

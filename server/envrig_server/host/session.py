@@ -5,12 +5,13 @@ import functools
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from envrig import Error, Fault, RequestError, Task
 from envrig.errors import summarize
-from envrig.protocol.framing import integer
+from envrig.protocol import framing
 from envrig.protocol.replay import StepReply, Transcript, follow_expert, replay
+from envrig.transport.remote_episode import EpisodeLost
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
@@ -20,22 +21,10 @@ from envrig_server.host.isolation import InstanceRunner, Isolation
 from envrig_server.host.loading import defines
 from envrig_server.host.stages import PlayedStage, PlayedStages
 from envrig_server.host.watchdog import Watchdog
-from envrig_server.service.source import Session
+from envrig_server.service.recovery import Displaced, recover
+from envrig_server.service.source import Inspection, Session
 
-# An action that kills its worker would otherwise kill every replacement too.
-_MOST_DEATHS_IN_A_CALL = 3
-# A group's rollouts may well block one worker after another, in the same way.
-_MOST_HOLD_UPS_IN_A_CALL = 16
-_TRUNCATED = integer(rpc.StepResponse.TRUNCATED_FIELD_NUMBER, True)
 log = logging.getLogger(__name__)
-
-
-class _WorkerDeath(Fault):
-    """The worker died in a call. An environment that replays exactly can go on in another."""
-
-
-class _HeldUp(_WorkerDeath):
-    """The worker's death was another episode's doing."""
 
 
 class HostContext:
@@ -111,7 +100,7 @@ class HostedSession(Session):
         if self._transcript:
             self._transcript.add(action, reply.serialized)
         if self._steps == self._max_steps and not (reply.terminated or reply.truncated):
-            reply.serialized, reply.truncated = reply.serialized + _TRUNCATED, True
+            reply.serialized, reply.truncated = reply.serialized + framing.TRUNCATED, True
         return reply
 
     async def play(self, actions: Sequence[bytes], deadline: float) -> list[StepReply]:
@@ -142,25 +131,34 @@ class HostedSession(Session):
             message = f"{info.name} cannot fork: it has no snapshot(), and must not be replayed"
             raise RequestError("FAILED_PRECONDITION", message)
         forked = HostedSession(self._host, self._task, self._seed)
-        await forked.open(deadline, lift_step_limit=True)
+        first = (await forked.open(deadline, lift_step_limit=True)).observation
         try:
             if self._host.snapshots:
                 await forked._call("restore", await self._snapshot())
                 forked._transcript = self._transcript and self._transcript.copy()
             else:
                 assert self._transcript is not None
-                await forked._replay(self._transcript)
+                if not await self._transcript.repeats(first, forked.step, self._exact):
+                    cause = "did not replay as it claims, so the fork is no copy"
+                    raise Fault("environment", f"{info.name} {cause}")
         except BaseException:
             await forked.close(admin.ENDING_FAULTED)
             raise
         forked._steps, forked._max_steps = self._steps, self._max_steps
         return forked
 
-    def expert(self) -> Awaitable[pb.Action | None]:
-        return self._call_optional("expert", self._host.info.has_expert, "expert")
-
-    def solution(self) -> Awaitable[admin.GetSolutionResponse]:
-        return self._call_optional("solution", self._host.info.has_solution, "solution")
+    async def inspect(self, what: Inspection | Literal["solution"]) -> Any:
+        """Calls what an environment need not define, and its author may know by another name."""
+        info = self._host.info
+        offered, authors_name = {
+            "expert": (info.has_expert, "expert"),
+            "solution": (info.has_solution, "solution"),
+            "state": (info.state_schema_json, "contract_state"),
+            "view": (info.has_view, "observe"),
+        }[what]
+        if not offered:
+            raise RequestError("UNIMPLEMENTED", f"{info.name} has no {authors_name}()")
+        return await self._call(what)
 
     async def solve(self) -> None:
         """Applies the benchmark's reference, or plays its reference actions, or else its expert."""
@@ -171,18 +169,12 @@ class HostedSession(Session):
             self._exact = False
             if not await self._call("apply_reference"):
                 raise lacking
-        elif info.has_solution and (reference := await self.solution()).found:
+        elif info.has_solution and (reference := await self.inspect("solution")).found:
             await replay(self._step_message, reference.actions)
         elif info.has_solution and not info.has_expert:
             raise lacking
         else:
-            await follow_expert(self._step_message, self.expert)
-
-    def state(self) -> Awaitable[str]:
-        return self._call_optional("state", self._host.info.state_schema_json, "contract_state")
-
-    def view(self) -> Awaitable[pb.Observation]:
-        return self._call_optional("view", self._host.info.has_view, "observe")
+            await follow_expert(self._step_message, lambda: self.inspect("expert"))
 
     async def close(self, ending: admin.Ending, fault: Fault | None = None) -> None:
         try:
@@ -200,46 +192,26 @@ class HostedSession(Session):
     def _snapshot(self) -> Awaitable[bytes]:
         return self._call("snapshot")
 
-    async def _replay(self, original: Transcript) -> None:
-        actions = original.actions
-        results = await replay(self.step, actions)
-        assert self._transcript is not None
-        if len(results) < len(actions) or (self._exact and self._transcript.key != original.key):
-            cause = "did not replay as it claims, so the fork is no copy"
-            raise Fault("environment", f"{self._host.info.name} {cause}")
-
     async def _call(self, method: str, *args: Any) -> Any:
         """If a worker dies, an environment that replays exactly goes on in another."""
-        deaths: list[_WorkerDeath] = []
+        losses: list[EpisodeLost] = []
         while True:
             try:
-                if deaths and self._transcript:
-                    await self._recover(self._transcript, deaths[0].message)
                 return await self._attempt(method, *args)
-            except _WorkerDeath as death:
-                deaths.append(death)
-                held_up = isinstance(death, _HeldUp)
-                most = _MOST_HOLD_UPS_IN_A_CALL if held_up else _MOST_DEATHS_IN_A_CALL
+            except EpisodeLost as loss:
+                losses.append(loss)
                 # Before its first observation, an episode has nothing that would need replaying.
-                can_repeat = self._exact or (held_up and method == "reset")
-                if not can_repeat or sum(type(d) is type(death) for d in deaths) == most:
-                    raise self._break(death.kind, death.message) from None
-            runner, self._runner = self._runner, None
-            if runner:
-                await runner.close()
+                if not (self._exact or (isinstance(loss, Displaced) and method == "reset")):
+                    raise self._break(loss.kind, loss.message) from None
+            try:
+                step = functools.partial(self._attempt, "step")
+                await recover(losses, self._transcript, self._reopen, step)
+            except Fault as fault:
+                raise self._break(fault.kind, fault.message) from None
 
-    async def _recover(self, transcript: Transcript, death: str) -> None:
-        try:
-            opening = await self._attempt("reset", self._task, self._seed)
-            step = functools.partial(self._attempt, "step")
-            if await transcript.repeats(opening.observation, step):
-                return
-            cause = "the replay differs"
-        except _WorkerDeath:
-            raise
-        except Fault as fault:
-            cause = fault.message
-        raise self._break("environment", f"{death}, and {cause}")
+    async def _reopen(self) -> pb.Observation:
+        opening: rpc.ResetResponse = await self._attempt("reset", self._task, self._seed)
+        return opening.observation
 
     async def _attempt(self, method: str, *args: Any) -> Any:
         """Whatever goes wrong in the environment's code becomes a fault here."""
@@ -257,12 +229,20 @@ class HostedSession(Session):
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
             if not expired:
-                raise self._fault(method, error) from None
+                raise await self._lose(self._fault(method, error)) from None
         else:
             # The environment's code may have swallowed its cancellation.
             if not watchdog.release(self):
                 return result
-        raise self._fault(method, WorkerBlocked() if await runner.was_held_up() else None)
+        held_up = await runner.was_held_up()
+        raise await self._lose(self._fault(method, WorkerBlocked() if held_up else None))
+
+    async def _lose(self, fault: Fault) -> Fault:
+        """Lets go of a runner whose worker has died."""
+        if isinstance(fault, EpisodeLost) and (runner := self._runner):
+            self._runner = None
+            await runner.close()
+        return fault
 
     async def _start_runner(self, method: str) -> InstanceRunner:
         try:
@@ -284,7 +264,7 @@ class HostedSession(Session):
         message = f"{what} failed: {summarize(error)}"
         if isinstance(error, WorkerDied):
             log.warning("%s%s", message, "; replaying it" * self._exact)
-            return (_HeldUp if isinstance(error, WorkerBlocked) else _WorkerDeath)(kind, message)
+            return (Displaced if isinstance(error, WorkerBlocked) else EpisodeLost)(kind, message)
         log.error("%s", message, exc_info=not isinstance(error, Error))
         return Fault(kind, message)
 
@@ -292,9 +272,3 @@ class HostedSession(Session):
         """A fault after which no call can be trusted."""
         self._broken = message
         return Fault(kind, message)
-
-    async def _call_optional(self, method: str, offered: object, authors_name: str) -> Any:
-        """Calls what an environment need not define, which its author knows as `authors_name`."""
-        if not offered:
-            raise RequestError("UNIMPLEMENTED", f"{self._host.info.name} has no {authors_name}()")
-        return await self._call(method)

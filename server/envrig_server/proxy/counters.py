@@ -21,10 +21,6 @@ class Latencies:
         self.counts = [0] * (len(BOUNDS) + 1)
         self.seconds = 0.0
 
-    def add(self, seconds: float) -> None:
-        self.counts[bisect.bisect_left(BOUNDS, seconds)] += 1
-        self.seconds += seconds
-
 
 class EnvironmentCounters:
     """The counts of one environment's episodes, steps, faults and groups, for `/metrics`."""
@@ -35,13 +31,18 @@ class EnvironmentCounters:
         self.episodes: Counter[tuple[str, ...]] = Counter()
         """By kind and outcome."""
         self.faults = Counter(dict.fromkeys(FAULT_KINDS, 0))
-        self.fired = Counter(rule=0, hook=0)
+        self.fired = {"rule": 0, "hook": 0}
         self._groups: OrderedDict[int, tuple[float, bool, bool]] = OrderedDict()
         """Each group's first score, and whether it has been counted, and counted as mixed."""
 
-    def count_step(self, seconds: float, backend_seconds: float) -> None:
-        self.own.add(seconds - backend_seconds)
-        self.backend.add(backend_seconds)
+    def count_step(self, own_seconds: float, backend_seconds: float, fired: Sequence[str]) -> None:
+        own, backend = self.own, self.backend
+        own.counts[bisect.bisect_left(BOUNDS, own_seconds)] += 1
+        own.seconds += own_seconds
+        backend.counts[bisect.bisect_left(BOUNDS, backend_seconds)] += 1
+        backend.seconds += backend_seconds
+        if fired:
+            self.count_fired(fired)
 
     def count_fired(self, locations: Sequence[str]) -> None:
         for location in locations:

@@ -45,14 +45,21 @@ async def answer(
     handler: Handler, request: Any, wait: float | None, traceparent: str = ""
 ) -> bytes | pb.Status:
     """The handler's serialized response, or the Status of its failure."""
-    # In this order, NaN means no wait, and infinity is cut to what a timer can hold.
-    wait = DEFAULT_WAIT_SECONDS if wait is None else min(wait, 1e6) if wait > 0 else 0
     try:
-        work = handler(request, time.monotonic() + wait)
+        work = handler(request, time.monotonic() + allowed_wait(wait))
         response = await (spans.traced(work, request, traceparent) if spans.tracer else work)
-    except (Fault, RequestError) as error:
-        return statuses.encode_error(error)
-    except Exception as error:
-        log.exception("a call met an unexpected error")
-        return statuses.encode_error(Fault("environment", summarize(error)))
+    except Exception as error:  # noqa: BLE001
+        return status_of(error)
     return response if isinstance(response, bytes) else bytes(response.SerializeToString())
+
+
+def allowed_wait(wait: float | None) -> float:
+    # In this order, NaN means no wait, and infinity is cut to what a timer can hold.
+    return DEFAULT_WAIT_SECONDS if wait is None else min(wait, 1e6) if wait > 0 else 0
+
+
+def status_of(error: Exception) -> pb.Status:
+    if not isinstance(error, Fault | RequestError):
+        log.error("a call met an unexpected error", exc_info=error)
+        error = Fault("environment", summarize(error))
+    return statuses.encode_error(error)

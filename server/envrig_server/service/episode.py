@@ -2,39 +2,45 @@
 
 import asyncio
 import logging
+import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Self
 
 from envrig import Fault, RequestError
 from envrig.errors import summarize
-from envrig.protocol.framing import embed
+from envrig.protocol import framing
+from envrig.protocol.limits import Limits
 from envrig.protocol.replay import StepReply
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
-from envrig_server.service.source import InterruptedEpisode, Origin, Session
+from envrig_server.service.source import Origin, Session
 
-_RESULTS = rpc.PlayResponse.RESULTS_FIELD_NUMBER
 _LONGEST_KEY = 128
 log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True, eq=False)
 class ServedEpisode:
-    """A session, and all that is remembered of it. Callers hold `lock` around every method.
+    """A session, and all that is remembered of it.
 
-    Messages are kept serialized, since each would keep the whole batch that it came in.
+    Calls take turns. `step` takes its own, and the others are made within `async with`. Messages
+    are kept serialized, since each would keep the whole batch that it came in.
     """
 
     _origin: tuple[type, bytes]
+    _limits: Limits
     opening: bytes = b""
     """The ResetResponse or ForkResponse."""
-    interrupted: InterruptedEpisode | None = None
-    """What an earlier process left of the episode, until it has been resumed."""
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    resume: Callable[[], Awaitable[None]] | None = None
+    """Takes up what an earlier process left of the episode. The first turn begins with it."""
     callers: int = 0
-    expires_at: float = 0.0
+    used_at: float = field(default_factory=time.monotonic)
     closed: bool = False
+    never_opened: bool = False
     steps: int = 0
+    _waiting: tuple[asyncio.Future[None], ...] = ()
     _session: Session | None = None
     _first: bytes = b""
     _last_action: bytes = b""
@@ -48,8 +54,33 @@ class ServedEpisode:
     _fault: Fault | None = None
 
     @classmethod
-    def opened_by(cls, origin: Origin) -> "ServedEpisode":
-        return cls((type(origin), origin.SerializeToString()))
+    def opened_by(cls, origin: Origin, limits: Limits) -> "ServedEpisode":
+        return cls((type(origin), origin.SerializeToString()), limits)
+
+    async def __aenter__(self) -> Self:
+        self.callers += 1
+        await self._wait_for_turn()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._end_turn()
+
+    async def _wait_for_turn(self) -> None:
+        if self.callers > 1:
+            self._waiting += (turn := asyncio.get_running_loop().create_future(),)
+            await turn
+        resume, self.resume = self.resume, None
+        if resume:
+            await resume()
+
+    def _end_turn(self) -> None:
+        self.callers -= 1
+        self.used_at = time.monotonic()
+        if self._waiting:
+            turn, self._waiting = self._waiting[0], self._waiting[1:]
+            # Calls are cancelled only as the server stops.
+            if not turn.cancelled():
+                turn.set_result(None)
 
     def came_from(self, origin: Origin) -> bool:
         return self._origin == (type(origin), origin.SerializeToString())
@@ -87,9 +118,11 @@ class ServedEpisode:
 
     @property
     def is_live(self) -> bool:
-        return self._session is not None or self.lock.locked()
+        return self._session is not None or self.callers > 0
 
     def check_usable(self) -> None:
+        if self.never_opened:
+            raise unknown_episode()
         if fault := self._fault:
             raise Fault(fault.kind, fault.message)
         if self.closed:
@@ -101,30 +134,27 @@ class ServedEpisode:
             raise self._cannot_step()
         return self._session
 
-    async def step(self, request: rpc.StepRequest, deadline: float, limit: int) -> bytes:
-        action, sequence = request.action.SerializeToString(), request.sequence
-        if key := request.idempotency_key:
-            sequence = self._step_with(key) or sequence
-        if sequence and sequence != self.steps + 1:
-            self.check_usable()
-            if sequence != self.steps:
-                raise self._out_of_sequence(sequence)
-            if action != self._last_action:
-                raise _refusal(f"step {sequence} was taken already, with another action")
-            return self._last_step
-        if (session := self._session) is None or self._ended:
-            raise self._cannot_step()
+    async def step(self, request: rpc.StepRequest, deadline: float) -> bytes:
+        self.callers += 1
         try:
-            reply = await session.step(action, _note_of(request), deadline)
-            self._count(action, reply, limit)
-        except Exception as error:  # noqa: BLE001
-            raise await self.fail(error) from None
-        if key:
-            self._steps_by_key = self._steps_by_key or {}
-            self._steps_by_key[key] = self.steps
-        return reply.serialized
+            if self.callers > 1 or self.resume:
+                await self._wait_for_turn()
+            action, key = request.action.SerializeToString(), request.idempotency_key
+            sequence = (key and self._step_with(key)) or request.sequence
+            if sequence and sequence != self.steps + 1:
+                return self._repeat(sequence, action)
+            if (session := self._session) is None or self._ended:
+                raise self._cannot_step()
+            note = _note_of(request) if key or request.note or request.HasField("reply") else b""
+            try:
+                self.count(action, await session.step(action, note, deadline), key)
+            except Exception as error:  # noqa: BLE001
+                raise await self.fail(error) from None
+            return self._last_step
+        finally:
+            self._end_turn()
 
-    async def play(self, request: rpc.PlayRequest, deadline: float, limit: int) -> bytes:
+    async def play(self, request: rpc.PlayRequest, deadline: float) -> bytes:
         actions = [action.SerializeToString() for action in request.actions]
         if not actions:
             raise RequestError("INVALID_ARGUMENT", "Play needs at least one action")
@@ -139,14 +169,14 @@ class ServedEpisode:
         try:
             replies = await session.play(actions, deadline)
             for action, reply in zip(actions, replies, strict=False):
-                self._count(action, reply, limit)
+                self.count(action, reply)
         except Exception as error:  # noqa: BLE001
             raise await self.fail(error) from None
-        response = b"".join(embed(_RESULTS, reply.serialized) for reply in replies)
+        response = framing.play_response(reply.serialized for reply in replies)
         self._last_play = first, actions, response
         return response
 
-    async def observe(self) -> rpc.ObserveResponse:
+    def observe(self) -> rpc.ObserveResponse:
         self.check_usable()
         return rpc.ObserveResponse(
             observation=self._observation(),
@@ -155,7 +185,7 @@ class ServedEpisode:
             done=self._ended or self._verdict is not None,
         )
 
-    async def first(self) -> rpc.ResetResponse:
+    def first(self) -> rpc.ResetResponse:
         """The answer to the episode's Reset. For a fork, that is its original's."""
         self.check_usable()
         return rpc.ResetResponse.FromString(self._first)
@@ -187,14 +217,26 @@ class ServedEpisode:
         await self._release(admin.ENDING_FAULTED)
         return Fault(error.kind, error.message)
 
-    def _count(self, action: bytes, reply: StepReply, limit: int) -> None:
-        if len(reply.serialized) > limit:
-            raise too_large(len(reply.serialized), limit)
+    def count(self, action: bytes, reply: StepReply, key: str = "") -> None:
+        """Takes in a step that the session has taken."""
         self.steps += 1
         self._last_action, self._last_step, self._last_play = action, reply.serialized, None
         self._ended = reply.terminated or reply.truncated
         if reply.tools is not None:
             self._tools = reply.tools
+        if key:
+            self._steps_by_key = self._steps_by_key or {}
+            self._steps_by_key[key] = self.steps
+        if len(reply.serialized) > self._limits.message_bytes:
+            raise too_large(len(reply.serialized), self._limits.message_bytes)
+
+    def _repeat(self, sequence: int, action: bytes) -> bytes:
+        self.check_usable()
+        if sequence != self.steps:
+            raise self._out_of_sequence(sequence)
+        if action != self._last_action:
+            raise _refusal(f"step {sequence} was taken already, with another action")
+        return self._last_step
 
     def _step_with(self, key: str) -> int | None:
         """The number of the step that was taken with this key. Only the latest can be repeated."""
@@ -235,11 +277,13 @@ def too_large(size: int, limit: int) -> Fault:
     return Fault("environment", message)
 
 
+def unknown_episode() -> RequestError:
+    return RequestError("NOT_FOUND", "there is no such episode; its lease may have run out")
+
+
 def _note_of(request: rpc.StepRequest) -> bytes:
     reply = request.reply if request.HasField("reply") else None
     note, key = request.note, request.idempotency_key
-    if not (note or key) and reply is None:
-        return b""
     return admin.TrajectoryStep(note=note, reply=reply, idempotency_key=key).SerializeToString()
 
 

@@ -1,11 +1,10 @@
 """The table of episodes: ids, leases, and calls that are safe to repeat."""
 
 import asyncio
-import sys
+import functools
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, TypeVar
 
 from envrig import Fault, RequestError
 from envrig.protocol.limits import Limits
@@ -13,11 +12,17 @@ from envrig.transport.remote_episode import new_episode_id
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig_server.service import draws, logs
-from envrig_server.service.episode import ServedEpisode, too_large
+from envrig_server.service.episode import ServedEpisode, too_large, unknown_episode
 from envrig_server.service.mcp_urls import McpUrls
-from envrig_server.service.source import EndedEpisode, Origin, Session, SessionSource, resolve_env
+from envrig_server.service.source import (
+    EndedEpisode,
+    InterruptedEpisode,
+    Origin,
+    Session,
+    SessionSource,
+    resolve_env,
+)
 
-T = TypeVar("T")
 _MAX_ID_LENGTH = 128
 _DRAIN_POLL_SECONDS = 0.25
 # A closed episode is remembered for a lease, but a fast trainer closes millions in that time.
@@ -67,50 +72,47 @@ class Episodes:
         return await self._open_once(request.episode_id, request, begin)
 
     def step(self, request: rpc.StepRequest, deadline: float) -> Awaitable[bytes]:
-        limit = self._limits.message_bytes
-        return self._with_lock(request.episode_id, ServedEpisode.step, request, deadline, limit)
+        return self._episode(request.episode_id).step(request, deadline)
 
-    def play(self, request: rpc.PlayRequest, deadline: float) -> Awaitable[bytes]:
-        limit = self._limits.message_bytes
-        return self._with_lock(request.episode_id, ServedEpisode.play, request, deadline, limit)
+    async def play(self, request: rpc.PlayRequest, deadline: float) -> bytes:
+        async with self._episode(request.episode_id) as episode:
+            return await episode.play(request, deadline)
 
     async def observe(self, request: rpc.ObserveRequest, deadline: float) -> rpc.ObserveResponse:
-        latest = await self._with_lock(request.episode_id, ServedEpisode.observe)
+        async with self._episode(request.episode_id) as episode:
+            latest = episode.observe()
         if self._mcp_urls:
             latest.mcp_connected = request.episode_id in self._mcp_urls.connected
         return latest
 
     async def verify(self, request: rpc.VerifyRequest, deadline: float) -> bytes:
-        return await self._with_lock(request.episode_id, ServedEpisode.verify)
+        async with self._episode(request.episode_id) as episode:
+            return await episode.verify()
 
     async def fork(self, request: rpc.ForkRequest, deadline: float) -> bytes:
-        request.fork_id = request.fork_id or new_episode_id()
+        fork_id = request.fork_id = request.fork_id or new_episode_id()
 
         async def begin(forked: ServedEpisode) -> None:
-            async def copy(parent: ServedEpisode) -> None:
-                forked.continue_from(parent, await parent.session.fork(request.fork_id, deadline))
-                forked.open_as_fork(request.fork_id, self._lease, self._mcp_url(request.fork_id))
-
-            await self._with_lock(request.episode_id, copy)
+            async with self._episode(request.episode_id) as parent:
+                forked.continue_from(parent, await parent.session.fork(fork_id, deadline))
+                forked.open_as_fork(fork_id, self._lease, self._mcp_url(fork_id))
 
         # This is checked before the fork's id is taken, so that no fork can wait on itself.
-        if not (self._find(request.fork_id) or self._find(request.episode_id)):
-            raise _unknown_episode()
-        return await self._open_once(request.fork_id, request, begin)
+        if not (self._find(fork_id) or self._find(request.episode_id)):
+            raise unknown_episode()
+        return await self._open_once(fork_id, request, begin)
 
     async def renew(self, request: rpc.RenewRequest, deadline: float) -> rpc.RenewResponse:
         if (episode := self._find(request.episode_id)) is None:
-            raise _unknown_episode()
+            raise unknown_episode()
         episode.check_usable()
-        self._renew(episode)
+        episode.used_at = time.monotonic()
         return rpc.RenewResponse(lease_seconds=self._lease)
 
     async def close(self, request: rpc.CloseRequest, deadline: float) -> rpc.CloseResponse:
         logs.episode_id.set(request.episode_id)
         if episode := self._find(request.episode_id):
-            async with episode.lock:
-                await self._resume(request.episode_id, episode)
-                self._renew(episode)
+            async with episode:
                 if not episode.closed:
                     self._closed.append((request.episode_id, episode))
                 await episode.close(admin.ENDING_CLOSED)
@@ -121,20 +123,20 @@ class Episodes:
     async def get_expert_action(
         self, request: admin.GetExpertActionRequest, deadline: float
     ) -> admin.GetExpertActionResponse:
-        action = await self._with_lock(request.episode_id, lambda e: e.session.expert())
-        return admin.GetExpertActionResponse(action=action)
+        async with self._episode(request.episode_id) as episode:
+            return admin.GetExpertActionResponse(action=await episode.session.inspect("expert"))
 
     async def get_state(
         self, request: admin.GetStateRequest, deadline: float
     ) -> admin.GetStateResponse:
-        state = await self._with_lock(request.episode_id, lambda e: e.session.state())
-        return admin.GetStateResponse(state_json=state)
+        async with self._episode(request.episode_id) as episode:
+            return admin.GetStateResponse(state_json=await episode.session.inspect("state"))
 
     async def get_view(
         self, request: admin.GetViewRequest, deadline: float
     ) -> admin.GetViewResponse:
-        view = await self._with_lock(request.episode_id, lambda e: e.session.view())
-        return admin.GetViewResponse(observation=view)
+        async with self._episode(request.episode_id) as episode:
+            return admin.GetViewResponse(observation=await episode.session.inspect("view"))
 
     async def verify_reference(
         self, request: admin.VerifyReferenceRequest, deadline: float
@@ -150,16 +152,17 @@ class Episodes:
         return await self._source.solution(request, deadline)
 
     async def opening_of(self, episode_id: str) -> rpc.ResetResponse:
-        return await self._with_lock(episode_id, ServedEpisode.first)
+        async with self._episode(episode_id) as episode:
+            return episode.first()
 
     async def expire_forever(self) -> None:
         """Closes and forgets the episodes whose lease has run out."""
         async with asyncio.TaskGroup() as closing:
             while True:
                 await asyncio.sleep(min(self._lease / 4, 15))
-                now = time.monotonic()
+                too_old = time.monotonic() - self._lease
                 for episode_id, episode in list(self._by_id.items()):
-                    if episode.expires_at < now and not episode.lock.locked():
+                    if episode.used_at < too_old and not episode.callers:
                         self._forget(episode_id, episode)
                         if not episode.closed:
                             logs.episode_id.set(episode_id)
@@ -183,9 +186,8 @@ class Episodes:
         """Takes up what an earlier process left open, where no call has done so already."""
         for episode_id in episode_ids:
             if episode := self._find(episode_id):
-                async with episode.lock:
-                    await self._resume(episode_id, episode)
-            await asyncio.sleep(0)
+                async with episode:
+                    await asyncio.sleep(0)
 
     def _env_of_repeat(self, request: rpc.ResetRequest) -> str:
         """What this Reset drew the first time, since the weights may have changed meanwhile."""
@@ -204,55 +206,41 @@ class Episodes:
             if not episode.came_from(origin):
                 message = "another request opened an episode with this id"
                 raise RequestError("ALREADY_EXISTS", message)
-            async with episode.lock:
+            async with episode:
                 # If the first attempt failed meanwhile, this one starts afresh.
                 if self._by_id.get(episode_id) is episode:
-                    await self._resume(episode_id, episode)
                     episode.check_usable()
-                    self._renew(episode)
                     return episode.opening
         if self.draining:
             raise Fault("transport", "the server is stopping, and opens no episode", retryable=True)
-        episode = self._by_id[episode_id] = ServedEpisode.opened_by(origin)
-        async with episode.lock:
+        async with ServedEpisode.opened_by(origin, self._limits) as episode:
+            self._by_id[episode_id] = episode
             try:
                 await begin(episode)
             except BaseException:
                 self._by_id.pop(episode_id, None)
+                episode.never_opened = True
                 raise
-            self._renew(episode)
             return episode.opening
 
-    async def _with_lock(self, episode_id: str, call: Callable[..., Awaitable[T]], *args: Any) -> T:
+    def _episode(self, episode_id: str) -> ServedEpisode:
         logs.episode_id.set(episode_id)
         if (episode := self._by_id.get(episode_id) or self._find(episode_id)) is None:
-            raise _unknown_episode()
+            raise unknown_episode()
         # Waiting calls are capped, since all could get large replies before back-pressure acts.
-        if episode.callers == self._limits.episode_calls:
-            message = f"the episode is at its limit episode_calls ({episode.callers})"
+        if episode.callers >= self._limits.episode_calls:
+            message = f"the episode is at its limit episode_calls ({self._limits.episode_calls})"
             raise Fault("capacity", message, retryable=True)
-        episode.callers += 1
-        await episode.lock.acquire()
-        try:
-            if self._by_id.get(episode_id) is not episode:
-                raise _unknown_episode()
-            if episode.interrupted:
-                await self._resume(episode_id, episode)
-            return await call(episode, *args)
-        finally:
-            episode.lock.release()
-            episode.callers -= 1
-            self._renew(episode)
+        return episode
 
     def _find(self, episode_id: str) -> ServedEpisode | None:
         if episode := self._by_id.get(episode_id):
             return episode
         if (earlier := self._source.recall(episode_id)) is None:
             return None
-        episode = ServedEpisode.opened_by(earlier.origin)
-        self._renew(episode)
+        episode = ServedEpisode.opened_by(earlier.origin, self._limits)
         if not isinstance(earlier, EndedEpisode):
-            episode.interrupted = earlier
+            episode.resume = functools.partial(self._resume, episode_id, episode, earlier)
         elif earlier.ended_at + self._lease > time.time():
             episode.end_as(earlier.verdict, earlier.fault)
         else:
@@ -266,18 +254,17 @@ class Episodes:
             if self._mcp_urls:
                 self._mcp_urls.revoke(episode_id)
 
-    async def _resume(self, episode_id: str, episode: ServedEpisode) -> None:
-        """Resumes the episode if a restart interrupted it. A failure becomes its fault."""
-        interrupted, episode.interrupted = episode.interrupted, None
-        if interrupted is None:
-            return
+    async def _resume(
+        self, episode_id: str, episode: ServedEpisode, interrupted: InterruptedEpisode
+    ) -> None:
+        """Resumes an episode that a restart interrupted. A failure becomes its fault."""
         try:
             session, opening = await interrupted.reopen()
             self._begin(episode_id, episode, session, opening)
             is_fork = isinstance(interrupted.origin, rpc.ForkRequest)
-            for steps, request in enumerate([None, *interrupted.steps]):
-                if request is not None:
-                    await episode.step(request, 0, sys.maxsize)
+            for steps, (action, key) in enumerate(interrupted.calls):
+                if steps:
+                    episode.count(action, await session.step(action, b"", 0), key)
                 if is_fork and steps == interrupted.forked_at:
                     episode.open_as_fork(episode_id, self._lease, self._mcp_url(episode_id))
         except Exception as error:  # noqa: BLE001
@@ -292,10 +279,3 @@ class Episodes:
 
     def _mcp_url(self, episode_id: str) -> str:
         return self._mcp_urls.issue(episode_id) if self._mcp_urls else ""
-
-    def _renew(self, episode: ServedEpisode) -> None:
-        episode.expires_at = time.monotonic() + self._lease
-
-
-def _unknown_episode() -> RequestError:
-    return RequestError("NOT_FOUND", "there is no such episode; its lease may have run out")

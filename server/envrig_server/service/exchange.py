@@ -10,13 +10,12 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from envrig import Fault, RequestError
-from envrig.protocol import statuses
-from envrig.protocol.framing import header, integer, slices
+from envrig.protocol import framing
 from envrig.protocol.limits import Limits
 from envrig.transport.outbox import Outbox
 from envrig.v1 import environment_pb2 as rpc
-from envrig.v1 import values_pb2 as pb
-from envrig_server.service.calls import CallTasks, answer
+from envrig_server.service import spans
+from envrig_server.service.calls import DEFAULT_WAIT_SECONDS, CallTasks, allowed_wait, status_of
 
 GrpcContext = grpc.aio.ServicerContext[Any, Any]
 
@@ -26,9 +25,9 @@ _CALLS_BETWEEN_PAUSES = 128
 _PARSED_AT_ONCE_BYTES = 1 << 17
 # Calls that never wait let the loop run this often, so that a busy server does not look frozen.
 _TURN_SECONDS = 0.1
-_REPLIES = rpc.ExchangeResponse.REPLIES_FIELD_NUMBER
-_FIELDS = {field.name: field.number for field in rpc.Reply.DESCRIPTOR.fields}
-_UNKNOWN = statuses.encode_error(RequestError("UNIMPLEMENTED", "this call is not known here"))
+# Waking a task costs a third as much as starting one.
+_MOST_IDLE_TASKS = 512
+_OPENINGS = {"reset", "fork"}
 
 
 @dataclass(slots=True)
@@ -51,11 +50,11 @@ class Exchange:
         self._handlers = handlers
         self._running = running
         self._limits = limits
-        self._outbox = Outbox(lambda: self._unanswered)
+        self._outbox = Outbox(self._unanswered)
+        self._idle: list[asyncio.Future[None]] = []
         self._queue: deque[rpc.Call] = deque()
         self._call_bytes = 0
         """The mean size of the calls in the queue."""
-        self._unanswered = 0
         # Calls that wait for a place count apart, or they would shut out those that free one.
         self._openings, self._others = _Load(), _Load()
         self._turn_ends = 0.0
@@ -77,61 +76,81 @@ class Exchange:
     async def _read(self, context: GrpcContext) -> None:
         try:
             while isinstance(batch := await context.read(), bytes):
-                for part in slices(batch, _PARSED_AT_ONCE_BYTES):
+                for part in framing.slices(batch, _PARSED_AT_ONCE_BYTES):
                     calls = rpc.ExchangeRequest.FromString(part).calls
                     self._call_bytes = len(part) // (len(calls) or 1)
                     for first in range(0, len(calls), _CALLS_BETWEEN_PAUSES):
                         self._queue.extend(calls[first : first + _CALLS_BETWEEN_PAUSES])
                         await self._begin_all()
+                # Asking for the next batch takes gRPC a while, so what this one gave goes first.
+                await asyncio.sleep(0)
         finally:
             self._reading = False
-            if not self._unanswered:
+            for idle in self._idle:
+                idle.cancel()
+            if not self._unanswered():
                 self._outbox.close()
 
     async def _begin_all(self) -> None:
         """One task serves the calls that never wait. Once one does, the rest get a task each."""
         tasks = 1
         while self._queue:
-            await self._outbox.room()
+            await self._outbox.has_room()
             self._turn_ends = 0.0
             for _ in range(tasks):
-                self._running.start(self._work())
+                if not self._idle:
+                    self._running.start(self._work())
+                elif not (idle := self._idle.pop()).cancelled():
+                    idle.set_result(None)
             await asyncio.sleep(0)
             tasks = len(self._queue)
 
     async def _work(self) -> None:
         queue, outbox, limits = self._queue, self._outbox, self._limits
-        self._turn_ends = self._turn_ends or time.monotonic() + _TURN_SECONDS
-        while queue and not outbox.is_backed_up and time.monotonic() < self._turn_ends:
-            call, size = queue.popleft(), self._call_bytes
-            kind: str = call.WhichOneof("request") or ""
-            # Close gets twice the limits, since it is how a client at the limit makes room.
-            share = 2 if kind == "close" else 1
-            load = self._openings if kind in ("reset", "fork") else self._others
-            result: bytes | pb.Status
-            if not kind:
-                result = _UNKNOWN
-            elif load.calls >= share * limits.stream_calls:
-                result = self._overloaded("stream_calls")
-            elif load.size >= share * limits.stream_bytes:
-                result = self._overloaded("stream_bytes")
-            else:
-                self._unanswered += 1
+        new_future = asyncio.get_running_loop().create_future
+        while True:
+            self._turn_ends = self._turn_ends or time.monotonic() + _TURN_SECONDS
+            while queue and outbox.room >= 0 and (now := time.monotonic()) < self._turn_ends:
+                call, size = queue.popleft(), self._call_bytes
+                kind: str = call.WhichOneof("request") or ""
+                load = self._openings if kind in _OPENINGS else self._others
                 load.calls += 1
                 load.size += size
-                wait = call.wait_seconds if call.HasField("wait_seconds") else None
-                handler, request = getattr(self._handlers, kind), getattr(call, kind)
-                result = await answer(handler, request, wait, call.traceparent)
-                self._unanswered -= 1
+                try:
+                    if not kind or load.calls > limits.stream_calls or load.size > limits.stream_bytes:
+                        self._admit(kind, load.calls - 1, load.size - size)
+                    wait = DEFAULT_WAIT_SECONDS
+                    if call.HasField("wait_seconds"):
+                        wait = allowed_wait(call.wait_seconds)
+                    work = getattr(self._handlers, kind)(getattr(call, kind), now + wait)
+                    if spans.tracer:
+                        work = spans.traced(work, getattr(call, kind), call.traceparent)
+                    response = await work
+                except Exception as error:  # noqa: BLE001
+                    kind, response = "error", status_of(error)
                 load.calls -= 1
                 load.size -= size
-            if not isinstance(result, bytes):
-                kind, result = "error", result.SerializeToString()
-            head = integer(_FIELDS["id"], call.id) + header(_FIELDS[kind], len(result))
-            outbox.put(b"".join((header(_REPLIES, len(head) + len(result)), head, result)))
-        if not (self._reading or self._unanswered):
+                if type(response) is not bytes:
+                    response = response.SerializeToString()
+                outbox.put(framing.reply(call.id, kind, response))
+                # An idle task would keep these, and with them a whole batch.
+                del call, response
+            if not self._reading or len(self._idle) == _MOST_IDLE_TASKS:
+                break
+            self._idle.append(woken := new_future())
+            await woken
+        if not (self._reading or self._unanswered()):
             outbox.close()
 
-    def _overloaded(self, limit: str) -> pb.Status:
-        message = f"the stream is at its limit {limit} ({getattr(self._limits, limit)})"
-        return statuses.encode_error(Fault("capacity", message, retryable=True))
+    def _admit(self, kind: str, calls: int, size: int) -> None:
+        """Raises unless a call of this kind may join so many, of such a size."""
+        if not kind:
+            raise RequestError("UNIMPLEMENTED", "this call is not known here")
+        # Close gets twice the limits, since it is how a client at the limit makes room.
+        share = 2 if kind == "close" else 1
+        for limit, used in ("stream_calls", calls), ("stream_bytes", size):
+            if used >= share * (most := getattr(self._limits, limit)):
+                raise Fault("capacity", f"the stream is at its limit {limit} ({most})", True)
+
+    def _unanswered(self) -> int:
+        return self._openings.calls + self._others.calls

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
 from envrig import Fault, RequestError
 from envrig.errors import suggest
@@ -14,6 +14,7 @@ from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 
 Origin = rpc.ResetRequest | rpc.ForkRequest
+Inspection = Literal["expert", "state", "view"]
 # A Play stops once its results are this large, so that a small request cannot fill the memory.
 _MOST_PLAYED_BYTES = 4 * MIB
 _MOST_PLAYED_ACTIONS = 1024
@@ -46,11 +47,8 @@ class Session(Protocol):
 
     async def fork(self, episode_id: str, deadline: float) -> "Session": ...
 
-    def expert(self) -> Awaitable[pb.Action | None]: ...
-
-    def state(self) -> Awaitable[str]: ...
-
-    def view(self) -> Awaitable[pb.Observation]: ...
+    async def inspect(self, what: Inspection) -> Any:
+        """The expert's Action or None, the state as JSON, or the Observation of the view."""
 
     async def close(self, ending: admin.Ending, fault: Fault | None = None) -> None:
         """Frees everything. It is the last call, is made exactly once, and never raises."""
@@ -70,12 +68,13 @@ class EndedEpisode:
 class InterruptedEpisode:
     """An episode that an earlier process left open.
 
-    `reopen` gives a session at its start. That answers `steps` from the record, and then is live.
+    `reopen` gives a session at its start. That answers `calls` from the record, and then is live.
     """
 
     origin: Origin
     reopen: Callable[[], Awaitable[tuple[Session, rpc.ResetResponse]]]
-    steps: Sequence[rpc.StepRequest]
+    calls: Sequence[tuple[bytes, str]]
+    """The action and the idempotency key of each. The first stands for the Reset."""
     forked_at: int
     """For a fork, how many of the steps were its original's."""
 

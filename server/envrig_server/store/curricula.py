@@ -23,12 +23,12 @@ class CurriculumTables:
     def latest(self, env: str) -> tuple[int, str]:
         """The version in force, and what seeded it."""
         query = "SELECT version, seeded_by FROM curricula WHERE env = ? ORDER BY version DESC"
-        row = self._commits.db.execute(query, (env,)).fetchone()
+        row = self._commits.read(query, env)
         return (row["version"], row["seeded_by"]) if row else (0, "")
 
     def read(self, env: str, version: int) -> admin.Curriculum | None:
         query = "SELECT content FROM curricula WHERE env = ? AND version = ?"
-        return unpack(self._commits.db.execute(query, (env, version)).fetchone())
+        return unpack(self._commits.read(query, env, version))
 
     def write(self, curriculum: admin.Curriculum, seeded_by: str, most: int) -> Awaitable[None]:
         """Keeps the environment's `most` latest versions."""
@@ -52,7 +52,7 @@ class CurriculumTables:
 
     def draw_of(self, env: str, group: str) -> rpc.Draw | None:
         query = "SELECT draw FROM groups WHERE env = ? AND name = ?"
-        row = self._commits.db.execute(query, (env, group)).fetchone()
+        row = self._commits.read(query, env, group)
         return rpc.Draw.FromString(row["draw"]) if row else None
 
     def remember(self, env: str, group: str, draw: rpc.Draw, most: int) -> Awaitable[None]:

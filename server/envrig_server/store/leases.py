@@ -24,7 +24,7 @@ class LeaseTable:
 
     def __init__(self, commits: Commits) -> None:
         self._commits = commits
-        rows = commits.db.execute("SELECT * FROM backend_episodes ORDER BY ticket")
+        rows = commits.reading.execute("SELECT * FROM backend_episodes ORDER BY ticket")
         self.inherited = [LeaseRow(*row) for row in rows]
         self._row_ids = itertools.count(self.inherited[-1].row_id + 1 if self.inherited else 1)
 
@@ -36,7 +36,9 @@ class LeaseTable:
         return lease_row.row_id
 
     def confirm(self, row_id: int) -> None:
-        self._commits.execute("UPDATE backend_episodes SET sound = 1 WHERE ticket = ?", row_id)
+        query = "UPDATE backend_episodes SET sound = 1 WHERE ticket = ?"
+        self._commits.start(lambda db: db.execute(query, (row_id,)))
 
     def remove(self, row_id: int) -> None:
-        self._commits.execute("DELETE FROM backend_episodes WHERE ticket = ?", row_id)
+        query = "DELETE FROM backend_episodes WHERE ticket = ?"
+        self._commits.start(lambda db: db.execute(query, (row_id,)))

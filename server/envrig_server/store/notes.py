@@ -47,7 +47,7 @@ class NoteWriter(NoteReader):
     """A proxy's access to them."""
 
     def __init__(self, commits: Commits) -> None:
-        super().__init__(commits.db)
+        super().__init__(commits.reading)
         self._commits = commits
 
     def keep_address(self, address: str) -> Awaitable[None]:

@@ -112,13 +112,15 @@ class StoreReader:
 
     def steps(self, number: int) -> list[admin.TrajectoryStep]:
         """Empty if a full store has dropped the episode."""
-        query = "SELECT last_row, ending FROM episodes WHERE number = ?"
         with self.snapshot():
-            if (row := self.connection.execute(query, (number,)).fetchone()) is None:
-                return []
-            latest = None if row["ending"] else steps.latest_row(self.connection, number)
-            step_rows = list(steps.read(self.connection, latest or row["last_row"]))
-        return [steps.unpack(step_row.record) for step_row in step_rows]
+            step_rows = steps.read(self.connection, self._last_row("number = ?", number))
+        return [steps.unpack(record) for record, _ in step_rows]
+
+    def rows_of(self, episode_id: str) -> list[int]:
+        """Those of the steps of the latest episode with this id, if there is one."""
+        with self.snapshot():
+            last_row = self._last_row("episode_id = ? ORDER BY number DESC", episode_id)
+            return steps.rows_of(self.connection, last_row) if last_row else []
 
     def require_label(self, label: str) -> None:
         query = "SELECT DISTINCT label FROM episodes WHERE label != ''"
@@ -153,6 +155,11 @@ class StoreReader:
     def offered_harnesses(self) -> list[admin.Harness]:
         rows = self.connection.execute(f"{_HARNESSES} JOIN offered_harnesses USING (digest)")
         return [_harness(row) for row in rows]
+
+    def _last_row(self, condition: str, value: object) -> int:
+        query = f"SELECT number, ending, last_row FROM episodes WHERE {condition}"
+        number, ending, saved = self.connection.execute(query, (value,)).fetchone() or (0, 1, 0)
+        return (not ending and steps.latest_row(self.connection, number)) or int(saved)
 
     def _whole(self, condition: str, value: object) -> admin.Trajectory | None:
         query = f"SELECT * FROM episodes WHERE {condition}"

@@ -28,7 +28,7 @@ class Retention:
         self._most_pages = most_pages
         self._used: set[str] = set()
         self.release_harness: Callable[[str], bool] = lambda digest: True
-        """Tells the proxy to forget a harness that is to be dropped. False keeps it."""
+        """Tells the proxy, from any thread, to forget a harness that is to go. False keeps it."""
 
     def add(self, kind: Kind, key: int | str) -> None:
         """From now on, the row may be dropped once it is the oldest."""
@@ -41,16 +41,14 @@ class Retention:
         self._db.execute("DELETE FROM last_uses WHERE kind = ? AND key = ?", (kind, key))
 
     def use_harness(self, digest: str) -> None:
-        """The use is written with the next commit, so this needs no transaction."""
+        """The use is written with the next commit, so this needs no transaction and no lock."""
         if digest:
             self._used.add(digest)
 
     def save_uses(self) -> None:
-        if self._used:
-            query = "UPDATE last_uses SET used_at = ? WHERE kind = 'harnesses' AND key = ?"
-            now = time.time()
-            self._db.executemany(query, [(now, digest) for digest in self._used])
-            self._used.clear()
+        query = "UPDATE last_uses SET used_at = ? WHERE kind = 'harnesses' AND key = ?"
+        while self._used:
+            self._db.execute(query, (time.time(), self._used.pop()))
 
     def make_room(self, most: int) -> None:
         """Drops `most` things at most, so that no commit takes long."""
@@ -72,7 +70,7 @@ class Retention:
             kind, key, _ = others[0]
             if kind == "harnesses":
                 needed = self._needed_harnesses() if needed is None else needed
-                in_use = key in needed or key in self._used or not self.release_harness(key)
+                in_use = key in needed or not self.release_harness(key) or key in self._used
             else:
                 in_use = kind == "groups" and self._is_playing(key)
             if in_use:

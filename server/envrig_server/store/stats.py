@@ -11,6 +11,7 @@ from envrig.protocol import wire
 from envrig.protocol.replay import CHECK_GROUP
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import values_pb2 as pb
+from envrig_server.store import steps
 from envrig_server.store.reader import head_of
 
 WINDOW = 200_000
@@ -181,10 +182,7 @@ class EpisodeStats:
 
     def steps_taken(self, rollout: Rollout) -> int:
         """It walks the episode's steps, so ask only where it matters."""
-        query = """WITH RECURSIVE chain (row) AS (
-            SELECT ? UNION ALL SELECT previous FROM steps JOIN chain USING (row) WHERE previous
-        ) SELECT count(*) - 1 FROM chain"""
-        return int(self._db.execute(query, (rollout.last_row,)).fetchone()[0])
+        return len(steps.rows_of(self._db, rollout.last_row)) - 1
 
     def is_held_out(self, task: str) -> bool:
         # A store of format 1 has no such table, and tells only by its episodes.

@@ -5,27 +5,21 @@ Instead an episode's `last_row` is brought up to date when it ends, and before t
 `_TAIL_ROWS`. So an open episode's last step is in the log's tail, or else at `last_row`.
 """
 
+import functools
+import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from envrig.v1 import admin_pb2 as admin
-from envrig.v1 import environment_pb2 as rpc
+from envrig_server.store import parts
 
+StepRow = tuple[bytes, str]
+"""A serialized TrajectoryStep, and what else the proxy needs to resume, in a form of its own."""
 _TAIL_ROWS = 4096
 _TAIL = "FROM steps WHERE row > (SELECT max(row) FROM steps) - ?"
-_CHAIN = """WITH RECURSIVE chain (row) AS (
-    SELECT ? UNION ALL SELECT previous FROM steps JOIN chain USING (row) WHERE previous
-)"""
-
-
-class StepRow(NamedTuple):
-    """One stored call of the agent's. `record` is a serialized TrajectoryStep."""
-
-    record: bytes
-    answers: str
-    """What else the proxy needs in order to resume the episode, in a form of its own."""
+_COLUMNS = 5
+_MOST_ROWS_AT_ONCE = 256
 
 
 @dataclass(slots=True)
@@ -50,25 +44,28 @@ class StepLog:
         self._undo: list[tuple[RecordPosition, int]] = []
 
     def append(self, step_rows: Iterable[tuple[RecordPosition, StepRow]]) -> None:
-        rows, row = [], self._last_row
-        for position, (record, answers) in step_rows:
-            row += 1
-            rows.append((row, position.number, position.last_row, answers, record))
-            self._undo.append((position, position.last_row))
-            self._unsaved[position.number] = position
+        values: list[object] = []
+        undo, unsaved = self._undo, self._unsaved
+        for row, (position, (record, answers)) in enumerate(step_rows, self._last_row + 1):
+            if len(record) >= parts.LEAST_BYTES:
+                record = parts.cut_out(self._db, row, record)
+            values += row, position.number, position.last_row, answers, record
+            undo.append((position, position.last_row))
+            unsaved[position.number] = position
             position.last_row = row
-        self._last_row = row
-        self._db.executemany("INSERT INTO steps VALUES (?, ?, ?, ?, ?)", rows)
-
-    def position(self, number: int, saved_row: int) -> RecordPosition:
-        """Where an episode's record stands, given the `last_row` in its own row."""
-        unsaved = self._unsaved.get(number)
-        return RecordPosition(number, unsaved.last_row if unsaved else saved_row)
+        self._last_row += len(values) // _COLUMNS
+        # Each statement gives up the GIL, so there are few. Powers of two keep their kinds few too.
+        while rows := min(len(values) // _COLUMNS, _MOST_ROWS_AT_ONCE):
+            rows = 1 << rows.bit_length() - 1
+            self._db.execute(_insert(rows), values[: rows * _COLUMNS])
+            del values[: rows * _COLUMNS]
 
     def commit(self) -> None:
-        saving = self._last_row - self._saved_row >= _TAIL_ROWS
-        if saving:
-            self._save_positions()
+        if saving := self._last_row - self._saved_row >= _TAIL_ROWS:
+            latest = [(position.number, position.last_row) for position in self._unsaved.values()]
+            query = """UPDATE episodes SET last_row = value ->> 1 FROM json_each(?)
+                WHERE number = value ->> 0 AND ending = 0"""
+            self._db.execute(query, (json.dumps(latest),))
         self._db.execute("COMMIT")
         self._undo.clear()
         if saving:
@@ -82,11 +79,10 @@ class StepLog:
         if self._db.in_transaction:
             self._db.execute("ROLLBACK")
 
-    def _save_positions(self) -> None:
-        self._db.executemany(
-            "UPDATE episodes SET last_row = ? WHERE number = ? AND ending = 0",
-            [(position.last_row, number) for number, position in self._unsaved.items()],
-        )
+
+@functools.cache
+def _insert(rows: int) -> str:
+    return "INSERT INTO steps VALUES " + ", ".join(["(?, ?, ?, ?, ?)"] * rows)
 
 
 def latest_rows(db: sqlite3.Connection) -> dict[int, int]:
@@ -101,42 +97,42 @@ def latest_row(db: sqlite3.Connection, episode: int) -> int | None:
     return found[0] if found else None
 
 
-def read(db: sqlite3.Connection, last_row: int) -> Iterator[StepRow]:
-    query = f"{_CHAIN} SELECT record, answers FROM steps WHERE row IN chain ORDER BY row"
-    return map(StepRow._make, db.execute(query, (last_row,)))
+_CHAIN = """WITH RECURSIVE chain (row) AS (
+    SELECT ? UNION ALL SELECT previous FROM steps JOIN chain USING (row) WHERE previous
+)"""
 
 
 def rows_of(db: sqlite3.Connection, last_row: int) -> list[int]:
     """An episode's rows, from that of its Reset on."""
+    query = f"{_CHAIN} SELECT row FROM chain ORDER BY row"
+    return [row for (row,) in db.execute(query, (last_row,))]
+
+
+def read(db: sqlite3.Connection, last_row: int) -> list[StepRow]:
+    query = f"""{_CHAIN} SELECT row, record, answers, row IN (SELECT row FROM step_parts)
+        FROM steps WHERE row IN chain ORDER BY row"""
     return [
-        row for (row,) in db.execute(f"{_CHAIN} SELECT row FROM chain ORDER BY row", (last_row,))
+        (parts.put_back(db, row, record) if has_parts else record, answers)
+        for row, record, answers, has_parts in db.execute(query, (last_row,)).fetchall()
     ]
 
 
 def put_note(db: sqlite3.Connection, row: int, note: admin.StepNote) -> None:
     # A full store may have dropped the episode meanwhile.
     if found := db.execute("SELECT record FROM steps WHERE row = ?", (row,)).fetchone():
-        step = admin.TrajectoryStep.FromString(found[0])
+        step = admin.TrajectoryStep.FromString(parts.put_back(db, row, found[0]))
         step.note = note.note
         step.ClearField("reply")
         if note.HasField("reply"):
             step.reply.CopyFrom(note.reply)
-        db.execute("UPDATE steps SET record = ? WHERE row = ?", (step.SerializeToString(), row))
+        db.execute("DELETE FROM step_parts WHERE row = ?", (row,))
+        record = parts.cut_out(db, row, step.SerializeToString())
+        db.execute("UPDATE steps SET record = ? WHERE row = ?", (record, row))
 
 
 def drop(db: sqlite3.Connection, last_row: int) -> None:
-    db.execute(f"{_CHAIN} DELETE FROM steps WHERE row IN chain", (last_row,))
-
-
-def without_parts_of(shown: rpc.StepResponse, answered: bytes) -> bytes:
-    """A last call's result, with its pictures left blank if the agent got the same."""
-    if not (parts := shown.observation.parts):
-        return answered
-    result = rpc.StepResponse.FromString(answered)
-    if result.observation.parts == parts:
-        for part in result.observation.parts:
-            part.Clear()
-    return result.SerializeToString()
+    for table in ("step_parts", "steps"):
+        db.execute(f"{_CHAIN} DELETE FROM {table} WHERE row IN chain", (last_row,))
 
 
 def unpack(record: bytes) -> admin.TrajectoryStep:
@@ -145,8 +141,9 @@ def unpack(record: bytes) -> admin.TrajectoryStep:
     if step.calls and not step.calls[-1].HasField("result"):
         step.calls[-1].result.CopyFrom(step.result)
     elif step.calls:
-        parts = step.calls[-1].result.observation.parts
-        for part, shown in zip(parts, step.result.observation.parts, strict=False):
+        # Before format 3, a part was left blank if the agent got the same.
+        answered = step.calls[-1].result.observation.parts
+        for part, shown in zip(answered, step.result.observation.parts, strict=False):
             if not part.ListFields():
                 part.CopyFrom(shown)
     return step

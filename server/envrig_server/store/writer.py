@@ -4,7 +4,7 @@ import contextlib
 import json
 import sqlite3
 import time
-from collections.abc import Awaitable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from envrig_server.store.commits import Commits
 from envrig_server.store.curricula import CurriculumTables
 from envrig_server.store.leases import LeaseTable
 from envrig_server.store.notes import NoteWriter
-from envrig_server.store.reader import StoreReader, head_of
+from envrig_server.store.reader import StoreReader, head_of, open_reader
 from envrig_server.store.steps import RecordPosition, StepRow
 from envrig_server.store.watch import FileWatch
 
@@ -47,12 +47,13 @@ def open_writer(path: Path, most_bytes: int) -> Iterator["StoreWriter"]:
         db = resources.enter_context(contextlib.closing(database.connect(path, write=True)))
         try:
             watch = resources.enter_context(contextlib.closing(FileWatch(path)))
-            commits = Commits(db, most_bytes, watch)
+            reading = resources.enter_context(open_reader(path)).connection
+            commits = Commits(db, reading, most_bytes, watch)
             writer = StoreWriter(path, commits)
         except sqlite3.Error as error:
             raise SetupError(f"cannot read the store {path}: {error}") from None
         resources.enter_context(checkpoints.in_background(db, watch, most_bytes))
-        resources.callback(commits.flush, may_wait=False)
+        resources.callback(commits.close)
         yield writer
 
 
@@ -64,10 +65,11 @@ class StoreWriter:
         self.lease_table = LeaseTable(commits)
         self.curricula = CurriculumTables(commits)
         self.notes = NoteWriter(commits)
-        self.mcp_key: bytes = commits.db.execute("SELECT key FROM mcp_key").fetchone()[0]
+        self.mcp_key: bytes = commits.reading.execute("SELECT key FROM mcp_key").fetchone()[0]
         self.commits = commits
         self.retention = commits.retention
-        self._endings = StoreReader(commits.db).last_ending()
+        self._reader = StoreReader(commits.reading)
+        self._endings = self._reader.last_ending()
         self._environments: dict[str, rpc.EnvironmentInfo] = {}
 
     async def begin_episode(
@@ -108,14 +110,9 @@ class StoreWriter:
         await self.commits.submit(write)
         return position
 
-    def add_step(self, position: RecordPosition, step_row: StepRow) -> Awaitable[None]:
-        return self.commits.append(position, step_row)
-
     async def put_notes(self, episode_id: str, notes: Collection[admin.StepNote]) -> None:
-        query = "SELECT * FROM episodes WHERE episode_id = ? ORDER BY number DESC"
-        if (episode := self.commits.db.execute(query, (episode_id,)).fetchone()) is None:
+        if not (rows := self._reader.rows_of(episode_id)):
             raise RequestError("NOT_FOUND", "the store has no episode with this id")
-        rows = steps.rows_of(self.commits.db, self._stored(episode).position.last_row)
         for note in notes:
             if not 0 < note.sequence < len(rows):
                 raise RequestError("INVALID_ARGUMENT", f"the episode has no step {note.sequence}")
@@ -187,20 +184,22 @@ class StoreWriter:
         await self.commits.execute("DELETE FROM offered_harnesses WHERE name = ?", name)
 
     def open_episodes(self) -> list[StoredEpisode]:
-        rows = self.commits.db.execute("SELECT * FROM episodes WHERE ending = 0")
-        return [self._stored(row) for row in rows]
+        latest = steps.latest_rows(db := self.commits.reading)
+        rows = db.execute("SELECT * FROM episodes WHERE ending = 0")
+        return [_stored(row, latest.get(row["number"])) for row in rows]
 
     def latest_episode(self, episode_id: str) -> StoredEpisode | None:
         """The last that opened under this id."""
         query = """SELECT * FROM episodes WHERE episode_id = ? AND request IS NOT NULL
             ORDER BY number DESC"""
-        row = self.commits.db.execute(query, (episode_id,)).fetchone()
-        return None if row is None else self._stored(row)
+        row = self.commits.read(query, episode_id)
+        return None if row is None else _stored(row)
 
     def step_rows(self, position: RecordPosition) -> list[StepRow]:
-        return list(steps.read(self.commits.db, position.last_row))
+        return steps.read(self.commits.reading, position.last_row)
 
-    def _stored(self, row: sqlite3.Row) -> StoredEpisode:
-        request = rpc.ResetRequest.FromString(row["request"] or b"")
-        position = self.commits.log.position(row["number"], row["last_row"])
-        return StoredEpisode(head_of(row), request, row["forked_at"], position)
+
+def _stored(row: sqlite3.Row, latest_row: int | None = None) -> StoredEpisode:
+    request = rpc.ResetRequest.FromString(row["request"] or b"")
+    position = RecordPosition(row["number"], latest_row or row["last_row"])
+    return StoredEpisode(head_of(row), request, row["forked_at"], position)

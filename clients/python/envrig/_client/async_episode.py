@@ -71,7 +71,7 @@ class AsyncEpisode(Unpicklable):
         self._client = client
         self._remote = remote
         self._turn = asyncio.Lock()
-        self._unanswered: pb.Action | None = None
+        self._unanswered: bytes | None = None
         """The action of a step that was given up on, which the server may or may not have taken."""
         client._open.add(self)
 
@@ -109,11 +109,13 @@ class AsyncEpisode(Unpicklable):
         try:
             encoded = pb.Action(
                 tool=wire.encode_text(action), args_json=json_fields.dump(args or {})
-            )
+            ).SerializeToString()
         except (TypeError, ValueError) as error:
             raise RequestError("INVALID_ARGUMENT", f"the arguments are not JSON: {error}") from None
         self._client._require_own_loop()
-        async with self._turn:
+        # `async with` would cost two more coroutines.
+        await self._turn.acquire()
+        try:
             if self._unanswered is not None and self._unanswered != encoded:
                 await self.observe()
             try:
@@ -123,6 +125,8 @@ class AsyncEpisode(Unpicklable):
                 self._unanswered = encoded
                 raise
             self._unanswered = None
+        finally:
+            self._turn.release()
         step = wire.decode_step(response)
         self.observation = step.observation
         self.done = step.terminated or step.truncated

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from envrig.errors import Fault
-from envrig.protocol.framing import header
+from envrig.protocol import framing
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
@@ -15,7 +15,6 @@ from envrig.v1 import values_pb2 as pb
 MAX_EXPERT_STEPS = 2000
 CHECK_GROUP = "envrig:check"
 """The group of episodes that envrig plays to check something. They say nothing of an agent."""
-_ACTIONS = admin.ActionList.ACTIONS_FIELD_NUMBER
 
 
 class EndFlags(Protocol):
@@ -88,7 +87,7 @@ class Transcript:
 
     def add(self, action: bytes, result: bytes) -> None:
         """Takes an Action and its StepResponse, serialized."""
-        self._actions += header(_ACTIONS, len(action)) + action
+        self._actions += framing.action_list(action)
         self._checksum = zlib.crc32(result, self._checksum)
 
     def copy(self) -> "Transcript":
@@ -98,13 +97,19 @@ class Transcript:
         return other
 
     async def repeats(
-        self, first: pb.Observation, step: Callable[[bytes], Awaitable[StepReply]]
+        self,
+        first: pb.Observation,
+        step: Callable[[bytes], Awaitable[StepReply]],
+        exactly: bool = True,
     ) -> bool:
-        """Plays the actions on a new episode, and says whether all went as it had."""
+        """Plays the actions on a new episode, and says whether it took all, with the same results.
+
+        Without `exactly`, the results may differ.
+        """
         again, actions = Transcript(first), self.actions
         for action, result in zip(actions, await replay(step, actions), strict=False):
             again.add(action, result.serialized)
-        return self.key == again.key
+        return self.key == again.key if exactly else self._actions == again._actions
 
 
 async def follow_expert(

@@ -9,8 +9,7 @@ from typing import Any
 import grpc
 
 from envrig.errors import Error, Fault, RequestError
-from envrig.protocol import statuses
-from envrig.protocol.framing import embed, integer
+from envrig.protocol import framing, statuses
 from envrig.transport.channel import no_answer
 from envrig.transport.outbox import Outbox
 from envrig.transport.streams import HEALTH_CHECK, Transport
@@ -23,8 +22,6 @@ CONNECT_TIMEOUT = 5.0
 RECONNECT_TIMEOUT = 45.0
 _PAUSE_BETWEEN_STREAMS = 0.05
 _DIAGNOSIS_SECONDS = 0.5
-_CALLS = rpc.ExchangeRequest.CALLS_FIELD_NUMBER
-_ID = rpc.Call.ID_FIELD_NUMBER
 
 
 class Connection:
@@ -59,9 +56,9 @@ class Connection:
             self._driver = asyncio.create_task(self._drive())
         call_id = next(self._ids)
         if span := traceparent():
-            call += embed(rpc.Call.TRACEPARENT_FIELD_NUMBER, span.encode())
-        entry = embed(_CALLS, integer(_ID, call_id) + call)
-        answer: asyncio.Future[rpc.Reply] = asyncio.Future(loop=self._driver.get_loop())
+            call += rpc.Call(traceparent=span).SerializeToString()
+        entry = framing.call(call_id, call)
+        answer: asyncio.Future[rpc.Reply] = self._driver.get_loop().create_future()
         self._pending[call_id] = entry, answer
         self._outbox.put(entry)
         return answer

@@ -1,16 +1,19 @@
 """Batches the messages that one side of an Exchange sends."""
 
 import asyncio
-from collections import deque
-from collections.abc import Callable
+import bisect
+import itertools
+from collections.abc import Awaitable, Callable
 
 # Well under any peer's message limit, so that only a single oversized entry can pass it.
 _BATCH_BYTES = 1 << 20
 # One huge batch would move from process to process, and leave all but one of them idle.
 _BATCH_ENTRIES = 128
 _BACKLOG_BYTES = 8 << 20
-_LINGER_SECONDS = 0.001
 _CALLS_AT_WORK_FOR_AN_ENTRY = 4
+# About as long as a busy process takes to make an entry. Timers are no finer than a millisecond.
+_LINGER_SECONDS_FOR_AN_ENTRY = 0.00006
+_LEAST_LINGER_SECONDS = 0.001
 
 
 class Outbox:
@@ -25,26 +28,32 @@ class Outbox:
     """
 
     def __init__(self, calls_at_work: Callable[[], int] = lambda: 0) -> None:
+        self.room = _BACKLOG_BYTES
+        """How many more bytes may queue before the peer counts as behind."""
         self._calls_at_work = calls_at_work
-        self._wanted = 1
-        self._entries: deque[bytes] = deque()
+        self._entries: list[bytes] = []
+        self._wanted = 0
+        """How many entries the writer waits for."""
         self._filled = asyncio.Event()
-        self._closed = False
-        self._bytes = 0
         self._taken = asyncio.Event()
-        self.is_backed_up = False
+        self._closed = False
 
-    async def room(self) -> None:
+    async def has_room(self) -> None:
         """Waits until the peer has taken most of what is queued."""
-        while self.is_backed_up:
+        while self.room < 0:
+            self._taken.clear()
+            await self._taken.wait()
+
+    async def in_use(self) -> None:
+        """Waits until a call is at work, and on its way."""
+        if not self._calls_at_work():
             self._taken.clear()
             await self._taken.wait()
 
     def put(self, entry: bytes) -> None:
-        self._bytes += len(entry)
-        self.is_backed_up = self._bytes > _BACKLOG_BYTES
+        self.room -= len(entry)
         self._entries.append(entry)
-        if len(self._entries) >= self._wanted:
+        if len(self._entries) == self._wanted:
             self._filled.set()
 
     def close(self) -> None:
@@ -60,29 +69,22 @@ class Outbox:
         while not entries:
             if self._closed:
                 raise StopAsyncIteration
-            self._filled.clear()
-            await self._filled.wait()
+            await self._fill_to(1)
         wanted = min(self._calls_at_work() // _CALLS_AT_WORK_FOR_AN_ENTRY, _BATCH_ENTRIES)
-        if len(entries) < wanted and self._bytes < _BATCH_BYTES:
-            await self._linger(wanted)
-        batch = [entries.popleft()]
-        size = len(batch[0])
-        for _ in range(min(len(entries), _BATCH_ENTRIES - 1)):
-            if (size := size + len(entries[0])) > _BATCH_BYTES:
-                break
-            batch.append(entries.popleft())
-        joined = b"".join(batch)
-        self._bytes -= len(joined)
-        self.is_backed_up = self._bytes > _BACKLOG_BYTES
+        if len(entries) < wanted and _BACKLOG_BYTES - self.room < _BATCH_BYTES:
+            seconds = max(wanted * _LINGER_SECONDS_FOR_AN_ENTRY, _LEAST_LINGER_SECONDS)
+            timer = asyncio.get_running_loop().call_later(seconds, self._filled.set)
+            await self._fill_to(wanted)
+            timer.cancel()
+        sizes = list(itertools.accumulate(map(len, entries[:_BATCH_ENTRIES])))
+        count = bisect.bisect(sizes, _BATCH_BYTES) or 1
+        batch = b"".join(entries[:count])
+        del entries[:count]
+        self.room += len(batch)
         self._taken.set()
-        return joined
+        return batch
 
-    async def _linger(self, wanted: int) -> None:
+    def _fill_to(self, wanted: int) -> Awaitable[object]:
         self._wanted = wanted
         self._filled.clear()
-        timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._filled.set)
-        try:
-            await self._filled.wait()
-        finally:
-            self._wanted = 1
-            timer.cancel()
+        return self._filled.wait()

@@ -4,20 +4,17 @@ import asyncio
 import contextlib
 import secrets
 import weakref
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from envrig.errors import Error, Fault, RequestError
-from envrig.protocol.framing import embed, integer
+from envrig.protocol import framing
 from envrig.transport.connection import Connection
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 
 # Closing is a courtesy, since the lease ends an episode anyway.
 _CLOSE_TIMEOUT = 5.0
-_STEP = rpc.Call.STEP_FIELD_NUMBER
-_ACTION = rpc.StepRequest.ACTION_FIELD_NUMBER
-_SEQUENCE = rpc.StepRequest.SEQUENCE_FIELD_NUMBER
 
 
 def new_episode_id() -> str:
@@ -30,7 +27,7 @@ def seeded_group(seed: int) -> str:
 
 
 class EpisodeLost(Fault):
-    """The server no longer has the episode. A proxy may replay it elsewhere."""
+    """The server or worker no longer has the episode, which may be replayed elsewhere."""
 
     @classmethod
     def at(cls, address: str) -> "EpisodeLost":
@@ -46,7 +43,7 @@ class RemoteEpisode:
     ) -> None:
         self.id = episode_id
         self.steps = steps
-        self._id_field = embed(rpc.StepRequest.EPISODE_ID_FIELD_NUMBER, episode_id.encode())
+        self._id_field = rpc.StepRequest(episode_id=episode_id).SerializeToString()
         self._connection = connection
         self._can_play = True
         self._lease_seconds = lease_seconds
@@ -62,15 +59,12 @@ class RemoteEpisode:
             opening = (await connection.call(reset=request, wait_seconds=wait)).reset
         return cls(connection, opening.episode_id, opening.lease_seconds), opening
 
-    def step(self, action: pb.Action, note: bytes = b"") -> Coroutine[Any, Any, rpc.StepResponse]:
-        return self.step_serialized(action.SerializeToString(), note)
-
-    async def step_serialized(self, action: bytes, note: bytes = b"") -> rpc.StepResponse:
-        """`note` is the serialized fields of the request that hold one."""
+    async def step(self, action: bytes, note: bytes = b"") -> rpc.StepResponse:
+        """Takes a serialized Action. `note` is the fields of the request that hold one."""
         sequence = self.steps + 1
-        request = self._id_field + embed(_ACTION, action) + integer(_SEQUENCE, sequence) + note
+        call = framing.step_call(action, sequence, self._id_field + note)
         try:
-            reply = await self._connection.send(embed(_STEP, request))
+            reply = await self._connection.send(call)
         except RequestError as refusal:
             raise self._explain(refusal) from None
         self.steps = sequence
@@ -93,7 +87,7 @@ class RemoteEpisode:
                     raise Fault("environment", f"{self._connection.address} {problem}")
                 self.steps += len(results)
                 return results
-        return [await self.step_serialized(actions[0])]
+        return [await self.step(actions[0])]
 
     async def observe(self) -> rpc.ObserveResponse:
         return (await self._call(observe=rpc.ObserveRequest(episode_id=self.id))).observe

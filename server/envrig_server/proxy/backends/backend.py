@@ -68,7 +68,7 @@ class Backend:
         """A new episode of the task, which is not open yet."""
         request = rpc.ResetRequest(env=self.own_name, task=task, seed=seed, lift_step_limit=True)
         request.fresh_process = fresh_process
-        return BackendEpisode(self.replicas, request, self.exact, owner, leg)
+        return BackendEpisode(self.replicas, request, owner, leg)
 
 
 class Backends(dict[str, Backend]):

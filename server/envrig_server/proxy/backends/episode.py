@@ -2,13 +2,12 @@
 
 import copy
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from typing import Any, TypeVar
 
 from envrig import Fault, RequestError
-from envrig.protocol.replay import StepReply, Transcript, follow_expert
-from envrig.transport.admin import AdminConnection
+from envrig.protocol.replay import StepReply, Transcript
 from envrig.transport.remote_episode import EpisodeLost, RemoteEpisode
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
@@ -17,78 +16,74 @@ from envrig_server.proxy.backends.replica import Replica
 from envrig_server.proxy.backends.replicas import Replicas
 from envrig_server.proxy.backends.retries import Retries, is_outage
 from envrig_server.service.calls import DEFAULT_WAIT_SECONDS
+from envrig_server.service.recovery import MOST_REPLAYS, Displaced, recover
+from envrig_server.service.source import Inspection
 
 T = TypeVar("T")
-# An action that kills its server would otherwise kill every replacement too.
-_MOST_REPLAYS_FOR_A_CALL = 3
 
 
 class BackendEpisode:
     """One leg's episode on a backend.
 
     Its calls wait out a server's outage, and are repeated after a retryable refusal. If the episode
-    is lost and the environment replays exactly, it is replayed on any replica, and the call is made
-    again there.
+    is lost and has a transcript, it is replayed on any replica, and the call is made again there.
     """
 
     def __init__(
-        self, replicas: Replicas, reset: rpc.ResetRequest, exact: bool, owner: LeaseOwner, leg: int
+        self, replicas: Replicas, reset: rpc.ResetRequest, owner: LeaseOwner, leg: int
     ) -> None:
+        self.leg = leg
+        self.transcript: Transcript | None = None
+        """Its `BackendLayer` keeps one, if the environment replays exactly."""
         self._replicas = replicas
         # A message would take ten times the memory.
         self._request = reset.SerializeToString()
-        self._exact = exact
         self._owner = owner
-        self.leg = leg
         self._lease: BackendLease | None = None
         """None from when it is lost until it has been replayed."""
-        self._transcript: Transcript | None = None
-        self._steps = 0
         self._inherited = False
 
     async def open(self, deadline: float) -> rpc.ResetResponse:
-        """Opens the episode on a replica. The caller then passes the result to `note_opening`."""
         self._lease, opening = await self._reset(deadline)
         self._lease.confirm()
         return opening
 
-    def note_opening(self, opening: rpc.ResetResponse) -> None:
-        """Takes in the answer to Reset, whether a server gave it or a record."""
-        self._transcript = Transcript(opening.observation) if self._exact else None
-
-    def step(self, action: bytes) -> Awaitable[rpc.StepResponse]:
-        """Takes a serialized Action. The caller then passes the result to `note_step`."""
-        return self._call(RemoteEpisode.step_serialized, action)
-
-    def play(self, actions: Sequence[bytes]) -> Awaitable[list[rpc.StepResponse]]:
-        """As `step`, for at least the first of several actions."""
-        return self._call(RemoteEpisode.play, actions)
-
-    def note_step(self, action: bytes, answer: bytes) -> None:
-        """Takes in a serialized Action and StepResponse."""
-        self._steps += 1
-        if self._transcript:
-            self._transcript.add(action, answer)
-
-    def inherit(self, lease: BackendLease, lease_seconds: float) -> None:
+    def inherit(self, lease: BackendLease, lease_seconds: float, steps: int) -> None:
         """Takes up an earlier proxy's episode, after its record has been played back."""
-        connection = lease.replica.connection
-        lease.remote = RemoteEpisode(connection, lease.id, lease_seconds, self._steps)
+        lease.remote = RemoteEpisode(lease.replica.connection, lease.id, lease_seconds, steps)
         lease.remote.renew_after(0)
         self._lease, self._inherited = lease, True
 
-    async def play_expert(self) -> list[pb.Action]:
-        """Plays the expert to the end, and returns its actions."""
-
-        async def step(action: pb.Action) -> rpc.StepResponse:
-            result = await self.step(sent := action.SerializeToString())
-            self.note_step(sent, result.SerializeToString())
-            return result
-
-        return await follow_expert(step, lambda: self.inspect(AdminConnection.expert))
-
-    async def verify(self) -> pb.Verdict:
-        return await self._call(RemoteEpisode.verify)
+    async def call(
+        self, method: Callable[..., Awaitable[T]], *args: Any, deadline: float | None = None
+    ) -> T:
+        """Calls a method of `RemoteEpisode`, on whichever server has the episode by then."""
+        retries, left_a_frozen_one = None, False
+        losses: list[EpisodeLost] = []
+        while True:
+            try:
+                if self._lease is None:
+                    raise Displaced("environment", self._failure("its server is gone"))
+                self._lease.replica.require_usable()
+                if self._inherited:
+                    await self._check_inherited_state(method)
+                return await method(self._lease.remote, *args)
+            except Fault as error:
+                fault, retries = error, retries or Retries(self._replicas.recovery_timeout)
+            if is_outage(fault):
+                (replica := self._replica).mark_down(fault)
+                # If a second server freezes, the call is the likely cause, and may yet end.
+                stays = replica.frozen and left_a_frozen_one and not retries.out_of_time
+                if self._can_move and len(losses) < MOST_REPLAYS and not stays:
+                    left_a_frozen_one |= replica.frozen
+                    fault = EpisodeLost(fault.kind, self._failure(fault.message))
+            if isinstance(fault, EpisodeLost) and self.transcript:
+                losses.append(fault)
+                await self._recover(losses, retries)
+            elif fault.retryable:
+                await retries.wait(fault, self._replica, deadline)
+            else:
+                raise fault
 
     async def fork(self, owner: LeaseOwner, deadline: float) -> "BackendEpisode":
         forked, attempts = copy.copy(self), OpenAttempts(owner, self.leg)
@@ -107,24 +102,22 @@ class BackendEpisode:
             return lease
 
         with closing(attempts):
-            forked._lease = await self._call(attempt, deadline=deadline)
+            forked._lease = await self.call(attempt, deadline=deadline)
         forked._lease.confirm()
-        forked._owner, forked._transcript = owner, self._transcript and self._transcript.copy()
+        forked._owner, forked.transcript = owner, self.transcript and self.transcript.copy()
         forked._inherited = False
         return forked
 
-    async def inspect(self, call: Callable[[AdminConnection, str], Awaitable[T]]) -> T:
-        """Makes a call of InspectionService, such as `AdminConnection.expert`."""
-
-        async def inspect(remote: RemoteEpisode) -> T:
+    async def inspect(self, what: Inspection) -> Any:
+        async def inspect(remote: RemoteEpisode) -> Any:
             try:
-                return await call(self._replica.admin, remote.id)
+                return await getattr(self._replica.admin, what)(remote.id)
             except RequestError as error:
                 if error.code != "NOT_FOUND":
                     raise
                 raise EpisodeLost.at(self._replica.address) from None
 
-        return await self._call(inspect)
+        return await self.call(inspect)
 
     async def close(self) -> None:
         lease, self._lease = self._lease, None
@@ -136,94 +129,58 @@ class BackendEpisode:
         assert self._lease is not None
         return self._lease.replica
 
-    async def _call(
-        self, call: Callable[..., Awaitable[T]], *args: Any, deadline: float | None = None
-    ) -> T:
-        retries, replays, left_a_frozen_one = None, 0, False
-        while True:
-            if self._lease is None:
-                replays += 1
-                await self._replay(retries := retries or self._new_retries())
-            assert self._lease is not None
-            replica = self._lease.replica
-            try:
-                replica.require_usable()
-                if self._inherited:
-                    await self._check_inherited_state(call)
-                return await call(self._lease.remote, *args)
-            except EpisodeLost:
-                if not self._transcript or replays == _MOST_REPLAYS_FOR_A_CALL:
-                    raise
-                self._abandon()
-            except Fault as fault:
-                retries = retries or self._new_retries()
-                if is_outage(fault):
-                    replica.mark_down(fault)
-                    # If a second server freezes, the call is the likely cause, and may yet end.
-                    stays = replica.frozen and left_a_frozen_one and not retries.out_of_time
-                    if self._can_move and replays < _MOST_REPLAYS_FOR_A_CALL and not stays:
-                        left_a_frozen_one |= replica.frozen
-                        self._abandon()
-                        continue
-                await retries.wait(fault, replica, deadline)
+    @property
+    def _remote(self) -> RemoteEpisode:
+        assert self._lease is not None and self._lease.remote is not None  # noqa: PT018
+        return self._lease.remote
 
     @property
     def _can_move(self) -> bool:
         """Only if another replica is up, since its own may come back with the episode intact."""
-        return bool(self._transcript) and self._replicas.any_healthy and not self._replica.healthy
-
-    def _new_retries(self) -> Retries:
-        return Retries(self._replicas.recovery_timeout)
+        return bool(self.transcript) and self._replicas.any_healthy and not self._replica.healthy
 
     async def _check_inherited_state(self, call: object) -> None:
         """Raises EpisodeLost if the backend is ahead of the record, unless this call is a repeat.
 
         The earlier proxy may have died after it sent a call and before it stored the answer.
         """
-        assert self._lease is not None
-        assert self._lease.remote is not None
         try:
-            ahead = (await self._lease.remote.observe()).steps - self._steps
+            ahead = (await self._remote.observe()).steps - self._remote.steps
             # The backend remembers its latest step, and refuses another in its place.
-            repeats = ahead == 1 and call is RemoteEpisode.step_serialized
-            usable = not ahead or (repeats and not self._exact)
+            repeats = ahead == 1 and call is RemoteEpisode.step
+            usable = not ahead or (repeats and not self.transcript)
         except RequestError:
             # It is closed, and remembers its verdict if it gave one.
-            usable = call is RemoteEpisode.verify and not self._exact
+            usable = call is RemoteEpisode.verify and not self.transcript
         if not usable:
             raise EpisodeLost("environment", self._failure("the proxy died within a call"))
         self._inherited = False
 
-    async def _replay(self, retries: Retries) -> None:
-        """Opens the episode anew, and brings it to where it was."""
-        if self._transcript is None:
-            raise EpisodeLost("environment", self._failure("its server is no longer a backend"))
-        while True:
-            lease, opening = await self._reset(time.monotonic() + DEFAULT_WAIT_SECONDS, retries)
-            self._lease = lease
-            try:
-                if not await self._transcript.repeats(opening.observation, self._step_again):
-                    raise Fault("environment", self._failure("it was lost, and the replay differs"))
-                lease.confirm()
-                return
-            except Fault as fault:
-                # A half-replayed episode is of no use, even if its server comes back.
-                self._abandon()
-                if not (is_outage(fault) or isinstance(fault, EpisodeLost)):
-                    raise
-                await retries.wait(Fault("transport", fault.message, True), lease.replica)
+    async def _recover(self, losses: list[EpisodeLost], retries: Retries) -> None:
+        async def reopen() -> pb.Observation:
+            # A half-replayed episode is of no use, even if its server comes back.
+            self._abandon()
+            deadline = time.monotonic() + DEFAULT_WAIT_SECONDS
+            self._lease, opening = await self._reset(deadline, retries)
+            return opening.observation
+
+        try:
+            await recover(losses, self.transcript, reopen, self._step_again)
+        except Fault:
+            self._abandon()
+            raise
+        assert self._lease is not None
+        self._lease.confirm()
 
     async def _step_again(self, action: bytes) -> StepReply:
-        assert self._lease is not None
-        assert self._lease.remote is not None
-        refusals = self._new_retries()
+        refusals = Retries(self._replicas.recovery_timeout)
         while True:
             try:
-                return StepReply.of(await self._lease.remote.step_serialized(action))
+                return StepReply.of(await self._remote.step(action))
             except Fault as fault:
-                if is_outage(fault):
-                    raise
                 await refusals.wait(fault, self._replica)
+                if is_outage(fault):
+                    raise EpisodeLost(fault.kind, fault.message) from None
 
     async def _reset(
         self, deadline: float, retries: Retries | None = None

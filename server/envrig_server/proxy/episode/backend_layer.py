@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envrig import Fault
-from envrig.protocol import json_fields
-from envrig.protocol.framing import integer
-from envrig.protocol.replay import goes_on
-from envrig.transport.admin import AdminConnection
+from envrig.protocol import framing, json_fields
+from envrig.protocol.replay import Transcript, follow_expert, goes_on
+from envrig.transport.remote_episode import RemoteEpisode
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
@@ -17,9 +16,7 @@ from envrig_server.harness.layer import LegContext, RunningLayer
 from envrig_server.harness.tools import NO_TOOLS, ToolSet
 from envrig_server.proxy.backends.backend import Backend
 from envrig_server.proxy.backends.episode import BackendEpisode
-from envrig_server.proxy.episode.recorder import AnswerKind, StepRecorder
-
-_ENDS_STAGE = integer(pb.Action.ENDS_STAGE_FIELD_NUMBER, True)
+from envrig_server.proxy.episode.recorder import AnswerKind, StepRecorder, call_fields
 
 
 @dataclass(slots=True)
@@ -59,27 +56,32 @@ class BackendLayer:
         opening = playback.opening(remote.leg) if playback else await remote.open(deadline)
         recorder.backend_seconds += time.perf_counter() - began
         recorder.add_opening(remote.leg, opening)
-        remote.note_opening(opening)
+        remote.transcript = Transcript(opening.observation) if self.backend.exact else None
         self.tools, self.staging = ToolSet.of(opening.tools), _Staging(opening, seed)
         return opening
 
     async def step(self, action: bytes, by_harness: bool) -> rpc.StepResponse:
         if self.stage_is_ending and self.backend.info.has_after_stage:
-            action += _ENDS_STAGE
+            action += framing.ENDS_STAGE
         remote, recorder, began = self.remote, self.recorder, time.perf_counter()
-        playback = recorder.playback
-        result = playback.step(remote.leg, action) if playback else await remote.step(action)
+        if recorder.playback:
+            result = recorder.playback.step(remote.leg, action)
+        else:
+            result = await remote.call(RemoteEpisode.step, action)
         recorder.backend_seconds += time.perf_counter() - began
         self._note(action, result, by_harness)
         return result
 
     async def play_stage(self, actions: Sequence[bytes]) -> list[rpc.StepResponse]:
         if self.backend.info.has_after_stage:
-            actions = [*actions[:-1], actions[-1] + _ENDS_STAGE]
+            actions = [*actions[:-1], actions[-1] + framing.ENDS_STAGE]
         remote, playback, began = self.remote, self.recorder.playback, time.perf_counter()
         results: list[rpc.StepResponse] = []
         while (left := actions[len(results) :]) and (not results or goes_on(results[-1])):
-            more = [playback.step(remote.leg, left[0])] if playback else await remote.play(left)
+            if playback:
+                more = [playback.step(remote.leg, left[0])]
+            else:
+                more = await remote.call(RemoteEpisode.play, left)
             for action, result in zip(left, more, strict=False):
                 self._note(action, result, by_harness=True)
             results += more
@@ -122,9 +124,10 @@ class BackendLayer:
 
     def _note(self, action: bytes, result: rpc.StepResponse, by_harness: bool) -> None:
         """One buffer serves the checksum and the record. Then layers may edit `result`."""
-        answer = result.SerializeToString()
-        self.remote.note_step(action, answer)
-        self.recorder.add_step(self.remote.leg, action, answer, by_harness)
+        remote, answer = self.remote, result.SerializeToString()
+        if remote.transcript:
+            remote.transcript.add(action, answer)
+        self.recorder.calls.append((action, answer, call_fields(remote.leg, by_harness)))
         self._state = None
         if self.staging:
             self.staging.actions.append(action)
@@ -146,13 +149,13 @@ class BackendLayer:
         return answer
 
     async def _ask_view(self) -> bytes:
-        return (await self.remote.inspect(AdminConnection.view)).SerializeToString()
+        return (await self.remote.inspect("view")).SerializeToString()
 
     async def _ask_state(self) -> bytes:
-        return (await self.remote.inspect(AdminConnection.state)).encode()
+        return (await self.remote.inspect("state")).encode()
 
     async def _ask_verdict(self) -> bytes:
-        return (await self.remote.verify()).SerializeToString()
+        return (await self.remote.call(RemoteEpisode.verify)).SerializeToString()
 
     async def _ask_plan(self) -> bytes | None:
         assert self.staging is not None
@@ -162,8 +165,15 @@ class BackendLayer:
         return None if plan is None else admin.ActionList(actions=plan).SerializeToString()
 
     async def _make_plan(self, task: str) -> list[pb.Action]:
-        plan = await self.remote.play_expert()
-        if not (await self.remote.verify()).success:
+        async def step(action: pb.Action) -> rpc.StepResponse:
+            result = await remote.call(RemoteEpisode.step, sent := action.SerializeToString())
+            if remote.transcript:
+                remote.transcript.add(sent, result.SerializeToString())
+            return result
+
+        remote = self.remote
+        plan = await follow_expert(step, lambda: remote.inspect("expert"))
+        if not (await remote.call(RemoteEpisode.verify)).success:
             problem = f"does not solve {self.backend.name}'s task {task}"
             raise Fault("harness", f"a Stage needs the expert, which {problem}")
         return plan

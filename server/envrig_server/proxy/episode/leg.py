@@ -14,6 +14,7 @@ from envrig_server.harness.compiled import CompiledLeg
 from envrig_server.harness.layer import LegContext, RunningLayer
 from envrig_server.harness.rules import drop_choices
 from envrig_server.harness.tools import ToolSet
+from envrig_server.harness.work import StepWork
 from envrig_server.proxy.backends.backend import Backend
 from envrig_server.proxy.backends.episode import BackendEpisode
 from envrig_server.proxy.backends.lease import LeaseOwner
@@ -82,6 +83,7 @@ class RunningLeg:
         assert self._layers is not None
         top, base, leg = self._layers
         leg.step += 1
+        leg.work.spent = 0
         result = await top.step(action, False)
         if leg.step == self._truncate_at and not result.terminated:
             result.truncated = True
@@ -112,7 +114,7 @@ class RunningLeg:
             top, base, leg = self._layers
             # Its cached state goes along, since a playback of the fork's record will have it too.
             base = dataclasses.replace(base, remote=remote, recorder=recorder)
-            leg = dataclasses.replace(leg, environment=base, notes=recorder.notes)
+            leg = dataclasses.replace(leg, environment=base, notes=recorder.notes, work=copy.copy(leg.work))
             forked._layers = top.fork(leg), base, leg
         return forked
 
@@ -132,7 +134,7 @@ class RunningLeg:
         limits = self._compiled.step_limits
         max_steps = _tightest(bare.max_steps, *limits)
         self._truncate_at = _tightest(*limits) if self._lift_step_limit else max_steps
-        leg = LegContext(base, self.task, self._seed, self._recorder.notes)
+        leg = LegContext(base, self.task, self._seed, self._recorder.notes, StepWork(self._compiled.rule_work))
         if (opened := await self._compiled.open(leg, bare.observation)) is None:
             return False
         top, history = opened

@@ -6,11 +6,11 @@ import copy
 import logging
 import time
 from collections.abc import Awaitable
+from typing import Any
 
 from envrig import Fault, RequestError
 from envrig.protocol import wire
 from envrig.protocol.replay import StepReply
-from envrig.transport.admin import AdminConnection
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
@@ -26,7 +26,7 @@ from envrig_server.proxy.episode.leg import RunningLeg
 from envrig_server.proxy.episode.recorder import StepRecorder
 from envrig_server.proxy.harnesses import ServedHarness
 from envrig_server.service import draws, logs
-from envrig_server.service.source import Session
+from envrig_server.service.source import Inspection, Session
 from envrig_server.store.steps import RecordPosition
 from envrig_server.store.writer import StoreWriter
 
@@ -55,7 +55,7 @@ class ProxySession(Session):
         if draw:
             request = copy.copy(request)
             request.task, request.seed = draw.task, draw.seed
-        self._store = store
+        self._store, self._commits = store, store.commits
         self._owner = owner = LeaseOwner(store.lease_table, request.episode_id)
         self._recorder = recorder = StepRecorder()
         self._legs = [
@@ -63,6 +63,8 @@ class ProxySession(Session):
             for index, leg in enumerate(compiled.legs)
         ]
         self._chain = RunningChain(compiled.chain, self._legs) if compiled.chain else None
+        self._leg = self._legs[0]
+        """The one that the agent is playing."""
         self._position = RecordPosition()
         self._held_out = False
         self._tools = NO_TOOLS
@@ -72,10 +74,6 @@ class ProxySession(Session):
         self._counted = False
         self._marks: frozenset[str] = _NO_MARKS
         self._verdict: pb.Verdict | None = None
-
-    @property
-    def _leg(self) -> RunningLeg:
-        return self._legs[self._chain.current if self._chain else 0]
 
     async def open(self, request: rpc.ResetRequest, deadline: float) -> rpc.ResetResponse:
         """Opens the legs and begins the record. On any failure, it closes what it had opened."""
@@ -99,14 +97,12 @@ class ProxySession(Session):
         try:
             result = await self._play(action, deadline)
         except Exception:
-            await self._store.add_step(self._position, recorder.take_row(action, note, None, b""))
+            await self._commits.append(self._position, recorder.take_row(action, None, note))
             raise
-        reply, waited = self._reply(result), recorder.backend_seconds
-        if recorder.notes.fired:
-            self._counters.count_fired(recorder.notes.fired)
-        row = recorder.take_row(action, note, result, reply.serialized)
-        await self._store.add_step(self._position, row)
-        self._counters.count_step(time.perf_counter() - began, waited)
+        reply, waited, fired = self._reply(result), recorder.backend_seconds, recorder.notes.fired
+        row = recorder.take_row(action, reply.serialized, note)
+        await self._commits.append(self._position, row)
+        self._counters.count_step(time.perf_counter() - began - waited, waited, fired)
         return reply
 
     async def verify(self) -> pb.Verdict:
@@ -137,6 +133,7 @@ class ProxySession(Session):
         forked = copy.copy(self)
         forked._owner, forked._recorder = owner, recorder
         forked._legs = [leg.fork(owner, recorder, forks.get(leg.remote)) for leg in self._legs]
+        forked._leg = forked._legs[self._legs.index(self._leg)]
         forked._chain = self._chain and self._chain.fork(forked._legs)
         forked._position, forked._group, forked._counted = RecordPosition(), "", False
         try:
@@ -147,14 +144,12 @@ class ProxySession(Session):
         forked._count_open()
         return forked
 
-    async def expert(self) -> pb.Action | None:
-        return await self._leg.remote.inspect(AdminConnection.expert) if self._leg.remote else None
-
-    async def state(self) -> str:
-        return await self._remote().inspect(AdminConnection.state)
-
-    async def view(self) -> pb.Observation:
-        return await self._remote().inspect(AdminConnection.view)
+    async def inspect(self, what: Inspection) -> Any:
+        if self._leg.remote:
+            return await self._leg.remote.inspect(what)
+        if what != "expert":
+            raise RequestError("FAILED_PRECONDITION", "the Chain's last leg has ended")
+        return None
 
     async def close(self, ending: admin.Ending, fault: Fault | None = None) -> None:
         self._count_end(ending, fault)
@@ -169,12 +164,13 @@ class ProxySession(Session):
     def _play(self, action: bytes, deadline: float) -> Awaitable[rpc.StepResponse]:
         if self._chain:
             return self._play_chain(self._chain, action, deadline)
-        return self._legs[0].step(action)
+        return self._leg.step(action)
 
     async def _play_chain(
         self, chain: RunningChain, action: bytes, deadline: float
     ) -> rpc.StepResponse:
         result = await chain.step(action, deadline)
+        self._leg = self._legs[chain.current]
         await self._note_held_out()
         return result
 
@@ -212,11 +208,6 @@ class ProxySession(Session):
                 fault=fault and str(fault),
             )
             log.info("an episode has ended", extra=facts)
-
-    def _remote(self) -> BackendEpisode:
-        if self._leg.remote is None:
-            raise RequestError("FAILED_PRECONDITION", "the Chain's last leg has ended")
-        return self._leg.remote
 
     async def _open_legs(self, deadline: float) -> rpc.ResetResponse:
         leg, chain = self._leg, self._harness.compiled.chain
@@ -266,12 +257,11 @@ class ProxySession(Session):
         )
         self._counters.count_fired(self._recorder.notes.fired)
         if opening is None:
-            opened_by, row = None, self._recorder.take_row(None, b"", None, b"")
+            opened_by, row = None, self._recorder.take_row(None, None, b"")
         else:
-            opened_by, result = request.SerializeToString(), first_result(opening)
-            shown = result.SerializeToString()
-            about = opening.history, self._legs[0].task_hint
-            row = self._recorder.take_row(None, b"", result, shown, *about)
+            opened_by, shown = request.SerializeToString(), first_result(opening)
+            more = admin.TrajectoryStep(history=opening.history, task_hint=self._leg.task_hint)
+            row = self._recorder.take_row(None, shown.SerializeToString(), more.SerializeToString())
         self._position = await self._store.begin_episode(head, opened_by, row)
 
 

@@ -50,12 +50,9 @@ class Recovery:
     def recall(self, episode_id: str) -> EndedEpisode | InterruptedEpisode | None:
         if stored := self._open.get(episode_id):
             playback = Playback(self._store.step_rows(stored.position))
-            steps = [
-                rpc.StepRequest(action=step.action, idempotency_key=step.idempotency_key)
-                for step in playback.steps
-            ][1:]
+            calls = [(s.action.SerializeToString(), s.idempotency_key) for s in playback.steps]
             reopen = functools.partial(self._reopen, self._open.pop(episode_id), playback)
-            return InterruptedEpisode(_origin(stored), reopen, steps, stored.forked_at)
+            return InterruptedEpisode(_origin(stored), reopen, calls, stored.forked_at)
         if (stored := self._store.latest_episode(episode_id)) is None:
             return None
         head = stored.head

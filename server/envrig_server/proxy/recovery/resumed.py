@@ -38,14 +38,14 @@ class ResumedSession(ProxySession):
 
     def _check(self, playback: Playback, result: rpc.StepResponse) -> None:
         """Requires the result that the agent got. After the last one, the legs go live."""
-        self._recorder.clear()
+        self._recorder.take_row(None, None, b"")
         playback.check(result)
         if playback.steps:
             return
         self._recorder.playback = None
         for index, leg in enumerate(self._legs):
             if leg.remote and (lease := self._leases.pop(index, None)):
-                leg.remote.inherit(lease, playback.lease_seconds[index])
+                leg.remote.inherit(lease, playback.lease_seconds[index], playback.taken[index])
         self._abandon_leases()
 
     def _abandon_leases(self) -> None:
