@@ -92,18 +92,18 @@ async def beside_the_rigger() -> list[Row]:
     """Agents that think between steps play drawn groups, under `up` with and without `--rig`."""
     async with _up() as plain, _up("--rig") as rigged:
         trainers = {"without the rigger": _Trainer(plain), "with the rigger": _Trainer(rigged)}
-        for trainer in trainers.values():
-            await trainer.slowest_steps()
-        waits = await in_turns({name: each.slowest_steps for name, each in trainers.items()}, 5)
+        timers = {name: trainer.slowest_steps for name, trainer in trainers.items()}
+        rounds = {"in the first round": await in_turns(timers, 1), "later": await in_turns(timers, 5)}
         (info,) = await rigged.describe()
-    (without, calm), (with_, busy) = waits.items()
-    name, harnessed = f"{TASKS:,} tasks, 99th percentile of a step", trainers[with_].harnessed
-    made = f"{info.curriculum_version:,}, and {statistics.fmean(harnessed):.0%}"
-    return [
-        Row(f"{name}: {without}", f"{statistics.median(calm) * 1e3:.1f} ms"),
-        Row(f"{name}: {with_}", f"{statistics.median(busy) * 1e3:.1f} ms", ratio(busy, calm), "at most 2"),
-        Row("The rigger's curricula, and the episodes under its harnesses", made),
-    ]
+    rows = []
+    for when, waits in rounds.items():
+        calm, busy = waits.values()
+        name = f"{TASKS:,} tasks, 99th percentile of a step {when}: {', '.join(waits)}"
+        figures = f"{statistics.median(calm) * 1e3:.1f}, {statistics.median(busy) * 1e3:.1f} ms"
+        rows.append(Row(name, figures, ratio(busy, calm), "at most 2"))
+    harnessed = statistics.fmean(trainers["with the rigger"].harnessed)
+    made = f"{info.curriculum_version:,}, {harnessed:.0%}"
+    return [*rows, Row("The rigger's curricula, and the episodes under its harnesses", made)]
 
 
 @contextlib.asynccontextmanager
@@ -111,7 +111,7 @@ async def _up(*flags: str) -> AsyncIterator[envrig.AsyncClient]:
     with tempfile.TemporaryDirectory(prefix="envrig-bench-") as folder:
         argv = [*_ENVRIG, "up", _OFFICE, *flags, "--json", "--grace", "0", "--http", "off"]
         argv += ["--listen", ANY_PORT, "--admin", ANY_PORT, "--store", f"{folder}/store.db"]
-        up = await asyncio.create_subprocess_exec(*argv, stdout=subprocess.PIPE)
+        up = await asyncio.create_subprocess_exec(*argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         try:
             assert up.stdout is not None
             address = json.loads(await up.stdout.readline())["listen"]

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import json
 import logging
+import os
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -70,6 +71,8 @@ async def _run_for_parent() -> None:
     from envrig_rigger.live.service import LiveJob
     from envrig_rigger.options import RigOptions
 
+    # The rigger's work can wait, and the trainer's steps cannot.
+    os.nice(5)
     admin, token, perturbations = json.loads(sys.stdin.readline())
     task = asyncio.current_task()
     assert task is not None

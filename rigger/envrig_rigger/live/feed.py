@@ -1,10 +1,9 @@
 """Gathers the episodes that end at the proxies into groups."""
 
-import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from envrig import Error
+from envrig import Fault
 from envrig.protocol import wire
 from envrig.protocol.replay import CHECK_GROUP
 from envrig.transport.admin import AdminConnection
@@ -94,7 +93,8 @@ class GroupFeed:
                 return
 
     async def with_steps(self, groups: Sequence[EndedGroup], longest: int | None) -> list[Group]:
-        return list(await asyncio.gather(*(self._with_steps(group, longest) for group in groups)))
+        """One group at a time, since a burst of reads would hold up the trainer's steps."""
+        return [await self._with_steps(group, longest) for group in groups]
 
     async def _with_steps(self, group: EndedGroup, longest: int | None) -> Group:
         """Of a large group it reads an even sample, which is mixed if the group is."""
@@ -103,9 +103,10 @@ class GroupFeed:
             sample.sort(key=lambda header: (wire.score_of(header.verdict), header.verdict.success))
             stride = (len(sample) - 1) / (_MOST_TRACES - 1)
             sample = [sample[round(n * stride)] for n in range(_MOST_TRACES)]
-        reading = (_trace(group.sources[h.episode_id], h, longest) for h in sample)
-        read = await asyncio.gather(*reading)
-        found = [(h.seed == group.seed, t) for h, t in zip(sample, read, strict=True) if t]
+        found = []
+        for source in dict.fromkeys(group.sources[header.episode_id] for header in sample):
+            own = [header for header in sample if group.sources[header.episode_id] is source]
+            found += [(t.seed == group.seed, Trace.of(t, longest)) for t in await _read(source, own)]
         traces, others = ([t for is_own, t in found if is_own is own] for own in (True, False))
         # They are sorted so that the order does not depend on which ended first.
         traces.sort(key=lambda trace: [turn.observation.key for turn in trace.turns])
@@ -145,15 +146,16 @@ class GroupFeed:
         )
 
 
-async def _trace(
-    source: AdminConnection, header: admin.Trajectory, longest: int | None
-) -> Trace | None:
+async def _read(source: AdminConnection, headers: list[admin.Trajectory]) -> list[admin.Trajectory]:
+    """Their whole records, but for those that a full store has dropped."""
+    opened = {header.episode_id: header.opened_at for header in headers}
+    request = admin.GetTrajectoriesRequest(episode_ids=opened)
     try:
-        trajectory = await source.trajectory(header.episode_id)
-    except Error:  # A full store has dropped it, or its proxy has gone.
-        return None
-    # The id may have been used again, even for a held-out task.
-    return Trace.of(trajectory, longest) if trajectory.opened_at == header.opened_at else None
+        found = (await source.call(request, admin.GetTrajectoriesResponse)).trajectories
+    except Fault:  # Their proxy has gone.
+        return []
+    # An id may have been used again, even for a held-out task.
+    return [each for each in found if each.opened_at == opened[each.episode_id]]
 
 
 def _detached(header: admin.Trajectory) -> admin.Trajectory:

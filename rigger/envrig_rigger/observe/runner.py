@@ -49,15 +49,18 @@ class EpisodeRunner:
         """Where the agent's traces cut a text, if not at the usual length."""
         self._slots = asyncio.Semaphore(self.concurrency)
         self._digests: dict[str, str] = {}
+        self._installing = asyncio.Lock()
 
     async def install(self, candidate: Candidate) -> str:
         """Its digest at the proxy. Raises RequestError if the proxy finds it invalid."""
         text = self._text(candidate)
-        if (digest := self._digests.get(text)) is None:
-            digest = (await self.admin.put_harness(text, "harness", unlisted=True)).digest
-            if len(self._digests) >= _MOST_DIGESTS_KEPT:
-                del self._digests[next(iter(self._digests))]
-            self._digests[text] = digest
+        # Replays that begin together mostly need the same harness.
+        async with self._installing:
+            if (digest := self._digests.get(text)) is None:
+                digest = (await self.admin.put_harness(text, "harness", unlisted=True)).digest
+                if len(self._digests) >= _MOST_DIGESTS_KEPT:
+                    del self._digests[next(iter(self._digests))]
+                self._digests[text] = digest
         return digest
 
     async def play(

@@ -225,7 +225,6 @@ def _plain(observation: pb.Observation) -> Job[dict[str, Any]]:
 
 
 def _is_mistake(parsed: ParsedAction, tools: ToolSet) -> bool:
-    schemas = [tool.parameters_json for tool in tools if tool.name == parsed.tool]
-    if not schemas or parsed.given is None:
+    if parsed.tool not in tools.names or parsed.given is None:
         return True
-    return argument_problem(json_fields.load(schemas[0]), parsed.given) is not None
+    return argument_problem(json_fields.load(tools.schemas[parsed.tool]), parsed.given) is not None

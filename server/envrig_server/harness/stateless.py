@@ -1,6 +1,7 @@
 """Lets many calls of a Contract's code share an interpreter, if none could tell."""
 
 import ast
+import functools
 
 from envrig.text.python_code import parse_module
 
@@ -29,6 +30,7 @@ def __call(text, seed):
 """
 
 
+@functools.lru_cache(maxsize=1024)
 def batch_program(code: str, hook: str) -> str | None:
     """Gives each of `__calls` its output, or None. Without it, each call gets an interpreter."""
     module = parse_module(code)

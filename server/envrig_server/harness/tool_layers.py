@@ -16,7 +16,7 @@ from envrig.harness import schema
 from envrig.harness.fields import Problem
 from envrig.harness.renaming import renamed
 from envrig.protocol import json_fields, wire
-from envrig.protocol.arguments import argument_problem
+from envrig.protocol.arguments import argument_problem, quick_check
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_server import _mistakes
@@ -103,23 +103,18 @@ class _ToolLayer:
 
     async def _refusal_of(self, call: pb.Action) -> rpc.StepResponse | None:
         """None if the call fits its tool's schema."""
-
-        def find_problem() -> str | None:
-            try:
-                args = json_fields.load_untrusted(call.args_json, self._json_depth)
-            except ValueError as error:
-                return str(error)
-            return argument_problem(json_fields.load(self._schema_of(call)), args)
-
-        problem = await asyncio.to_thread(find_problem)
+        try:
+            args = json_fields.load_untrusted(call.args_json, self._json_depth)
+        except ValueError as error:
+            return self._bad_arguments(call, str(error))
+        if quick_check(schema := self.tools.schemas[call.tool])(args):
+            return None
+        problem = await asyncio.to_thread(argument_problem, json_fields.load(schema), args)
         return None if problem is None else self._bad_arguments(call, problem)
 
     def _bad_arguments(self, call: pb.Action, problem: str) -> rpc.StepResponse:
-        text = _mistakes.bad_arguments(call.tool, problem, self._schema_of(call))
+        text = _mistakes.bad_arguments(call.tool, problem, self.tools.schemas[call.tool])
         return self._answer(text, invalid=True)
-
-    def _schema_of(self, call: pb.Action) -> str:
-        return next(tool.parameters_json for tool in self.tools if tool.name == call.tool)
 
     def _answer(self, text: str, invalid: bool = False) -> rpc.StepResponse:
         result = rpc.StepResponse(invalid=invalid)

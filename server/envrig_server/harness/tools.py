@@ -15,7 +15,8 @@ class ToolSet:
         self.serialized = serialized
         """As a ToolList."""
         self._tools = list(pb.ToolList.FromString(serialized).tools)
-        self.names = frozenset(tool.name for tool in self._tools)
+        self.schemas = {tool.name: tool.parameters_json for tool in reversed(self._tools)}
+        self.names = frozenset(self.schemas)
 
     @staticmethod
     def of(tools: Iterable[pb.Tool]) -> "ToolSet":

@@ -1,11 +1,13 @@
 """The harnesses that a proxy offers, and HarnessService."""
 
 import asyncio
-from collections import OrderedDict
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from envrig import Fault, RequestError, SetupError
+import cachetools
+
+from envrig import Fault, RequestError
 from envrig.harness.document import HarnessError
 from envrig.harness.load import LoadedHarness, load_stored, load_text
 from envrig.harness.schema import HarnessSpec
@@ -15,7 +17,7 @@ from envrig_server.harness.compiled import CompiledHarness
 from envrig_server.harness.sandbox import HookSandbox
 from envrig_server.proxy.backends.backend import Backends
 from envrig_server.proxy.harness_fit import HarnessFit
-from envrig_server.store.reader import open_reader
+from envrig_server.store.reader import StoreReader
 from envrig_server.store.writer import StoreWriter
 
 _MOST_CACHED_BY_DIGEST = 1024
@@ -29,11 +31,12 @@ class ServedHarness:
     loaded: LoadedHarness | None = None
     name: str = ""
     digest: str = ""
+    content_json: str = ""
     fits: set[str] = field(default_factory=set)
 
+    @property
     def message(self) -> admin.Harness:
-        content = self.loaded.spec.canonical() if self.loaded else ""
-        return admin.Harness(name=self.name, digest=self.digest, content_json=content)
+        return admin.Harness(name=self.name, digest=self.digest, content_json=self.content_json)
 
 
 class Harnesses:
@@ -50,13 +53,16 @@ class Harnesses:
         self._limits = limits
         self._bare = ServedHarness(CompiledHarness(HarnessSpec(layers=[]), sandbox, limits))
         self._by_name: dict[str, ServedHarness] = {}
-        self._by_digest: OrderedDict[str, ServedHarness] = OrderedDict()
+        self._by_digest = cachetools.LRUCache[str, ServedHarness](_MOST_CACHED_BY_DIGEST)
+        self._cache_lock = threading.Lock()
+        """A full store takes harnesses out of the cache from its own thread."""
+        # Each busy thread takes a share of the GIL from the steps, so they go one at a time.
+        self._loading, self._compiling = asyncio.Lock(), asyncio.Lock()
 
     async def start(self, from_files: Iterable[LoadedHarness]) -> None:
         """Offers what PutHarness stored, and then the files, which replace any of the same name."""
-        with open_reader(self._store.path) as reader:
-            for stored in reader.offered_harnesses():
-                self._by_name[stored.name] = self._compile(load_stored(stored.content_json))
+        for stored in StoreReader(self._store.commits.reading).offered_harnesses():
+            self._by_name[stored.name] = self._compile(load_stored(stored.content_json))
         self._store.retention.release_harness = self._release
         for loaded in from_files:
             self._by_name[loaded.name] = await self.keep(loaded)
@@ -81,18 +87,19 @@ class Harnesses:
     ) -> admin.PutHarnessResponse:
         try:
             content = request.text.encode()
-            loaded = await asyncio.to_thread(load_text, content, request.source, self._limits)
+            async with self._loading:
+                loaded = await asyncio.to_thread(load_text, content, request.source, self._limits)
             harness = await self.keep(loaded, lasting_name=not request.unlisted)
         except HarnessError as error:
             raise RequestError("INVALID_ARGUMENT", str(error)) from None
         if not request.unlisted:
             self._by_name[loaded.name] = harness
-        return admin.PutHarnessResponse(harness=harness.message())
+        return admin.PutHarnessResponse(harness=harness.message)
 
     async def get_harness(
         self, request: admin.GetHarnessRequest, deadline: float
     ) -> admin.GetHarnessResponse:
-        return admin.GetHarnessResponse(harness=(await self._find(request.harness)).message())
+        return admin.GetHarnessResponse(harness=(await self._find(request.harness)).message)
 
     async def list_harnesses(
         self, request: admin.ListHarnessesRequest, deadline: float
@@ -111,43 +118,43 @@ class Harnesses:
     async def keep(self, loaded: LoadedHarness, *, lasting_name: bool = False) -> ServedHarness:
         """Makes it known by its digest. Raises HarnessError if it fits no environment."""
         loaded.reject(await self._fit.misfits_anywhere(loaded.spec))
-        harness = await asyncio.to_thread(self._compile, loaded)
-        await self._store.keep_harness(harness.message(), offer=lasting_name)
+        async with self._loading:
+            harness = await asyncio.to_thread(self._compile, loaded)
+        await self._store.keep_harness(harness.message, offer=lasting_name)
+        self._cache(harness)
         return harness
 
     async def _find(self, reference: str) -> ServedHarness:
-        if harness := self._by_name.get(reference):
+        if harness := self._by_name.get(reference) or self._cached(reference):
             return harness
-        if harness := self._by_digest.get(reference):
+        if stored := await self._store.read(StoreReader.harness, reference):
             self._store.retention.use_harness(reference)
-            self._by_digest.move_to_end(reference)
+            # A group's rollouts come together, and only the first need compile their harness.
+            async with self._compiling:
+                return self._cached(reference) or await asyncio.to_thread(self._restore, stored)
+        # No name is suggested, since only the admin address may learn which are on offer.
+        raise RequestError("NOT_FOUND", f"this proxy has no harness {reference[:200]!r}")
+
+    def _cached(self, digest: str) -> ServedHarness | None:
+        with self._cache_lock:
+            if harness := self._by_digest.get(digest):
+                self._store.retention.use_harness(digest)
             return harness
-        is_digest = reference.startswith("sha256:")
-        stored = await asyncio.to_thread(self._read, reference) if is_digest else None
-        if stored is None:
-            # No name is suggested, since only the admin address may learn which are on offer.
-            raise RequestError("NOT_FOUND", f"this proxy has no harness {reference[:200]!r}")
-        self._store.retention.use_harness(reference)
-        if len(self._by_digest) >= _MOST_CACHED_BY_DIGEST:
-            self._by_digest.popitem(last=False)
-        self._by_digest[reference] = stored
-        return stored
+
+    def _cache(self, harness: ServedHarness) -> ServedHarness:
+        with self._cache_lock:
+            return self._by_digest.setdefault(harness.digest, harness)
+
+    def _restore(self, stored: admin.Harness) -> ServedHarness:
+        return self._cache(self._compile(load_stored(stored.content_json)))
 
     def _release(self, digest: str) -> bool:
         """Forgets a harness that a full store wants to drop, unless it is on offer or steered."""
-        self._by_digest.pop(digest, None)
-        return digest not in self.steered and all(
-            h.digest != digest for h in self._by_name.values()
-        )
-
-    def _read(self, digest: str) -> ServedHarness | None:
-        try:
-            with open_reader(self._store.path) as reader:
-                stored = reader.harness(digest)
-        except SetupError as error:
-            raise Fault("capacity", str(error)) from None
-        return None if stored is None else self._compile(load_stored(stored.content_json))
+        with self._cache_lock:
+            self._by_digest.pop(digest, None)
+        offered = list(self._by_name.values())
+        return digest not in self.steered and all(each.digest != digest for each in offered)
 
     def _compile(self, loaded: LoadedHarness) -> ServedHarness:
         compiled = CompiledHarness(loaded.spec, self._sandbox, self._limits)
-        return ServedHarness(compiled, loaded, loaded.name, loaded.digest)
+        return ServedHarness(compiled, loaded, loaded.name, loaded.digest, loaded.spec.canonical())

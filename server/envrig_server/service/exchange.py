@@ -74,17 +74,23 @@ class Exchange:
             reader.cancel()
 
     async def _read(self, context: GrpcContext) -> None:
+        ahead: asyncio.Task[Any] | None = None
         try:
-            while isinstance(batch := await context.read(), bytes):
+            while isinstance(batch := await (ahead or context.read()), bytes):
+                # Asking for the next batch takes gRPC a while. A busy server asks at once, or it
+                # would fall behind a stream of small ones. An idle one first sends what this gives.
+                ahead = asyncio.create_task(context.read()) if self._unanswered() else None
                 for part in framing.slices(batch, _PARSED_AT_ONCE_BYTES):
                     calls = rpc.ExchangeRequest.FromString(part).calls
                     self._call_bytes = len(part) // (len(calls) or 1)
                     for first in range(0, len(calls), _CALLS_BETWEEN_PAUSES):
                         self._queue.extend(calls[first : first + _CALLS_BETWEEN_PAUSES])
                         await self._begin_all()
-                # Asking for the next batch takes gRPC a while, so what this one gave goes first.
-                await asyncio.sleep(0)
+                if not ahead:
+                    await asyncio.sleep(0)
         finally:
+            if ahead:
+                ahead.cancel()
             self._reading = False
             for idle in self._idle:
                 idle.cancel()

@@ -26,6 +26,8 @@ def claim_stdout() -> TextIO:
 async def serve_until_drained(drain: Callable[[], Awaitable[None]]) -> None:
     """Takes over SIGTERM: the first drains, and a second cuts that short."""
     collect_garbage_seldom()
+    # By default a busy thread, as of a slow rule, would stop the event loop for 5 ms at each turn.
+    sys.setswitchinterval(0.0002)
     signals: asyncio.Queue[None] = asyncio.Queue()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, signals.put_nowait, None)
     await signals.get()

@@ -32,10 +32,10 @@ class CurriculumTables:
 
     def write(self, curriculum: admin.Curriculum, seeded_by: str, most: int) -> Awaitable[None]:
         """Keeps the environment's `most` latest versions."""
-        env, content = curriculum.env, zlib.compress(curriculum.SerializeToString(), 1)
-        retention = self._commits.retention
+        env, retention = curriculum.env, self._commits.retention
 
         def write(db: sqlite3.Connection) -> None:
+            content = zlib.compress(curriculum.SerializeToString(), 1)
             query = "SELECT number, content FROM curricula WHERE env = ? ORDER BY version DESC"
             if replaced := db.execute(query, (env,)).fetchone():
                 retention.add("curricula", replaced["number"])
@@ -67,7 +67,7 @@ class CurriculumTables:
             for (old,) in db.execute(query, (number - most,)).fetchall():
                 retention.drop("groups", old)
 
-        return self._commits.submit(write)
+        return self._commits.submit(write, len(group))
 
 
 def unpack(row: sqlite3.Row | None) -> admin.Curriculum | None:

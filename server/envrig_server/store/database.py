@@ -8,6 +8,7 @@ from envrig import SetupError
 from envrig_server.store import formats
 
 BUSY_SECONDS = 2.0
+PAGE_BYTES = 8192
 
 
 def connect(path: Path, *, write: bool) -> sqlite3.Connection:
@@ -40,7 +41,7 @@ def _open_to_read(path: Path) -> sqlite3.Connection:
 def _open(path: Path, options: str, first: str = "", write: bool = False) -> sqlite3.Connection:
     uri = f"{path.resolve().as_uri()}?{options}"
     database = sqlite3.connect(
-        uri, BUSY_SECONDS, isolation_level=None, check_same_thread=not write, uri=True
+        uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )
     database.row_factory = sqlite3.Row
     try:
@@ -61,7 +62,7 @@ def _prepare(database: sqlite3.Connection, write: bool) -> None:
         return int(database.execute(query).fetchone()[0])
 
     if write and not one("SELECT count(*) FROM sqlite_master"):
-        database.execute("PRAGMA page_size = 8192")
+        database.execute(f"PRAGMA page_size = {PAGE_BYTES}")
         formats.migrate(database, 0)
     if one("PRAGMA application_id") != formats.APPLICATION_ID:
         raise ValueError("it is not an envrig store")

@@ -37,8 +37,8 @@ class LeaseTable:
 
     def confirm(self, row_id: int) -> None:
         query = "UPDATE backend_episodes SET sound = 1 WHERE ticket = ?"
-        self._commits.start(lambda db: db.execute(query, (row_id,)))
+        self._commits.start(lambda db: db.execute(query, (row_id,)), 0)
 
     def remove(self, row_id: int) -> None:
         query = "DELETE FROM backend_episodes WHERE ticket = ?"
-        self._commits.start(lambda db: db.execute(query, (row_id,)))
+        self._commits.start(lambda db: db.execute(query, (row_id,)), 0)

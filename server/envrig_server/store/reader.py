@@ -4,7 +4,7 @@ import contextlib
 import json
 import signal
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from envrig import SetupError
@@ -106,6 +106,10 @@ class StoreReader:
 
     def trajectory(self, episode_id: str) -> admin.Trajectory | None:
         return self._whole("episode_id = ? ORDER BY number DESC", episode_id)
+
+    def trajectories(self, episode_ids: Iterable[str]) -> list[admin.Trajectory]:
+        with self.snapshot():
+            return list(filter(None, map(self.trajectory, episode_ids)))
 
     def numbered(self, number: int) -> admin.Trajectory | None:
         return self._whole("number = ?", number)

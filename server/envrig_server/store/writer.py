@@ -1,19 +1,22 @@
 """A proxy's own access to its store: all that it writes, and what it reads after a restart."""
 
+import asyncio
 import contextlib
 import json
 import sqlite3
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from envrig import Fault, RequestError, SetupError
 from envrig.protocol import statuses
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
-from envrig_server.store import checkpoints, database, held_out, ownership, steps
+from envrig_server.store import database, held_out, ownership, steps
 from envrig_server.store.commits import Commits
 from envrig_server.store.curricula import CurriculumTables
 from envrig_server.store.leases import LeaseTable
@@ -22,6 +25,8 @@ from envrig_server.store.reader import StoreReader, head_of, open_reader
 from envrig_server.store.steps import RecordPosition, StepRow
 from envrig_server.store.watch import FileWatch
 
+T = TypeVar("T")
+R = TypeVar("R")
 _AS_IN_ITS_ORIGINAL = """env, task, split, held_out, seed, harness, harness_digest, request,
     curriculum_version, rigged, fingerprint"""
 _INSERT = f"""INSERT INTO episodes
@@ -46,13 +51,14 @@ def open_writer(path: Path, most_bytes: int) -> Iterator["StoreWriter"]:
         resources.enter_context(ownership.owning(path))
         db = resources.enter_context(contextlib.closing(database.connect(path, write=True)))
         try:
-            watch = resources.enter_context(contextlib.closing(FileWatch(path)))
+            watch = resources.enter_context(contextlib.closing(FileWatch(path, most_bytes)))
             reading = resources.enter_context(open_reader(path)).connection
             commits = Commits(db, reading, most_bytes, watch)
-            writer = StoreWriter(path, commits)
+            reader = resources.enter_context(open_reader(path))
+            thread = resources.enter_context(ThreadPoolExecutor(1, "envrig-reads"))
+            writer = StoreWriter(commits, reader, thread)
         except sqlite3.Error as error:
             raise SetupError(f"cannot read the store {path}: {error}") from None
-        resources.enter_context(checkpoints.in_background(db, watch, most_bytes))
         resources.callback(commits.close)
         yield writer
 
@@ -60,17 +66,24 @@ def open_writer(path: Path, most_bytes: int) -> Iterator["StoreWriter"]:
 class StoreWriter:
     """Records episodes and harnesses. A write is done once it is committed, or raises a fault."""
 
-    def __init__(self, path: Path, commits: Commits) -> None:
-        self.path = path
+    def __init__(self, commits: Commits, reader: StoreReader, reading_thread: Executor) -> None:
         self.lease_table = LeaseTable(commits)
         self.curricula = CurriculumTables(commits)
         self.notes = NoteWriter(commits)
         self.mcp_key: bytes = commits.reading.execute("SELECT key FROM mcp_key").fetchone()[0]
         self.commits = commits
         self.retention = commits.retention
-        self._reader = StoreReader(commits.reading)
-        self._endings = self._reader.last_ending()
+        self._reader, self._reading_thread = reader, reading_thread
+        self._endings = reader.last_ending()
         self._environments: dict[str, rpc.EnvironmentInfo] = {}
+
+    async def read(self, query: Callable[[StoreReader, T], R], argument: T) -> R:
+        """Runs a query that may take long. One thread runs them all, so steps keep their share."""
+        try:
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._reading_thread, query, self._reader, argument)
+        except sqlite3.Error as error:
+            raise Fault("capacity", f"the store cannot be read: {error}") from None
 
     async def begin_episode(
         self, head: admin.Trajectory, request: bytes | None, first: StepRow
@@ -90,7 +103,7 @@ class StoreWriter:
             self.commits.log.append([(position, first)])
             self.retention.use_harness(head.harness_digest)
 
-        await self.commits.submit(write)
+        await self.commits.submit(write, len(first[0]))
         return position
 
     async def begin_fork(self, episode_id: str, original: RecordPosition) -> RecordPosition:
@@ -111,7 +124,7 @@ class StoreWriter:
         return position
 
     async def put_notes(self, episode_id: str, notes: Collection[admin.StepNote]) -> None:
-        if not (rows := self._reader.rows_of(episode_id)):
+        if not (rows := await self.read(StoreReader.rows_of, episode_id)):
             raise RequestError("NOT_FOUND", "the store has no episode with this id")
         for note in notes:
             if not 0 < note.sequence < len(rows):
@@ -149,7 +162,7 @@ class StoreWriter:
             json.dumps(sorted(marks)) if marks else None,
         )
         await self.commits.submit(
-            lambda db: db.execute(query, (*outcome, position.last_row, position.number))
+            lambda db: db.execute(query, (*outcome, position.last_row, position.number)), 0
         )
 
     async def keep_environments(

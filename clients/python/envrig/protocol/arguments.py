@@ -1,11 +1,28 @@
 """Checks a tool's arguments against its JSON Schema."""
 
+import contextlib
+import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from envrig.errors import suggest
 from envrig.schemas.drafts import upgraded_json
+
+# With one of these, a check may take long, or the two libraries may disagree.
+_NOT_PLAIN = ('"$', '"pattern', '"multipleOf"', '"uniqueItems"')
+
+
+@functools.lru_cache(1024)
+def quick_check(schema_json: str) -> Callable[[Mapping[str, Any]], bool]:
+    """A test that takes linear time. Arguments that fail it may still be valid."""
+    import jsonschema_rs
+
+    if not any(keyword in schema_json for keyword in _NOT_PLAIN):
+        with contextlib.suppress(ValueError):
+            schema = upgraded_json(schema_json)
+            return jsonschema_rs.Draft202012Validator(schema, validate_formats=False).is_valid
+    return lambda args: False
 
 
 def argument_problem(schema: dict[str, Any], args: Mapping[str, Any]) -> str | None:

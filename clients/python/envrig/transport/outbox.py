@@ -14,6 +14,7 @@ _CALLS_AT_WORK_FOR_AN_ENTRY = 4
 # About as long as a busy process takes to make an entry. Timers are no finer than a millisecond.
 _LINGER_SECONDS_FOR_AN_ENTRY = 0.00006
 _LEAST_LINGER_SECONDS = 0.001
+_FEWEST_EXPECTED = 16
 
 
 class Outbox:
@@ -24,7 +25,8 @@ class Outbox:
 
     That alone is not enough. gRPC finishes a write even while the peer is behind with its reads,
     so batches can break up into single calls and never join again, at a fifth of the speed. So
-    while many calls are at work, a small batch lingers for more. A lone call never waits.
+    while many calls are at work, a small batch lingers for more. A lone call never waits. Those
+    calls may be slow ones, so it expects no more entries than recent batches have had.
     """
 
     def __init__(self, calls_at_work: Callable[[], int] = lambda: 0) -> None:
@@ -34,6 +36,7 @@ class Outbox:
         self._entries: list[bytes] = []
         self._wanted = 0
         """How many entries the writer waits for."""
+        self._expected = _FEWEST_EXPECTED
         self._filled = asyncio.Event()
         self._taken = asyncio.Event()
         self._closed = False
@@ -70,7 +73,7 @@ class Outbox:
             if self._closed:
                 raise StopAsyncIteration
             await self._fill_to(1)
-        wanted = min(self._calls_at_work() // _CALLS_AT_WORK_FOR_AN_ENTRY, _BATCH_ENTRIES)
+        wanted = min(self._calls_at_work() // _CALLS_AT_WORK_FOR_AN_ENTRY, self._expected)
         if len(entries) < wanted and _BACKLOG_BYTES - self.room < _BATCH_BYTES:
             seconds = max(wanted * _LINGER_SECONDS_FOR_AN_ENTRY, _LEAST_LINGER_SECONDS)
             timer = asyncio.get_running_loop().call_later(seconds, self._filled.set)
@@ -80,6 +83,7 @@ class Outbox:
         count = bisect.bisect(sizes, _BATCH_BYTES) or 1
         batch = b"".join(entries[:count])
         del entries[:count]
+        self._expected = max(count, self._expected * 7 // 8, _FEWEST_EXPECTED)
         self.room += len(batch)
         self._taken.set()
         return batch

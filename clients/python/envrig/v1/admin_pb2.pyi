@@ -455,6 +455,18 @@ class GetTrajectoryResponse(_message.Message):
     trajectory: Trajectory
     def __init__(self, trajectory: _Optional[_Union[Trajectory, _Mapping]] = ...) -> None: ...
 
+class GetTrajectoriesRequest(_message.Message):
+    __slots__ = ("episode_ids",)
+    EPISODE_IDS_FIELD_NUMBER: _ClassVar[int]
+    episode_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, episode_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class GetTrajectoriesResponse(_message.Message):
+    __slots__ = ("trajectories",)
+    TRAJECTORIES_FIELD_NUMBER: _ClassVar[int]
+    trajectories: _containers.RepeatedCompositeFieldContainer[Trajectory]
+    def __init__(self, trajectories: _Optional[_Iterable[_Union[Trajectory, _Mapping]]] = ...) -> None: ...
+
 class FollowTrajectoriesRequest(_message.Message):
     __slots__ = ("env", "cursor", "backlog")
     ENV_FIELD_NUMBER: _ClassVar[int]

@@ -817,6 +817,11 @@ class TrajectoryServiceStub(object):
                 request_serializer=envrig_dot_v1_dot_admin__pb2.GetTrajectoryRequest.SerializeToString,
                 response_deserializer=envrig_dot_v1_dot_admin__pb2.GetTrajectoryResponse.FromString,
                 _registered_method=True)
+        self.GetTrajectories = channel.unary_unary(
+                '/envrig.v1.TrajectoryService/GetTrajectories',
+                request_serializer=envrig_dot_v1_dot_admin__pb2.GetTrajectoriesRequest.SerializeToString,
+                response_deserializer=envrig_dot_v1_dot_admin__pb2.GetTrajectoriesResponse.FromString,
+                _registered_method=True)
         self.FollowTrajectories = channel.unary_unary(
                 '/envrig.v1.TrajectoryService/FollowTrajectories',
                 request_serializer=envrig_dot_v1_dot_admin__pb2.FollowTrajectoriesRequest.SerializeToString,
@@ -843,6 +848,14 @@ class TrajectoryServiceServicer(object):
 
     def GetTrajectory(self, request, context):
         """Returns one episode with its steps.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTrajectories(self, request, context):
+        """As GetTrajectory, for up to 64 episodes, at little more than the cost of
+        one. Those that the store lacks are left out.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -877,6 +890,11 @@ def add_TrajectoryServiceServicer_to_server(servicer, server):
                     servicer.GetTrajectory,
                     request_deserializer=envrig_dot_v1_dot_admin__pb2.GetTrajectoryRequest.FromString,
                     response_serializer=envrig_dot_v1_dot_admin__pb2.GetTrajectoryResponse.SerializeToString,
+            ),
+            'GetTrajectories': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTrajectories,
+                    request_deserializer=envrig_dot_v1_dot_admin__pb2.GetTrajectoriesRequest.FromString,
+                    response_serializer=envrig_dot_v1_dot_admin__pb2.GetTrajectoriesResponse.SerializeToString,
             ),
             'FollowTrajectories': grpc.unary_unary_rpc_method_handler(
                     servicer.FollowTrajectories,
@@ -945,6 +963,33 @@ class TrajectoryService(object):
             '/envrig.v1.TrajectoryService/GetTrajectory',
             envrig_dot_v1_dot_admin__pb2.GetTrajectoryRequest.SerializeToString,
             envrig_dot_v1_dot_admin__pb2.GetTrajectoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTrajectories(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/envrig.v1.TrajectoryService/GetTrajectories',
+            envrig_dot_v1_dot_admin__pb2.GetTrajectoriesRequest.SerializeToString,
+            envrig_dot_v1_dot_admin__pb2.GetTrajectoriesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from envrig_server.proxy.backends.backend import Backend
 
 _MOST_LISTS_KEPT = 256
+_MOST_VIEWS_KEPT = 16
 
 
 class TaskList(ABC):
@@ -78,19 +79,12 @@ class TrainingTasks:
         self._backend = backend
         self.listed = functools.lru_cache(_MOST_LISTS_KEPT)(self._list)
         """As `select`, with no task left out."""
-        self._left_out: frozenset[str] = frozenset()
-        self._views: dict[tuple[frozenset[str], str], TaskList] = {}
+        # One version mostly leaves out what the last did.
+        self.select = functools.lru_cache(_MOST_VIEWS_KEPT)(self._select)
 
-    def select(self, splits: frozenset[str], tag: str, left_out: frozenset[str]) -> TaskList:
+    def _select(self, splits: frozenset[str], tag: str, left_out: frozenset[str]) -> TaskList:
         """Empty `splits` and an empty `tag` stand for all."""
-        # One version mostly leaves out what the last did, so only the latest views are kept.
-        is_same = left_out is self._left_out or left_out == self._left_out
-        if not is_same or len(self._views) >= _MOST_LISTS_KEPT:
-            self._views.clear()
-        self._left_out = left_out
-        if (splits, tag) not in self._views:
-            self._views[splits, tag] = self.listed(splits, tag).without(left_out)
-        return self._views[splits, tag]
+        return self.listed(splits, tag).without(left_out)
 
     def _list(self, splits: frozenset[str], tag: str) -> TaskList:
         split_of, held_out = self._backend.tasks, self._backend.held_out

@@ -1,5 +1,7 @@
 """Checks a curriculum against the tasks and harnesses that this proxy has."""
 
+import asyncio
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -15,6 +17,8 @@ from envrig_server.proxy.harnesses import Harnesses, ServedHarness
 USUAL_BARE_SHARE = 0.2
 _LEAST_BARE_SHARE = 0.01
 _HEAVIEST = 1e12
+# Checking this many entries takes about a millisecond, and then steps get their turn.
+_ENTRIES_AT_ONCE = 64
 
 
 class CurriculumError(Exception):
@@ -38,32 +42,38 @@ class CurriculumValidator:
         curriculum.bare_share = curriculum.bare_share or USUAL_BARE_SHARE
         if not _LEAST_BARE_SHARE <= curriculum.bare_share <= 1:
             raise CurriculumError(f"bare_share must be from {_LEAST_BARE_SHARE} to 1")
-        splits = [split.name for split in self._backend.info.splits]
+        known = [split.name for split in self._backend.info.splits]
         for split in curriculum.splits:
-            if split not in splits:
-                raise CurriculumError(f"there is no split {split[:80]!r}; {suggest(split, splits)}")
+            if split not in known:
+                raise CurriculumError(f"there is no split {split[:80]!r}; {suggest(split, known)}")
             if split in self._backend.held_out:
                 raise CurriculumError(f"the split {split!r} is held out")
-        if not self.training_tasks(curriculum.splits).without(curriculum.skipped_tasks):
+        splits, skipped = curriculum.splits, curriculum.skipped_tasks
+        if not await asyncio.to_thread(lambda: self.training_tasks(splits).without(skipped)):
             raise CurriculumError("it leaves no task for bare draws")
-        entries = []
-        for index, entry in enumerate(curriculum.entries):
-            try:
-                entries.append(checked := await self.check_entry(entry))
-            except CurriculumError as problem:
-                raise CurriculumError(f"entries[{index}]: {problem}") from None
-            entry.harness = checked.harness_digest
-        return self._sampler(curriculum, entries)
+        entries, problems = await self._check_entries(curriculum)
+        for index, problem in problems.items():
+            raise CurriculumError(f"entries[{index}]: {problem}")
+        return await asyncio.to_thread(self._sampler, curriculum, entries)
 
     async def restore(self, curriculum: admin.Curriculum) -> tuple[CurriculumSampler, list[str]]:
         """A sampler of a stored curriculum, and why it omits any entry that is now unplayable."""
-        entries, problems = [], []
-        for entry in curriculum.entries:
+        entries, problems = await self._check_entries(curriculum)
+        return await asyncio.to_thread(self._sampler, curriculum, entries), [*problems.values()]
+
+    async def _check_entries(
+        self, curriculum: admin.Curriculum
+    ) -> tuple[list[CheckedEntry], dict[int, str]]:
+        entries, problems = [], {}
+        for index, entry in enumerate(curriculum.entries):
             try:
-                entries.append(await self.check_entry(entry))
+                entries.append(checked := await self.check_entry(entry))
+                entry.harness = checked.harness_digest
             except CurriculumError as problem:
-                problems.append(str(problem))
-        return self._sampler(curriculum, entries), problems
+                problems[index] = str(problem)
+            if index % _ENTRIES_AT_ONCE == 0:
+                await asyncio.sleep(0)
+        return entries, problems
 
     async def check_entry(self, entry: admin.CurriculumEntry) -> CheckedEntry:
         """Raises CurriculumError unless the harness fits and every task may be trained on."""
@@ -99,6 +109,7 @@ class CurriculumValidator:
         banned = self.bans.get(self._backend.name, Bans()).tasks
         splits, left_out = frozenset(curriculum.splits), banned.union(curriculum.skipped_tasks)
 
+        @functools.cache
         def tagged(tag: str) -> TaskList:
             return self._tasks.select(splits, tag, left_out)
 
