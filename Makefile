@@ -14,7 +14,7 @@ PEERS := oldest openenv verifiers agents mini
 # The tests start hundreds of interpreters, which would each compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-all test-outside test-trainers test-slow peers typescript lint stubs bench sizing chaos soak
+.PHONY: demo docs test test-all test-outside test-trainers test-slow peers typescript lint stubs bench sizing chaos scale-out soak
 
 demo: .venv/.base
 	$(BIN)/envrig demo stress
@@ -66,6 +66,9 @@ sizing: .venv/.base
 
 chaos: .venv/.base
 	PYTHONPATH=benchmarks $(BIN)/python -m chaos $(ARGS)
+
+scale-out: .venv/.ray
+	PYTHONPATH=benchmarks $(BIN)/python -m scale_out
 
 soak: .venv/.base
 	PYTHONPATH=benchmarks $(BIN)/python -m soak $(ARGS)

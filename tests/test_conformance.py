@@ -6,11 +6,11 @@ import json
 import pytest
 
 from envrig import Fault, RequestError
+from envrig.protocol import framing
 from envrig.protocol.replay import CHECK_GROUP
 from envrig.v1 import environment_pb2 as rpc
 from envrig_common.conformance import suite
 from envrig_server.host.session import HostedSession
-from envrig.protocol import framing
 from envrig_server.service.episode import ServedEpisode
 from envrig_server.service.episodes import Episodes
 from support import ROOT, command, proxy, server

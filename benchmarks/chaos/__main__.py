@@ -20,7 +20,7 @@ import envrig
 from chaos import audit
 from chaos.cluster import Cluster, children_of
 from chaos.faults import LONGEST_CALL_SECONDS, Faults
-from chaos.trainer import Trainer
+from chaos.trainer import Trainer, count_wrong_draws
 from envrig.transport.admin import AdminConnection
 from envrig_common.process import GRPC_SETTINGS
 
@@ -40,6 +40,7 @@ async def run(count: int, seed: int, folder: Path) -> bool:
         faults = Faults(cluster, seed)
         async with asyncio.TaskGroup() as group:
             group.create_task(trainer.train())
+            group.create_task(trainer.update_curriculum())
             await faults.inflict(count)
             trainer.stop()
         await cluster.stop_rigger()
@@ -58,7 +59,7 @@ async def run(count: int, seed: int, folder: Path) -> bool:
             "episodes lost": trainer.lost,
             "episodes that differ": await trainer.count_changed(),
             "calls past the limit": sum(seconds > LONGEST_CALL_SECONDS for seconds in calls),
-            "wrong draws": trainer.count_wrong_draws(),
+            "wrong draws": count_wrong_draws([trainer]),
             "open in the store": await audit.open_in_store(cluster.store),
             "open on the servers": await audit.open_on_servers(cluster.servers),
         }

@@ -9,7 +9,7 @@ import random
 import sys
 import time
 import zlib
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import envrig
@@ -59,19 +59,28 @@ class Played:
 
 
 class Trainer:
-    """Plays numbered episodes. What an agent does depends on that number alone."""
+    """Plays numbered episodes. What an agent does depends on that number alone.
 
-    def __init__(self, client: envrig.AsyncClient, operator: AdminConnection) -> None:
+    `pin` gives the version of the curriculum that a group draws from.
+    """
+
+    def __init__(
+        self,
+        client: envrig.AsyncClient,
+        operator: AdminConnection,
+        pin: Callable[[str], Awaitable[int]] | None = None,
+    ) -> None:
         self.played: dict[int, Played] = {}
         self.lost = self.updates = 0
         self.call_seconds: list[float] = []
+        self.tasks: list[str] = []
         self._client = client
         self._operator = operator
-        self._tasks: list[str] = []
+        self._pin = pin
         self._stopping = False
 
     async def prepare(self) -> None:
-        self._tasks = [task.id for task in await self._client.tasks(split="train")]
+        self.tasks = [task.id for task in await self._client.tasks(split="train")]
         for name, layers in _HARNESSES.items():
             await self._operator.put_harness(json.dumps({"name": name, "layers": layers}))
 
@@ -79,7 +88,7 @@ class Trainer:
         """Runs until `stop`, and then until the open episodes have ended."""
         numbers = itertools.count()
         agents = (self._play_on(numbers) for _ in range(_AGENTS))
-        await asyncio.gather(self._update_curriculum(), *agents)
+        await asyncio.gather(*agents)
 
     def stop(self) -> None:
         self._stopping = True
@@ -100,29 +109,24 @@ class Trainer:
 
         return sum(await asyncio.gather(*(compare() for _ in range(_AGENTS_WITHOUT_FAULTS))))
 
-    def count_wrong_draws(self) -> int:
-        """Groups whose episodes started differently, or on a held-out task."""
-        starts: dict[int, set[tuple[str, int, str | None]]] = {}
-        for number, played in self.played.items():
-            starts.setdefault(number // _GROUP_SIZE, set()).add(played.start)
-        return sum(len(one) > 1 or one.pop()[0] not in self._tasks for one in starts.values())
-
     async def _play_on(self, numbers: Iterator[int]) -> None:
         while not self._stopping:
             number = next(numbers)
             try:
-                self.played[number] = await self._play(number, self._reset(number))
+                self.played[number] = await self._play(number, await self._reset(number))
             except (envrig.Error, TimeoutError) as error:
                 print(f"episode {number} is lost: {error!r}", file=sys.stderr)
                 self.lost += 1
 
-    def _reset(self, number: int) -> dict[str, Any]:
+    async def _reset(self, number: int) -> dict[str, Any]:
         """Every other group draws from the curriculum. The rest take the harnesses in turn."""
         group = number // _GROUP_SIZE
         reset: dict[str, Any] = {"group": f"{GROUP_PREFIX}{group}"}
         if group % 2:
             harness = [*_HARNESSES, None][group // 2 % (len(_HARNESSES) + 1)]
-            reset |= {"task": random.Random(group).choice(self._tasks), "harness": harness}
+            reset |= {"task": random.Random(group).choice(self.tasks), "harness": harness}
+        elif self._pin:
+            reset["curriculum_version"] = await self._pin(reset["group"])
         return reset
 
     async def _play(
@@ -146,15 +150,15 @@ class Trainer:
         finally:
             await episode.close()
 
-    async def _update_curriculum(self) -> None:
-        """Admin calls are not repeated, so one may fail."""
+    async def update_curriculum(self) -> None:
+        """Runs until `stop`. Admin calls are not repeated, so one may fail."""
         chance, began = random.Random(0), time.monotonic()
         while not self._stopping:
             await asyncio.sleep(_UPDATE_SECONDS)
             if (time.monotonic() - began) // _TURN_SECONDS % 2:
                 continue
             entries = [
-                admin.CurriculumEntry(task=chance.choice(self._tasks), harness=name, weight=1)
+                admin.CurriculumEntry(task=chance.choice(self.tasks), harness=name, weight=1)
                 for name in _HARNESSES
             ]
             with contextlib.suppress(envrig.Fault, TimeoutError):
@@ -168,3 +172,12 @@ class Trainer:
                 return await call
         finally:
             self.call_seconds.append(time.monotonic() - began)
+
+
+def count_wrong_draws(trainers: Sequence[Trainer]) -> int:
+    """Groups whose episodes started differently, or on a held-out task."""
+    starts: dict[int, set[tuple[str, int, str | None]]] = {}
+    for trainer in trainers:
+        for number, played in trainer.played.items():
+            starts.setdefault(number // _GROUP_SIZE, set()).add(played.start)
+    return sum(len(one) > 1 or one.pop()[0] not in trainers[0].tasks for one in starts.values())

@@ -10,7 +10,17 @@ import uvloop
 from envrig_common.process import GRPC_SETTINGS
 from speed import measures, trouble
 
-PARTS = ["openenv", "perturbations", "pictures", "rigger", "many", "scale", "other", "group", "profile"]
+PARTS = [
+    "openenv",
+    "perturbations",
+    "pictures",
+    "rigger",
+    "many",
+    "scale",
+    "other",
+    "group",
+    "profile",
+]
 
 
 async def main(openenv_python: str, parts: list[str]) -> None:

@@ -93,7 +93,10 @@ async def beside_the_rigger() -> list[Row]:
     async with _up() as plain, _up("--rig") as rigged:
         trainers = {"without the rigger": _Trainer(plain), "with the rigger": _Trainer(rigged)}
         timers = {name: trainer.slowest_steps for name, trainer in trainers.items()}
-        rounds = {"in the first round": await in_turns(timers, 1), "later": await in_turns(timers, 5)}
+        rounds = {
+            "in the first round": await in_turns(timers, 1),
+            "later": await in_turns(timers, 5),
+        }
         (info,) = await rigged.describe()
     rows = []
     for when, waits in rounds.items():
@@ -111,7 +114,9 @@ async def _up(*flags: str) -> AsyncIterator[envrig.AsyncClient]:
     with tempfile.TemporaryDirectory(prefix="envrig-bench-") as folder:
         argv = [*_ENVRIG, "up", _OFFICE, *flags, "--json", "--grace", "0", "--http", "off"]
         argv += ["--listen", ANY_PORT, "--admin", ANY_PORT, "--store", f"{folder}/store.db"]
-        up = await asyncio.create_subprocess_exec(*argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        up = await asyncio.create_subprocess_exec(
+            *argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
         try:
             assert up.stdout is not None
             address = json.loads(await up.stdout.readline())["listen"]

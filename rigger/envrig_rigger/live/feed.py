@@ -106,7 +106,9 @@ class GroupFeed:
         found = []
         for source in dict.fromkeys(group.sources[header.episode_id] for header in sample):
             own = [header for header in sample if group.sources[header.episode_id] is source]
-            found += [(t.seed == group.seed, Trace.of(t, longest)) for t in await _read(source, own)]
+            found += [
+                (t.seed == group.seed, Trace.of(t, longest)) for t in await _read(source, own)
+            ]
         traces, others = ([t for is_own, t in found if is_own is own] for own in (True, False))
         # They are sorted so that the order does not depend on which ended first.
         traces.sort(key=lambda trace: [turn.observation.key for turn in trace.turns])

@@ -123,7 +123,11 @@ class Exchange:
                 load.calls += 1
                 load.size += size
                 try:
-                    if not kind or load.calls > limits.stream_calls or load.size > limits.stream_bytes:
+                    if (
+                        not kind
+                        or load.calls > limits.stream_calls
+                        or load.size > limits.stream_bytes
+                    ):
                         self._admit(kind, load.calls - 1, load.size - size)
                     wait = DEFAULT_WAIT_SECONDS
                     if call.HasField("wait_seconds"):

@@ -92,7 +92,9 @@ def trajectory_step(
 
     Most results reach the agent unchanged. The last call's is left out if it is `shown`.
     """
-    pieces = [other_fields] if action is None else [_SENT, _varint(len(action)), action, other_fields]
+    pieces = (
+        [other_fields] if action is None else [_SENT, _varint(len(action)), action, other_fields]
+    )
     if shown is not None:
         pieces += _SHOWN, _varint(len(shown)), shown
     for entry in calls:

@@ -114,7 +114,9 @@ class RunningLeg:
             top, base, leg = self._layers
             # Its cached state goes along, since a playback of the fork's record will have it too.
             base = dataclasses.replace(base, remote=remote, recorder=recorder)
-            leg = dataclasses.replace(leg, environment=base, notes=recorder.notes, work=copy.copy(leg.work))
+            leg = dataclasses.replace(
+                leg, environment=base, notes=recorder.notes, work=copy.copy(leg.work)
+            )
             forked._layers = top.fork(leg), base, leg
         return forked
 
@@ -134,7 +136,9 @@ class RunningLeg:
         limits = self._compiled.step_limits
         max_steps = _tightest(bare.max_steps, *limits)
         self._truncate_at = _tightest(*limits) if self._lift_step_limit else max_steps
-        leg = LegContext(base, self.task, self._seed, self._recorder.notes, StepWork(self._compiled.rule_work))
+        leg = LegContext(
+            base, self.task, self._seed, self._recorder.notes, StepWork(self._compiled.rule_work)
+        )
         if (opened := await self._compiled.open(leg, bare.observation)) is None:
             return False
         top, history = opened
