@@ -33,7 +33,7 @@ test-trainers: .venv/trainers/.done
 	OMP_NUM_THREADS=1 .venv/trainers/bin/pytest tests/trainers
 
 # The tests that CI has no time for.
-test-slow: .venv/.test .venv/mini/.done .venv/npm/.done
+test-slow: .venv/.test .venv/.ray .venv/mini/.done .venv/npm/.done
 	ENVRIG_TEST_ALL=1 $(BIN)/pytest -m slow
 
 peers: $(PEERS:%=.venv/%/.done)

@@ -81,24 +81,28 @@ async def test_luck_the_clock_and_random_repeat_and_globals_do_not_last(rig):
 PROBES = {
     "globals and defaults": "seen.append(1); default.append(1); found = [seen, default]",
     "the global statement": "global count; count += 1; found = count",
-    "a class": "Box.value += 1; found = Box.value",
+    "a function's name": "found = error_of(lambda: is_defined())",
+    "a global of its own": "global fresh; fresh = 1; found = fresh",
     "random": "import random; found = [random.random(), random.randrange(99)]; random.seed(1)",
     "an unseeded generator": "import random; found = random.Random().random()",
     "sys": "import sys; sys.argv.append('x'); found = sys.argv",
     "decimal": "import decimal; c = decimal.getcontext(); c.prec += 1; found = c.prec",
     "addresses": "found = id([])",
-    "the batch's own names": "found = is_defined(lambda: calls) or is_defined(lambda: text)",
+    "the batch's own names": "found = is_defined(lambda: seed) or is_defined(lambda: text)",
     "more time than a batch has": "found = sum(i * i for i in range(50_000))",
 }
 
 
 @pytest.mark.parametrize("probe", PROBES.values(), ids=PROBES)
 async def test_a_hook_gives_the_same_alone_and_among_other_episodes(rig, probe):
-    layer = code(f"""
+    source = f"""
     import json
     seen, count = [], 0
-    class Box:
-        value = 0
+    def error_of(call):
+        try:
+            call()
+        except TypeError as error:
+            return str(error)
     def is_defined(read):
         try:
             return [read()]
@@ -108,18 +112,19 @@ async def test_a_hook_gives_the_same_alone_and_among_other_episodes(rig, probe):
         {probe}
         context["memory"]["steps"] = context["memory"].get("steps", 0) + 1
         return {{"text": json.dumps([observation["text"], found, context["memory"]])}}
-    """)
-    harness, seeds = await rig.put(layer), range(36)
+    """
 
-    async def opened():
-        return [await rig.client.reset("tally", "9", seed=s, harness=harness) for s in seeds]
+    async def opened(source):
+        harness = await rig.put(code(source))
+        return [await rig.client.reset("tally", "9", seed=s, harness=harness) for s in range(12)]
 
     async def said(episode):
         async with episode:
             return (await episode.step("say", {"text": f"é {episode.seed}"})).observation.text
 
-    alone = [await said(episode) for episode in await opened()]
-    assert await asyncio.gather(*map(said, await opened())) == alone
+    # Code that has a class never shares an interpreter.
+    alone = [await said(episode) for episode in await opened(f"{source}class Box: pass")]
+    assert await asyncio.gather(*map(said, await opened(source))) == alone
     assert json.loads(alone[3])[::2] == ["é 3", {"steps": 2}]
 
 

@@ -130,3 +130,11 @@ async def test_a_small_batch_lingers_only_while_many_calls_are_at_work():
         return await anext(outbox)
 
     assert [await first_batch(count) for count in (1, 8, 1000)] == [b"a", b"ab", b"ab"]
+
+
+async def test_slow_calls_at_work_do_not_make_a_batch_wait_for_more_than_it_lately_had():
+    outbox = Outbox(lambda: 10_000)
+    for _ in range(20):
+        outbox.put(b"a")
+    asyncio.get_running_loop().call_soon(outbox.put, b"b")
+    assert await anext(outbox) == b"a" * 20

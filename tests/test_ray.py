@@ -2,9 +2,12 @@
 
 import asyncio
 import importlib.util
+import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -19,6 +22,7 @@ from support import (
     eventually,
     fake,
     need,
+    need_namespaces,
     serving,
     site,
     take_time,
@@ -133,3 +137,13 @@ def test_paths_still_lead_somewhere_on_a_node_without_the_working_folder(tmp_pat
     moved = surroundings.enter(config)
     assert moved.env == f"envharness:{tmp_path.resolve()}/mine.py:Mine"
     assert moved.options == {"corpus": f"{tmp_path.resolve()}/corpus", "domain": "airline"}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_two_proxies_and_a_rigger_lose_nothing_with_one_of_three_hosts():
+    take_time()
+    need_namespaces()
+    variables = os.environ | {"PYTHONPATH": str(ROOT / "benchmarks")}
+    report = json.loads(subprocess.check_output([sys.executable, "-m", "scale_out"], env=variables))
+    assert min(report["servers killed"], report["episodes"]) > 0

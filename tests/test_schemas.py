@@ -1,10 +1,12 @@
 """Tool schemas in forms that the generator of `test_format_properties.py` does not write."""
 
+import json
+
 import pytest
 
 from envrig import Action, Tool
 from envrig.chat.tools import as_functions
-from envrig.protocol.arguments import argument_problem
+from envrig.protocol.arguments import argument_problem, quick_check
 from envrig.schemas.validation import schema_problem
 from envrig.text.actions import parse_action
 from web_support import WebSite, running
@@ -57,6 +59,14 @@ def one(argument, **more):
 def test_it_takes_what_fits(schema, good, bad):
     assert argument_problem(schema, {"x": good}) is None
     assert argument_problem(schema, {"x": bad})
+    assert not quick_check(json.dumps(schema))({"x": bad})
+
+
+def test_a_plain_schema_is_checked_quickly_in_any_draft():
+    older = {"$schema": "http://json-schema.org/draft-04/schema#", "required": ["n"]}
+    check = quick_check(json.dumps({"properties": {"n": {"maximum": 3, "exclusiveMaximum": True}}}))
+    assert [check({"n": n}) for n in (2, 3)] == [True, False]
+    assert not quick_check(json.dumps(older))({})
 
 
 def test_a_reference_to_elsewhere_is_not_fetched_and_the_rest_is_still_checked():

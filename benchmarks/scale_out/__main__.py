@@ -45,7 +45,7 @@ async def run(folder: Path, token: str, admin_token: str) -> bool:
         proxies = [await _start_proxy(host, head, folder) for host in fronts]
         flags = [f"--admin={host.address}:7071" for host in fronts]
         await asyncio.create_subprocess_exec(*_ENVRIG, "rig", "--live", *flags, stdout=sys.stderr)
-        enter, operators, trainers = resources.enter_async_context, [], []
+        enter, operators, trainers = resources.enter_async_context, list[AdminConnection](), []
         pins: dict[str, int] = {}
 
         async def versions() -> list[int]:

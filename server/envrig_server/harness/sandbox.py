@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import threading
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import pydantic_core
@@ -43,15 +43,6 @@ class CodeError(Error):
         self.line = line
 
 
-@dataclass(slots=True)
-class _Call:
-    """A hook's arguments as JSON, the seed of its `random`, and its output once it has run."""
-
-    text: str
-    seed: float
-    output: asyncio.Future[str | None]
-
-
 class Hook:
     """One hook of a Contract's code, with the calls of it that wait for a worker."""
 
@@ -59,8 +50,10 @@ class Hook:
         self.code = code
         self.program = code + "\n" + _CALL.format(hook=name)
         self.batch_program = batch_program(code, name)
-        self.ready: list[_Call] = []
         self.workers = asyncio.Semaphore(_WORKERS_FOR_A_HOOK)
+        self.calls: list[tuple[str, float]] = []
+        """Of the batch that still takes more: the arguments as JSON, and the seed of `random`."""
+        self.outputs: Awaitable[list[str | None]]
 
 
 class HookSandbox:
@@ -78,21 +71,20 @@ class HookSandbox:
         self._resources = contextlib.ExitStack()
         self._starting = threading.Lock()
         self._pool: Monty | None = None
-        self._batches: set[asyncio.Task[None]] = set()
 
     async def call(self, hook: Hook, args: list[Any], seed: float) -> tuple[Any, Any]:
         """A hook's result, and the `memory` of its last argument afterwards."""
-        loop, text, output = asyncio.get_running_loop(), _encode(args), None
+        text, output = _encode(args), None
         if len(text) <= _BATCHED_CHARS and hook.batch_program:
-            call = _Call(text, seed, loop.create_future())
-            hook.ready.append(call)
-            if len(hook.ready) == 1:
-                self._start_batch(hook)
-            output = await call.output
+            if not 0 < len(hook.calls) < _BATCH_CALLS:
+                hook.calls = []
+                hook.outputs = asyncio.create_task(self._together(hook, hook.calls))
+            place = len(hook.calls)
+            hook.calls.append((text, seed))
+            output = (await hook.outputs)[place]
         if output is None:
             async with hook.workers:
-                alone = self._alone, hook.program, hook.code, text, seed
-                output = await loop.run_in_executor(self._threads, *alone)
+                output = await self._on_a_thread(self._alone, hook.program, hook.code, text, seed)
         try:
             result, memory = _decode(output)
         except (RecursionError, TypeError, ValueError) as error:
@@ -107,27 +99,18 @@ class HookSandbox:
         self._threads.shutdown(cancel_futures=True)
         self._resources.close()
 
-    def _start_batch(self, hook: Hook) -> None:
-        self._batches.add(task := asyncio.create_task(self._run_batch(hook)))
-        task.add_done_callback(self._batches.discard)
-
-    async def _run_batch(self, hook: Hook) -> None:
-        """Gives each call its output, or None if it must be made alone."""
+    async def _together(self, hook: Hook, calls: list[tuple[str, float]]) -> Any:
+        """Each call's output, or None if it must be made alone."""
         async with hook.workers:
-            calls, hook.ready = hook.ready[:_BATCH_CALLS], hook.ready[_BATCH_CALLS:]
-            if hook.ready:
-                self._start_batch(hook)
-            outputs = [None] * len(calls)
+            if hook.calls is calls:
+                hook.calls = []
             try:
-                inputs = {"__calls": [(call.text, call.seed) for call in calls]}
-                together = self._run, hook.batch_program or "", inputs, 0.0
-                with contextlib.suppress(Exception):
-                    loop = asyncio.get_running_loop()
-                    outputs = await loop.run_in_executor(self._threads, *together)
-            finally:
-                for call, output in zip(calls, outputs, strict=True):
-                    if not call.output.done():
-                        call.output.set_result(output)
+                return await self._on_a_thread(self._run, hook.batch_program, {"__calls": calls}, 0)
+            except MontyError:
+                return [None] * len(calls)
+
+    def _on_a_thread(self, work: Callable[..., Any], *args: Any) -> Awaitable[Any]:
+        return asyncio.get_running_loop().run_in_executor(self._threads, work, *args)
 
     def _alone(self, program: str, code: str, text: str, seed: float) -> Any:
         try:

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+from typing import cast
 
 from envrig.text.python_code import parse_module
 
@@ -48,6 +49,5 @@ def batch_program(code: str, hook: str) -> str | None:
             case ast.Global():
                 node.__class__ = ast.Nonlocal  # type: ignore[assignment]
     program = parse_module(_PROGRAM.format(hook=hook, is_seeded="random" in code))
-    assert isinstance(load := program.body[0], ast.FunctionDef)
-    load.body[:0] = module.body
+    cast(ast.FunctionDef, program.body[0]).body[:0] = module.body
     return ast.unparse(program)

@@ -6,8 +6,9 @@ one instruction of a pattern, which is RE2's worst case.
 
 import asyncio
 import concurrent.futures
+import functools
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import TypeVar
 
 from envrig import Fault
@@ -36,11 +37,11 @@ def json_work(text: str) -> int:
     return len(text) + VALUE * sum(map(text.count, ",[{"))
 
 
-def finish(job: Job[T]) -> T:
-    """The result of a job that is known to be small."""
+def finish(job: Job[T], spend: Callable[[int], object] = lambda work: None) -> T:
+    """The result of a job, without a pause."""
     try:
         while True:
-            next(job)
+            spend(next(job))
     except StopIteration as end:
         result: T = end.value
         return result
@@ -84,13 +85,5 @@ class StepWork:
         except StopIteration as end:
             result: T = end.value
             return result
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(_threads, self._finish, job, location)
-
-    def _finish(self, job: Job[T], location: str) -> T:
-        try:
-            while True:
-                self.spend(next(job), location)
-        except StopIteration as end:
-            result: T = end.value
-            return result
+        spend = functools.partial(self.spend, location=location)
+        return await asyncio.get_running_loop().run_in_executor(_threads, finish, job, spend)

@@ -23,6 +23,7 @@ class InstanceRunner(Protocol):
 
     async def was_held_up(self) -> bool:
         """After a time-out: whether another episode had blocked the worker, which is dead now."""
+        return False
 
     async def close(self) -> None:
         """Closes the instance if it still can, and frees its thread or worker."""
@@ -48,14 +49,11 @@ async def invoke_here(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError(f"it called sys.exit({exit_.code!r})") from exit_
 
 
-class _InlineRunner(Instance):
+class _InlineRunner(Instance, InstanceRunner):
     """An instance that runs on the event loop."""
 
     def call(self, method: str, *args: Any) -> Any:
         return getattr(self, method)(*args)
-
-    async def was_held_up(self) -> bool:
-        return False
 
 
 class Inline:
@@ -127,7 +125,7 @@ def _settle(done: asyncio.Future[Any], result: Any, failure: BaseException | Non
         done.set_exception(failure)
 
 
-class _ThreadRunner:
+class _ThreadRunner(InstanceRunner):
     """Runs an instance's sync methods on a thread of its own."""
 
     def __init__(self, factory: EnvironmentFactory, json_depth: int, episode: int) -> None:
@@ -141,9 +139,6 @@ class _ThreadRunner:
         except asyncio.CancelledError:
             self._stuck = True
             raise
-
-    async def was_held_up(self) -> bool:
-        return False
 
     async def close(self) -> None:
         try:

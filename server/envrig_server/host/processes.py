@@ -19,9 +19,10 @@ _EPISODES_PER_WORKER = 256
 
 
 @dataclass(eq=False)
-class _WorkerHandle:
-    """The server's end of one worker process."""
+class _WorkerHandle(InstanceRunner):
+    """The server's end of one worker process, which an episode has to itself until it closes."""
 
+    _pool: "Processes"
     process: Process
     _reader: asyncio.StreamReader
     _writer: asyncio.StreamWriter
@@ -43,31 +44,17 @@ class _WorkerHandle:
             raise result
         return result
 
+    async def close(self) -> None:
+        try:
+            if self.usable:
+                await self.call("close")
+        finally:
+            await self._pool.take_back(self)
+
     async def kill(self) -> None:
         self.usable = False
         self._writer.close()
         await self.process.kill()
-
-
-class _ProcessRunner:
-    """Runs an instance in a worker that it has to itself, and then gives the worker back."""
-
-    def __init__(self, pool: "Processes", worker: _WorkerHandle) -> None:
-        self._pool = pool
-        self._worker = worker
-
-    async def call(self, method: str, *args: Any) -> Any:
-        return await self._worker.call(method, *args)
-
-    async def was_held_up(self) -> bool:
-        return False
-
-    async def close(self) -> None:
-        try:
-            if self._worker.usable:
-                await self._worker.call("close")
-        finally:
-            await self._pool.take_back(self._worker)
 
 
 class Processes:
@@ -92,9 +79,9 @@ class Processes:
             # The most recently used, whose caches are the warmest.
             worker = self._idle.pop()
             if worker.process.returncode is None:
-                return _ProcessRunner(self, worker)
+                return worker
             await self._retire(worker)
-        return _ProcessRunner(self, await self._new_worker())
+        return await self._new_worker()
 
     async def take_back(self, worker: _WorkerHandle) -> None:
         worker.episodes += 1
@@ -107,7 +94,7 @@ class Processes:
         await asyncio.gather(*map(self._retire, list(self._workers)))
 
     async def _new_worker(self) -> _WorkerHandle:
-        worker = _WorkerHandle(*await spawn("worker"))
+        worker = _WorkerHandle(self, *await spawn("worker"))
         self._workers.add(worker)
         try:
             async with self._setup_limit.applied():

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import AsyncIterator
+from typing import Any
 
 from envrig import RequestError, SetupError, Task
 from envrig.errors import suggest
@@ -25,12 +26,12 @@ from envrig_server.host.session import HostContext, HostedSession
 from envrig_server.host.setup_limit import SetupLimit
 from envrig_server.service import draws, listener
 from envrig_server.service.episodes import Episodes
-from envrig_server.service.source import Session, page_start
+from envrig_server.service.source import AboutTask, Session, SessionSource, page_start
 
 _MAX_PAGE_SIZE = 5000
 
 
-class Host:
+class Host(SessionSource):
     """An environment server's `SessionSource`: it lists tasks, and opens episodes of them."""
 
     def __init__(self, host: HostContext, tasks: dict[str, Task], fresh: FreshProcesses) -> None:
@@ -57,9 +58,6 @@ class Host:
             next_page_token=str(end) if end < len(tasks) else "",
         )
 
-    def draw_env(self, request: rpc.ResetRequest) -> str:
-        return ""
-
     async def open(
         self, request: rpc.ResetRequest, deadline: float
     ) -> tuple[Session, rpc.ResetResponse]:
@@ -74,31 +72,14 @@ class Host:
             opening.draw.CopyFrom(draw)
         return session, opening
 
-    def recall(self, episode_id: str) -> None:
-        """An environment server keeps nothing from one process to the next."""
-
-    async def verify_reference(
-        self, request: admin.VerifyReferenceRequest, deadline: float
-    ) -> pb.Verdict:
-        async with self._scratch_episode(request.task, request.seed, deadline) as session:
-            await session.solve()
-            return await session.verify()
-
-    async def solution(
-        self, request: admin.GetSolutionRequest, deadline: float
-    ) -> admin.GetSolutionResponse:
-        async with self._scratch_episode(request.task, request.seed, deadline) as session:
-            found: admin.GetSolutionResponse = await session.inspect("solution")
-        return found
-
-    @contextlib.asynccontextmanager
-    async def _scratch_episode(
-        self, task_id: str, seed: int, deadline: float
-    ) -> AsyncIterator[HostedSession]:
-        session = self._session(task_id, seed)
+    async def ask(self, request: AboutTask, deadline: float) -> Any:
+        session = self._session(request.task, request.seed)
         await session.open(deadline, lift_step_limit=True)
         try:
-            yield session
+            if isinstance(request, admin.GetSolutionRequest):
+                return await session.inspect("solution")
+            await session.solve()
+            return admin.VerifyReferenceResponse(verdict=await session.verify())
         finally:
             await session.close(admin.ENDING_CLOSED)
 

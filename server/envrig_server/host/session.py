@@ -117,8 +117,8 @@ class HostedSession(Session):
             return played.replies
         with stages.playing(key):
             began = time.monotonic()
-            replies = await super().play(actions, deadline)
-            if snapshot := await stages.snapshot(self._snapshot, time.monotonic() - began):
+            replies, took = await super().play(actions, deadline), time.monotonic() - began
+            if snapshot := await stages.snapshot(lambda: self._call("snapshot"), took):
                 stages.add(key, PlayedStage(replies, snapshot, self._transcript.copy()))
         return replies
 
@@ -134,7 +134,7 @@ class HostedSession(Session):
         first = (await forked.open(deadline, lift_step_limit=True)).observation
         try:
             if self._host.snapshots:
-                await forked._call("restore", await self._snapshot())
+                await forked._call("restore", await self._call("snapshot"))
                 forked._transcript = self._transcript and self._transcript.copy()
             else:
                 assert self._transcript is not None
@@ -170,11 +170,11 @@ class HostedSession(Session):
             if not await self._call("apply_reference"):
                 raise lacking
         elif info.has_solution and (reference := await self.inspect("solution")).found:
-            await replay(self._step_message, reference.actions)
+            await replay(self.step, (action.SerializeToString() for action in reference.actions))
         elif info.has_solution and not info.has_expert:
             raise lacking
         else:
-            await follow_expert(self._step_message, lambda: self.inspect("expert"))
+            await follow_expert(self.step, lambda: self.inspect("expert"))
 
     async def close(self, ending: admin.Ending, fault: Fault | None = None) -> None:
         try:
@@ -185,12 +185,6 @@ class HostedSession(Session):
             log.exception("%s failed to close an episode", self._host.info.name)
         finally:
             self._host.slots.release()
-
-    def _step_message(self, action: pb.Action) -> Awaitable[StepReply]:
-        return self.step(action.SerializeToString())
-
-    def _snapshot(self) -> Awaitable[bytes]:
-        return self._call("snapshot")
 
     async def _call(self, method: str, *args: Any) -> Any:
         """If a worker dies, an environment that replays exactly goes on in another."""
@@ -229,20 +223,12 @@ class HostedSession(Session):
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
             if not expired:
-                raise await self._lose(self._fault(method, error)) from None
+                raise await self._fault(method, error) from None
         else:
             # The environment's code may have swallowed its cancellation.
             if not watchdog.release(self):
                 return result
-        held_up = await runner.was_held_up()
-        raise await self._lose(self._fault(method, WorkerBlocked() if held_up else None))
-
-    async def _lose(self, fault: Fault) -> Fault:
-        """Lets go of a runner whose worker has died."""
-        if isinstance(fault, EpisodeLost) and (runner := self._runner):
-            self._runner = None
-            await runner.close()
-        return fault
+        raise await self._fault(method, WorkerBlocked() if await runner.was_held_up() else None)
 
     async def _start_runner(self, method: str) -> InstanceRunner:
         try:
@@ -250,9 +236,9 @@ class HostedSession(Session):
         except RequestError:
             raise
         except Exception as error:  # noqa: BLE001
-            raise self._fault(method, error) from None
+            raise await self._fault(method, error) from None
 
-    def _fault(self, method: str, error: BaseException | None) -> Fault:
+    async def _fault(self, method: str, error: BaseException | None) -> Fault:
         """The fault for a call that raised `error`, or that timed out if `error` is None."""
         kind = "verifier" if method == "verify" else "environment"
         what = f"{self._host.info.name}, task {self._task.id}: {method}"
@@ -264,6 +250,9 @@ class HostedSession(Session):
         message = f"{what} failed: {summarize(error)}"
         if isinstance(error, WorkerDied):
             log.warning("%s%s", message, "; replaying it" * self._exact)
+            runner, self._runner = self._runner, None
+            if runner:
+                await runner.close()
             return (Displaced if isinstance(error, WorkerBlocked) else EpisodeLost)(kind, message)
         log.error("%s", message, exc_info=not isinstance(error, Error))
         return Fault(kind, message)

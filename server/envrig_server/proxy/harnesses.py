@@ -1,7 +1,6 @@
 """The harnesses that a proxy offers, and HarnessService."""
 
 import asyncio
-import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -54,16 +53,14 @@ class Harnesses:
         self._bare = ServedHarness(CompiledHarness(HarnessSpec(layers=[]), sandbox, limits))
         self._by_name: dict[str, ServedHarness] = {}
         self._by_digest = cachetools.LRUCache[str, ServedHarness](_MOST_CACHED_BY_DIGEST)
-        self._cache_lock = threading.Lock()
-        """A full store takes harnesses out of the cache from its own thread."""
         # Each busy thread takes a share of the GIL from the steps, so they go one at a time.
         self._loading, self._compiling = asyncio.Lock(), asyncio.Lock()
 
     async def start(self, from_files: Iterable[LoadedHarness]) -> None:
         """Offers what PutHarness stored, and then the files, which replace any of the same name."""
         for stored in StoreReader(self._store.commits.reading).offered_harnesses():
-            self._by_name[stored.name] = self._compile(load_stored(stored.content_json))
-        self._store.retention.release_harness = self._release
+            self._by_name[stored.name] = self._restore(stored)
+        self._store.retention.is_needed = self._is_needed
         for loaded in from_files:
             self._by_name[loaded.name] = await self.keep(loaded)
 
@@ -121,40 +118,36 @@ class Harnesses:
         async with self._loading:
             harness = await asyncio.to_thread(self._compile, loaded)
         await self._store.keep_harness(harness.message, offer=lasting_name)
-        self._cache(harness)
-        return harness
+        return self._by_digest.setdefault(harness.digest, harness)
 
     async def _find(self, reference: str) -> ServedHarness:
-        if harness := self._by_name.get(reference) or self._cached(reference):
+        if harness := self._by_name.get(reference):
             return harness
-        if stored := await self._store.read(StoreReader.harness, reference):
-            self._store.retention.use_harness(reference)
-            # A group's rollouts come together, and only the first need compile their harness.
-            async with self._compiling:
-                return self._cached(reference) or await asyncio.to_thread(self._restore, stored)
-        # No name is suggested, since only the admin address may learn which are on offer.
-        raise RequestError("NOT_FOUND", f"this proxy has no harness {reference[:200]!r}")
-
-    def _cached(self, digest: str) -> ServedHarness | None:
-        with self._cache_lock:
-            if harness := self._by_digest.get(digest):
-                self._store.retention.use_harness(digest)
+        # The store decides, since a full one drops harnesses that the cache may still have.
+        if not self._store.use_harness(reference):
+            raise _unknown(reference)
+        if harness := self._by_digest.get(reference):
             return harness
-
-    def _cache(self, harness: ServedHarness) -> ServedHarness:
-        with self._cache_lock:
-            return self._by_digest.setdefault(harness.digest, harness)
+        # A group's rollouts come together, and only the first need compile their harness.
+        async with self._compiling:
+            if reference not in self._by_digest:
+                if (stored := await self._store.read(StoreReader.harness, reference)) is None:
+                    raise _unknown(reference)
+                self._by_digest[reference] = await asyncio.to_thread(self._restore, stored)
+            return self._by_digest[reference]
 
     def _restore(self, stored: admin.Harness) -> ServedHarness:
-        return self._cache(self._compile(load_stored(stored.content_json)))
+        return self._compile(load_stored(stored.content_json))
 
-    def _release(self, digest: str) -> bool:
-        """Forgets a harness that a full store wants to drop, unless it is on offer or steered."""
-        with self._cache_lock:
-            self._by_digest.pop(digest, None)
-        offered = list(self._by_name.values())
-        return digest not in self.steered and all(each.digest != digest for each in offered)
+    def _is_needed(self, digest: str) -> bool:
+        """Whether it is on offer or steered. The store asks from its own thread."""
+        return digest in self.steered or any(h.digest == digest for h in [*self._by_name.values()])
 
     def _compile(self, loaded: LoadedHarness) -> ServedHarness:
         compiled = CompiledHarness(loaded.spec, self._sandbox, self._limits)
         return ServedHarness(compiled, loaded, loaded.name, loaded.digest, loaded.spec.canonical())
+
+
+def _unknown(reference: str) -> RequestError:
+    """No name is suggested, since only the admin address may learn which are on offer."""
+    return RequestError("NOT_FOUND", f"this proxy has no harness {reference[:200]!r}")

@@ -7,13 +7,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from google.protobuf.message import Message
+
 from envrig import SetupError
 from envrig.harness.load import load_paths
 from envrig.transport.addresses import ANY_PORT
 from envrig.transport.credentials import Credentials
-from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
-from envrig.v1 import values_pb2 as pb
 from envrig_common.config import ProxyConfig
 from envrig_common.pages.analysis import Analyst
 from envrig_common.private_paths import PrivatePaths, remember, store_files
@@ -26,13 +26,13 @@ from envrig_server.proxy.backends.discovery import Directory
 from envrig_server.proxy.curriculum.versions import Curricula
 from envrig_server.proxy.episode.session import ProxySession
 from envrig_server.proxy.harnesses import Harnesses
-from envrig_server.proxy.recovery.restart import Recovery
+from envrig_server.proxy.restart import Recovery
 from envrig_server.proxy.steering.service import SteeringService
 from envrig_server.proxy.trajectories import Trajectories
 from envrig_server.service import draws, guard, listener
 from envrig_server.service.episodes import Episodes
 from envrig_server.service.mcp_urls import McpUrls
-from envrig_server.service.source import EndedEpisode, InterruptedEpisode, Session
+from envrig_server.service.source import AboutTask, Session
 from envrig_server.store.writer import StoreWriter, open_writer
 
 # The HTTP libraries take a fifth of a proxy's start, so only one with an HTTP address loads them.
@@ -58,6 +58,7 @@ class Proxy:
         self._curricula = curricula
         self._store = store
         self.recovery = Recovery(backends, harnesses, store)
+        self.recall = self.recovery.recall
 
     async def list_tasks(self, request: rpc.ListTasksRequest) -> rpc.ListTasksResponse:
         return await self._backends[request.env].list_tasks(request)
@@ -71,19 +72,8 @@ class Proxy:
         session = ProxySession(request, draw, harness, self._backends, self._store)
         return session, await session.open(request, deadline)
 
-    def recall(self, episode_id: str) -> EndedEpisode | InterruptedEpisode | None:
-        return self.recovery.recall(episode_id)
-
-    async def verify_reference(
-        self, request: admin.VerifyReferenceRequest, deadline: float
-    ) -> pb.Verdict:
-        backend = self._backends[request.env]
-        return await backend.verify_reference(request.task, request.seed, deadline)
-
-    async def solution(
-        self, request: admin.GetSolutionRequest, deadline: float
-    ) -> admin.GetSolutionResponse:
-        return await self._backends[request.env].solution(request.task, request.seed, deadline)
+    async def ask(self, request: AboutTask, deadline: float) -> Message:
+        return await self._backends[request.env].ask(request, deadline)
 
 
 @contextlib.asynccontextmanager

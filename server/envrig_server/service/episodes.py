@@ -6,6 +6,8 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 
+from google.protobuf.message import Message
+
 from envrig import Fault, RequestError
 from envrig.protocol.limits import Limits
 from envrig.transport.remote_episode import new_episode_id
@@ -15,6 +17,7 @@ from envrig_server.service import draws, logs
 from envrig_server.service.episode import ServedEpisode, too_large, unknown_episode
 from envrig_server.service.mcp_urls import McpUrls
 from envrig_server.service.source import (
+    AboutTask,
     EndedEpisode,
     InterruptedEpisode,
     Origin,
@@ -138,18 +141,11 @@ class Episodes:
         async with self._episode(request.episode_id) as episode:
             return admin.GetViewResponse(observation=await episode.session.inspect("view"))
 
-    async def verify_reference(
-        self, request: admin.VerifyReferenceRequest, deadline: float
-    ) -> admin.VerifyReferenceResponse:
+    async def verify_reference(self, request: AboutTask, deadline: float) -> Message:
         request.env = resolve_env(request.env, self._source.environments)
-        verdict = await self._source.verify_reference(request, deadline)
-        return admin.VerifyReferenceResponse(verdict=verdict)
+        return await self._source.ask(request, deadline)
 
-    async def get_solution(
-        self, request: admin.GetSolutionRequest, deadline: float
-    ) -> admin.GetSolutionResponse:
-        request.env = resolve_env(request.env, self._source.environments)
-        return await self._source.solution(request, deadline)
+    get_solution = verify_reference
 
     async def opening_of(self, episode_id: str) -> rpc.ResetResponse:
         async with self._episode(episode_id) as episode:
@@ -259,14 +255,14 @@ class Episodes:
     ) -> None:
         """Resumes an episode that a restart interrupted. A failure becomes its fault."""
         try:
-            session, opening = await interrupted.reopen()
+            session, opening, taken = await interrupted.resume()
             self._begin(episode_id, episode, session, opening)
-            is_fork = isinstance(interrupted.origin, rpc.ForkRequest)
-            for steps, (action, key) in enumerate(interrupted.calls):
-                if steps:
-                    episode.count(action, await session.step(action, b"", 0), key)
-                if is_fork and steps == interrupted.forked_at:
-                    episode.open_as_fork(episode_id, self._lease, self._mcp_url(episode_id))
+            for step in taken[: interrupted.forked_at]:
+                episode.count(*step)
+            if isinstance(interrupted.origin, rpc.ForkRequest):
+                episode.open_as_fork(episode_id, self._lease, self._mcp_url(episode_id))
+            for step in taken[interrupted.forked_at :]:
+                episode.count(*step)
         except Exception as error:  # noqa: BLE001
             await episode.fail(error)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from envrig import Fault
+from envrig import Error, Fault
 from envrig.protocol.replay import StepReply, Transcript
 from envrig.transport.remote_episode import EpisodeLost
 from envrig.v1 import values_pb2 as pb
@@ -39,6 +39,6 @@ async def recover(
         except EpisodeLost as loss:
             losses.append(Displaced(loss.kind, loss.message))
             continue
-        except Fault as fault:
-            failure = fault
+        except Error as error:
+            failure = error if isinstance(error, Fault) else Fault("environment", str(error))
         raise Fault(failure.kind, f"{losses[0].message}, and {failure.message}", failure.retryable)

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from google.protobuf.message import Message
+
 from envrig import Fault, RequestError
 from envrig.errors import suggest
 from envrig.protocol.limits import MIB
@@ -14,6 +16,7 @@ from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 
 Origin = rpc.ResetRequest | rpc.ForkRequest
+AboutTask = admin.VerifyReferenceRequest | admin.GetSolutionRequest
 Inspection = Literal["expert", "state", "view"]
 # A Play stops once its results are this large, so that a small request cannot fill the memory.
 _MOST_PLAYED_BYTES = 4 * MIB
@@ -64,17 +67,16 @@ class EndedEpisode:
     fault: Fault | None
 
 
+Resumed = tuple[Session, rpc.ResetResponse, Sequence[tuple[bytes, StepReply, str]]]
+"""A session, its opening, and the action, the reply and the idempotency key of each step so far."""
+
+
 @dataclass(frozen=True)
 class InterruptedEpisode:
-    """An episode that an earlier process left open.
-
-    `reopen` gives a session at its start. That answers `calls` from the record, and then is live.
-    """
+    """An episode that an earlier process left open."""
 
     origin: Origin
-    reopen: Callable[[], Awaitable[tuple[Session, rpc.ResetResponse]]]
-    calls: Sequence[tuple[bytes, str]]
-    """The action and the idempotency key of each. The first stands for the Reset."""
+    resume: Callable[[], Awaitable[Resumed]]
     forked_at: int
     """For a fork, how many of the steps were its original's."""
 
@@ -88,6 +90,7 @@ class SessionSource(Protocol):
 
     def draw_env(self, request: rpc.ResetRequest) -> str:
         """The environment for a Reset that names none, or nothing if none is to be drawn."""
+        return ""
 
     async def open(
         self, request: rpc.ResetRequest, deadline: float
@@ -96,14 +99,10 @@ class SessionSource(Protocol):
 
     def recall(self, episode_id: str) -> EndedEpisode | InterruptedEpisode | None:
         """What is on record under this id, as an earlier process may have left it."""
+        return None
 
-    async def verify_reference(
-        self, request: admin.VerifyReferenceRequest, deadline: float
-    ) -> pb.Verdict: ...
-
-    async def solution(
-        self, request: admin.GetSolutionRequest, deadline: float
-    ) -> admin.GetSolutionResponse: ...
+    async def ask(self, request: AboutTask, deadline: float) -> Message:
+        """The response to a request that needs no episode of the caller's."""
 
 
 def resolve_env(name: str, served: Collection[str]) -> str:

@@ -12,6 +12,7 @@ from envrig.errors import suggest
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import values_pb2 as pb
 from envrig_server.store import curricula, database, steps
+from envrig_server.store.steps import StepRow
 
 _HARNESSES = "SELECT harnesses.name, digest, content FROM harnesses"
 _PAGE_ROWS = 256
@@ -119,6 +120,9 @@ class StoreReader:
         with self.snapshot():
             step_rows = steps.read(self.connection, self._last_row("number = ?", number))
         return [steps.unpack(record) for record, _ in step_rows]
+
+    def step_rows(self, last_row: int) -> list[StepRow]:
+        return steps.read(self.connection, last_row)
 
     def rows_of(self, episode_id: str) -> list[int]:
         """Those of the steps of the latest episode with this id, if there is one."""

@@ -27,8 +27,8 @@ class Retention:
         self._db = db
         self._most_pages = most_pages
         self._used: set[str] = set()
-        self.release_harness: Callable[[str], bool] = lambda digest: True
-        """Tells the proxy, from any thread, to forget a harness that is to go. False keeps it."""
+        self.is_needed: Callable[[str], bool] = lambda digest: False
+        """Whether the proxy needs a harness that no record names."""
 
     def add(self, kind: Kind, key: int | str) -> None:
         """From now on, the row may be dropped once it is the oldest."""
@@ -70,7 +70,7 @@ class Retention:
             kind, key, _ = others[0]
             if kind == "harnesses":
                 needed = self._needed_harnesses() if needed is None else needed
-                in_use = key in needed or not self.release_harness(key) or key in self._used
+                in_use = key in needed or self.is_needed(key) or key in self._used
             else:
                 in_use = kind == "groups" and self._is_playing(key)
             if in_use:

@@ -193,6 +193,12 @@ class StoreWriter:
 
         await self.commits.submit(write)
 
+    def use_harness(self, digest: str) -> bool:
+        """Whether the store has it."""
+        if found := self.commits.read("SELECT 1 FROM harnesses WHERE digest = ?", digest):
+            self.retention.use_harness(digest)
+        return bool(found)
+
     async def withdraw_harness(self, name: str) -> None:
         await self.commits.execute("DELETE FROM offered_harnesses WHERE name = ?", name)
 
@@ -207,9 +213,6 @@ class StoreWriter:
             ORDER BY number DESC"""
         row = self.commits.read(query, episode_id)
         return None if row is None else _stored(row)
-
-    def step_rows(self, position: RecordPosition) -> list[StepRow]:
-        return steps.read(self.commits.reading, position.last_row)
 
 
 def _stored(row: sqlite3.Row, latest_row: int | None = None) -> StoredEpisode:

@@ -37,7 +37,7 @@ def _field(tag: bytes, content: bytes) -> bytes:
 _CALLS = _tag(rpc.ExchangeRequest.CALLS_FIELD_NUMBER)
 _REPLIES = _tag(rpc.ExchangeResponse.REPLIES_FIELD_NUMBER)
 _RESPONSES = {field.name: _tag(field.number) for field in rpc.Reply.DESCRIPTOR.fields}
-# A Call's and a Reply's id are the same field. No id recurs, but the rest after its first byte does.
+# A Call's and a Reply's id are the same field. No id recurs, but all after its first byte does.
 _ID_STARTS = [_tag(rpc.Call.ID_FIELD_NUMBER, _VARINT) + bytes([0x80 | low]) for low in range(0x80)]
 _STEP = _tag(rpc.Call.STEP_FIELD_NUMBER)
 _ACTION = _tag(rpc.StepRequest.ACTION_FIELD_NUMBER)

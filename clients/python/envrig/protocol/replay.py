@@ -113,14 +113,14 @@ class Transcript:
 
 
 async def follow_expert(
-    step: Callable[[pb.Action], Awaitable[EndFlags]],
+    step: Callable[[bytes], Awaitable[EndFlags]],
     expert: Callable[[], Awaitable[pb.Action | None]],
 ) -> list[pb.Action]:
     """Plays the expert until it or the episode ends, and returns what it did."""
     actions: list[pb.Action] = []
     while (action := await expert()) is not None:
         actions.append(action)
-        result = await step(action)
+        result = await step(action.SerializeToString())
         if result.terminated or result.truncated:
             break
         if len(actions) == MAX_EXPERT_STEPS:

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 
+from google.protobuf.message import Message
+
 from envrig import EnvironmentInfo, SetupError
 from envrig.protocol import wire
 from envrig.v1 import admin_pb2 as admin
@@ -12,12 +14,11 @@ from envrig.v1 import values_pb2 as pb
 from envrig_common.config import ProxyConfig
 from envrig_server.proxy.backends.catalog import Catalog
 from envrig_server.proxy.backends.discovery import Directory, ReplicaDiscovery
-from envrig_server.proxy.backends.episode import BackendEpisode
 from envrig_server.proxy.backends.expert_plans import ExpertPlans
-from envrig_server.proxy.backends.lease import LeaseOwner
 from envrig_server.proxy.backends.replica import Replica
 from envrig_server.proxy.backends.replicas import Replicas
 from envrig_server.proxy.counters import EnvironmentCounters
+from envrig_server.service.source import AboutTask
 
 
 class Backend:
@@ -48,27 +49,15 @@ class Backend:
     def holds_out(self, task: str) -> bool:
         return self.tasks.get(task) in self.held_out
 
-    async def verify_reference(self, task: str, seed: int, deadline: float) -> pb.Verdict:
-        async def verify(replica: Replica) -> pb.Verdict:
+    async def ask(self, request: AboutTask, deadline: float) -> Message:
+        request.env, is_solution = self.own_name, isinstance(request, admin.GetSolutionRequest)
+        response = admin.GetSolutionResponse if is_solution else admin.VerifyReferenceResponse
+
+        async def ask(replica: Replica) -> Message:
             await replica.connect()
-            return await replica.admin.verify_reference(self.own_name, task, seed)
+            return await replica.admin.call(request, response)
 
-        return await self.replicas.ask(verify, deadline)
-
-    async def solution(self, task: str, seed: int, deadline: float) -> admin.GetSolutionResponse:
-        async def solution(replica: Replica) -> admin.GetSolutionResponse:
-            await replica.connect()
-            return await replica.admin.solution(self.own_name, task, seed)
-
-        return await self.replicas.ask(solution, deadline)
-
-    def episode(
-        self, task: str, seed: int, owner: LeaseOwner, leg: int, fresh_process: bool
-    ) -> BackendEpisode:
-        """A new episode of the task, which is not open yet."""
-        request = rpc.ResetRequest(env=self.own_name, task=task, seed=seed, lift_step_limit=True)
-        request.fresh_process = fresh_process
-        return BackendEpisode(self.replicas, request, owner, leg)
+        return await self.replicas.ask(ask, deadline)
 
 
 class Backends(dict[str, Backend]):

@@ -131,8 +131,9 @@ class BackendEpisode:
 
     @property
     def _remote(self) -> RemoteEpisode:
-        assert self._lease is not None and self._lease.remote is not None  # noqa: PT018
-        return self._lease.remote
+        remote = self._lease and self._lease.remote
+        assert remote
+        return remote
 
     @property
     def _can_move(self) -> bool:

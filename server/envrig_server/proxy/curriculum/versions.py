@@ -4,6 +4,8 @@ import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 
+import cachetools
+
 from envrig import Fault, RequestError, SetupError
 from envrig.protocol.limits import Limits
 from envrig.v1 import admin_pb2 as admin
@@ -38,7 +40,8 @@ class Curricula:
         self._infos = {env: backend.info for env, backend in backends.items()}
         for env, info in self._infos.items():
             info.curriculum_version = tables.latest(env)[0]
-        self._samplers: dict[str, dict[int, CurriculumSampler]] = {env: {} for env in backends}
+        cache = cachetools.LRUCache[int, CurriculumSampler]
+        self._samplers = {env: cache(_MOST_SAMPLERS_KEPT) for env in backends}
         self._updating = asyncio.Lock()
         self._restoring = asyncio.Lock()
         self._uncommitted: dict[tuple[str, str], rpc.Draw] = {}
@@ -131,7 +134,7 @@ class Curricula:
                 raise RequestError("ABORTED", message)
             most = self._limits.curriculum_versions
             await self._tables.write(curriculum, seeded_by or inherited, most)
-            self._keep(sampler)
+            self._samplers[env][curriculum.version] = sampler
             self._infos[env].curriculum_version = curriculum.version
 
     def _in_force(self, env: str) -> int:
@@ -180,7 +183,7 @@ class Curricula:
         if problems:
             message = "%d entries of the curriculum are not drawn: %s"
             log.warning(message, len(problems), problems[0])
-        self._keep(sampler)
+        self._samplers[env][version] = sampler
         return sampler
 
     def _read(self, env: str, version: int) -> admin.Curriculum:
@@ -193,10 +196,3 @@ class Curricula:
             )
             raise RequestError("FAILED_PRECONDITION", message)
         return curriculum
-
-    def _keep(self, sampler: CurriculumSampler) -> None:
-        env = sampler.curriculum.env
-        samplers = self._samplers[env]
-        if len(samplers) >= _MOST_SAMPLERS_KEPT:
-            del samplers[next(version for version in samplers if version != self._in_force(env))]
-        samplers[sampler.curriculum.version] = sampler

@@ -1,9 +1,9 @@
 """The innermost layer: an episode on a backend, all of whose answers go into the record."""
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from envrig import Fault
 from envrig.protocol import framing, json_fields
@@ -16,7 +16,7 @@ from envrig_server.harness.layer import LegContext, RunningLayer
 from envrig_server.harness.tools import NO_TOOLS, ToolSet
 from envrig_server.proxy.backends.backend import Backend
 from envrig_server.proxy.backends.episode import BackendEpisode
-from envrig_server.proxy.episode.recorder import AnswerKind, StepRecorder, call_fields
+from envrig_server.proxy.episode.recorder import StepRecorder, call_fields
 
 
 @dataclass(slots=True)
@@ -91,7 +91,7 @@ class BackendLayer:
     async def view(self) -> pb.Observation:
         assert self.staging is not None
         if self.backend.info.has_view:
-            now = pb.Observation.FromString(await self._ask("view", self._ask_view) or b"")
+            now = pb.Observation.FromString(await self._ask("view"))
         else:
             now = rpc.StepResponse.FromString(self.staging.last_answer).observation
         first = self.staging.opening.observation
@@ -111,16 +111,25 @@ class BackendLayer:
     async def state(self) -> dict[str, Any]:
         if self._state is None:
             offered = self.backend.info.state_schema_json
-            state = await self._ask("state", self._ask_state) if offered else None
-            self._state = json_fields.load(state.decode() if state else "")
+            self._state = json_fields.load((await self._ask("state")).decode() if offered else "")
         return self._state
 
     async def expert_plan(self) -> Sequence[pb.Action] | None:
-        plan = await self._ask("plan", self._ask_plan)
+        assert self.staging is not None
+        task, recorder, plans = (
+            self.staging.opening.task.id,
+            self.recorder,
+            self.backend.expert_plans,
+        )
+        key = task, self.staging.seed, tuple(self.staging.actions)
+        if recorder.playback:
+            plan: bytes | None = recorder.playback.answer(self.remote.leg, "plan")
+        elif (plan := await plans.get_or_make(key, lambda: self._make_plan(task))) is not None:
+            recorder.add_answer(self.remote.leg, "plan", plan)
         return None if plan is None else admin.ActionList.FromString(plan).actions
 
     async def verify(self) -> pb.Verdict:
-        return pb.Verdict.FromString(await self._ask("verdict", self._ask_verdict) or b"")
+        return pb.Verdict.FromString(await self._ask("verdict"))
 
     def _note(self, action: bytes, result: rpc.StepResponse, by_harness: bool) -> None:
         """One buffer serves the checksum and the record. Then layers may edit `result`."""
@@ -136,44 +145,28 @@ class BackendLayer:
             self.tools = ToolSet.of(result.tools.tools)
             result.ClearField("tools")
 
-    async def _ask(
-        self, kind: AnswerKind, ask: Callable[[], Awaitable[bytes | None]]
-    ) -> bytes | None:
-        """The serialized answer to a call other than a step, or None if there is none."""
-        leg, recorder, began = self.remote.leg, self.recorder, time.perf_counter()
+    async def _ask(self, kind: Literal["view", "state", "verdict"]) -> bytes:
+        """The serialized answer to a call other than a step."""
+        remote, recorder, began = self.remote, self.recorder, time.perf_counter()
         if recorder.playback:
-            return recorder.playback.answer(leg, kind)
-        if (answer := await ask()) is not None:
-            recorder.add_answer(leg, kind, answer)
-            recorder.backend_seconds += time.perf_counter() - began
+            return recorder.playback.answer(remote.leg, kind)
+        got = await (
+            remote.call(RemoteEpisode.verify) if kind == "verdict" else remote.inspect(kind)
+        )
+        answer: bytes = got.encode() if isinstance(got, str) else got.SerializeToString()
+        recorder.add_answer(remote.leg, kind, answer)
+        recorder.backend_seconds += time.perf_counter() - began
         return answer
 
-    async def _ask_view(self) -> bytes:
-        return (await self.remote.inspect("view")).SerializeToString()
-
-    async def _ask_state(self) -> bytes:
-        return (await self.remote.inspect("state")).encode()
-
-    async def _ask_verdict(self) -> bytes:
-        return (await self.remote.call(RemoteEpisode.verify)).SerializeToString()
-
-    async def _ask_plan(self) -> bytes | None:
-        assert self.staging is not None
-        task = self.staging.opening.task.id
-        key = task, self.staging.seed, tuple(self.staging.actions)
-        plan = await self.backend.expert_plans.get_or_make(key, lambda: self._make_plan(task))
-        return None if plan is None else admin.ActionList(actions=plan).SerializeToString()
-
-    async def _make_plan(self, task: str) -> list[pb.Action]:
-        async def step(action: pb.Action) -> rpc.StepResponse:
-            result = await remote.call(RemoteEpisode.step, sent := action.SerializeToString())
-            if remote.transcript:
-                remote.transcript.add(sent, result.SerializeToString())
+    async def _make_plan(self, task: str) -> bytes:
+        async def step(action: bytes) -> rpc.StepResponse:
+            result = await self.remote.call(RemoteEpisode.step, action)
+            if self.remote.transcript:
+                self.remote.transcript.add(action, result.SerializeToString())
             return result
 
-        remote = self.remote
-        plan = await follow_expert(step, lambda: remote.inspect("expert"))
-        if not (await remote.call(RemoteEpisode.verify)).success:
+        plan = await follow_expert(step, lambda: self.remote.inspect("expert"))
+        if not (await self.remote.call(RemoteEpisode.verify)).success:
             problem = f"does not solve {self.backend.name}'s task {task}"
             raise Fault("harness", f"a Stage needs the expert, which {problem}")
-        return plan
+        return admin.ActionList(actions=plan).SerializeToString()

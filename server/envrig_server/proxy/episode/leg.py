@@ -122,9 +122,9 @@ class RunningLeg:
 
     async def _try_open(self, deadline: float) -> bool:
         self._recorded_before = self._recorder.position()
-        remote = self.backend.episode(
-            self.task, self._seed, self._owner, self._index, self._fresh_process
-        )
+        reset = rpc.ResetRequest(env=self.backend.own_name, task=self.task, seed=self._seed)
+        reset.lift_step_limit, reset.fresh_process = True, self._fresh_process
+        remote = BackendEpisode(self.backend.replicas, reset, self._owner, self._index)
         base = BackendLayer(self.backend, remote, self._recorder)
         try:
             bare = await base.open(self._seed, deadline)

@@ -99,8 +99,8 @@ class Playback:
     """Gives the answers in an episode's record again, to a harness that asks as it did then."""
 
     def __init__(self, rows: Sequence[StepRow]) -> None:
-        self.steps = collections.deque(unpack(record) for record, _ in rows)
-        """The agent's calls that have yet to be played back, starting with its Reset."""
+        self.steps = [unpack(record) for record, _ in rows]
+        """The agent's calls, starting with its Reset."""
         self.lease_seconds: dict[int, float] = {}
         """Of each leg that has opened."""
         self.taken: collections.Counter[int] = collections.Counter()
@@ -130,9 +130,9 @@ class Playback:
     def answer(self, leg: int, kind: AnswerKind) -> bytes:
         return bytes(self._next(leg, kind))
 
-    def check(self, result: rpc.StepResponse) -> None:
-        """Requires the result that the agent got from its next call."""
-        if self.steps.popleft().result != result:
+    def check(self, step: admin.TrajectoryStep, result: rpc.StepResponse) -> None:
+        """Requires the result that the agent got."""
+        if step.result != result:
             raise _differs()
 
     def _next(self, leg: int, kind: str) -> Any:
@@ -142,4 +142,4 @@ class Playback:
 
 
 def _differs() -> Fault:
-    return Fault("harness", "the proxy restarted, and the harness does not repeat its record")
+    return Fault("harness", "the harness does not repeat its record")

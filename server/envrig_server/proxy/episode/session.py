@@ -19,16 +19,16 @@ from envrig_server.harness.chain import RunningChain
 from envrig_server.harness.tools import NO_TOOLS
 from envrig_server.proxy.backends.backend import Backends
 from envrig_server.proxy.backends.episode import BackendEpisode
-from envrig_server.proxy.backends.lease import LeaseOwner
+from envrig_server.proxy.backends.lease import BackendLease, LeaseOwner
 from envrig_server.proxy.counters import outcome_of
 from envrig_server.proxy.episode.chain_verdict import chain_verdict
 from envrig_server.proxy.episode.leg import RunningLeg
-from envrig_server.proxy.episode.recorder import StepRecorder
+from envrig_server.proxy.episode.recorder import Playback, StepRecorder
 from envrig_server.proxy.harnesses import ServedHarness
 from envrig_server.service import draws, logs
-from envrig_server.service.source import Inspection, Session
+from envrig_server.service.source import Inspection, Resumed, Session
 from envrig_server.store.steps import RecordPosition
-from envrig_server.store.writer import StoreWriter
+from envrig_server.store.writer import StoredEpisode, StoreWriter
 
 log = logging.getLogger(__name__)
 _NO_MARKS: frozenset[str] = frozenset()
@@ -90,6 +90,26 @@ class ProxySession(Session):
             raise
         self._count_open()
         return opening
+
+    async def resume(
+        self, stored: StoredEpisode, playback: Playback, leases: dict[int, BackendLease]
+    ) -> Resumed:
+        """In place of `open`, runs the harness again on the record. The legs take `leases`."""
+        self._position, self._held_out = stored.position, stored.head.held_out
+        self._recorder.playback, taken = playback, []
+        opening = await self._open_legs(0)
+        playback.check(playback.steps[0], _first_result(opening))
+        for step in playback.steps[1:]:
+            result = await self._play(action := step.action.SerializeToString(), 0)
+            taken.append((action, self._reply(result), step.idempotency_key))
+            playback.check(step, result)
+        self._recorder.take_row(None, None, b"")
+        self._recorder.playback = None
+        for index, leg in enumerate(self._legs):
+            if leg.remote and (lease := leases.pop(index, None)):
+                leg.remote.inherit(lease, playback.lease_seconds[index], playback.taken[index])
+        self._count_open()
+        return self, opening, taken
 
     async def step(self, action: bytes, note: bytes, deadline: float) -> StepReply:
         """Plays the action through the harness, and answers once the step is in the store."""
@@ -259,12 +279,12 @@ class ProxySession(Session):
         if opening is None:
             opened_by, row = None, self._recorder.take_row(None, None, b"")
         else:
-            opened_by, shown = request.SerializeToString(), first_result(opening)
+            opened_by, shown = request.SerializeToString(), _first_result(opening)
             more = admin.TrajectoryStep(history=opening.history, task_hint=self._leg.task_hint)
             row = self._recorder.take_row(None, shown.SerializeToString(), more.SerializeToString())
         self._position = await self._store.begin_episode(head, opened_by, row)
 
 
-def first_result(opening: rpc.ResetResponse) -> rpc.StepResponse:
+def _first_result(opening: rpc.ResetResponse) -> rpc.StepResponse:
     """The first observation and tools, as the store keeps them."""
     return rpc.StepResponse(observation=opening.observation, tools=pb.ToolList(tools=opening.tools))

@@ -10,9 +10,10 @@ from envrig.v1 import environment_pb2 as rpc
 from envrig_server.proxy.backends.backend import Backends
 from envrig_server.proxy.backends.lease import BackendLease
 from envrig_server.proxy.episode.recorder import Playback
+from envrig_server.proxy.episode.session import ProxySession
 from envrig_server.proxy.harnesses import Harnesses
-from envrig_server.proxy.recovery.resumed import ResumedSession
-from envrig_server.service.source import EndedEpisode, InterruptedEpisode, Origin, Session
+from envrig_server.service.source import EndedEpisode, InterruptedEpisode, Origin, Resumed
+from envrig_server.store.reader import StoreReader
 from envrig_server.store.writer import StoredEpisode, StoreWriter
 
 
@@ -33,13 +34,13 @@ class Recovery:
         # Newest first, since a leg's newest backend episode replaced its older ones.
         while lease_table.inherited:
             row = lease_table.inherited.pop()
-            if (replica := backends.replica_at(row.address)) is None:
-                lease_table.remove(row.row_id)
+            if (replica := backends.replica_at(row["address"])) is None:
+                lease_table.remove(row["ticket"])
                 continue
-            lease = BackendLease(lease_table, replica, row.backend_id, row.row_id)
-            if row.confirmed and row.episode_id in self._open:
-                legs = self._leases.setdefault(row.episode_id, {})
-                if legs.setdefault(row.leg, lease) is lease:
+            lease = BackendLease(lease_table, replica, row["backend_id"], row["ticket"])
+            if row["sound"] and row["episode_id"] in self._open:
+                legs = self._leases.setdefault(row["episode_id"], {})
+                if legs.setdefault(row["leg"], lease) is lease:
                     continue
             lease.abandon()
 
@@ -48,11 +49,9 @@ class Recovery:
         return list(self._open)
 
     def recall(self, episode_id: str) -> EndedEpisode | InterruptedEpisode | None:
-        if stored := self._open.get(episode_id):
-            playback = Playback(self._store.step_rows(stored.position))
-            calls = [(s.action.SerializeToString(), s.idempotency_key) for s in playback.steps]
-            reopen = functools.partial(self._reopen, self._open.pop(episode_id), playback)
-            return InterruptedEpisode(_origin(stored), reopen, calls, stored.forked_at)
+        if left := self._open.pop(episode_id, None):
+            resume = functools.partial(self._resume, left)
+            return InterruptedEpisode(_origin(left), resume, left.forked_at)
         if (stored := self._store.latest_episode(episode_id)) is None:
             return None
         head = stored.head
@@ -65,31 +64,32 @@ class Recovery:
             fault = Fault("transport", "the proxy was stopped, and the episode cannot be replayed")
         return EndedEpisode(_origin(stored), head.ended_at, verdict, fault)
 
-    async def _reopen(
-        self, stored: StoredEpisode, playback: Playback
-    ) -> tuple[Session, rpc.ResetResponse]:
+    async def _resume(self, stored: StoredEpisode) -> Resumed:
         request = rpc.ResetRequest.FromString(stored.request.SerializeToString())
         request.episode_id = stored.head.episode_id
         leases = self._leases.pop(request.episode_id, {})
         try:
+            last_row = stored.position.last_row
+            playback = Playback(await self._store.read(StoreReader.step_rows, last_row))
             if not playback.steps[-1].HasField("result"):
                 raise Fault("environment", "its last call had failed")
             if request.env not in self._backends:
                 raise Fault("environment", f"no backend serves {request.env} now")
             harness = await self._harnesses.for_episode(stored.head.harness_digest, request.env)
-            draw = _draw(stored.head)
-            session = ResumedSession(request, draw, harness, self._backends, self._store)
-            opening = await session.resume(stored, playback, leases)
+            session = ProxySession(
+                request, _draw(stored.head), harness, self._backends, self._store
+            )
+            return await session.resume(stored, playback, leases)
         except Exception as error:  # noqa: BLE001
             cause = error.message if isinstance(error, Fault) else summarize(error)
             kind = error.kind if isinstance(error, Fault) else "environment"
             fault = Fault(kind, f"the proxy restarted, and cannot resume the episode: {cause}")
-            for lease in leases.values():
-                lease.abandon()
             with contextlib.suppress(Fault):  # the store has logged it
                 await self._store.end_episode(stored.position, admin.ENDING_FAULTED, None, fault)
             raise fault from None
-        return session, opening
+        finally:
+            for lease in leases.values():
+                lease.abandon()
 
 
 def _draw(head: admin.Trajectory) -> rpc.Draw | None:

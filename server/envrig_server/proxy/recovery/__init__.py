@@ -1,1 +1,0 @@
-"""Resumes the episodes that were open when the proxy last stopped."""
