@@ -5,6 +5,7 @@ import textwrap
 import pytest
 
 import envrig
+from envrig_server.harness import sandbox
 from support import contract
 
 
@@ -94,8 +95,8 @@ PROBES = {
 
 
 @pytest.mark.parametrize("probe", PROBES.values(), ids=PROBES)
-async def test_a_hook_gives_the_same_alone_and_among_other_episodes(rig, probe):
-    source = f"""
+async def test_a_hook_gives_the_same_alone_and_among_other_episodes(rig, probe, monkeypatch):
+    layer = code(f"""
     import json
     seen, count = [], 0
     def error_of(call):
@@ -112,19 +113,20 @@ async def test_a_hook_gives_the_same_alone_and_among_other_episodes(rig, probe):
         {probe}
         context["memory"]["steps"] = context["memory"].get("steps", 0) + 1
         return {{"text": json.dumps([observation["text"], found, context["memory"]])}}
-    """
+    """)
 
-    async def opened(source):
-        harness = await rig.put(code(source))
+    async def opened(name):
+        harness = await rig.put(layer, name=name)
         return [await rig.client.reset("tally", "9", seed=s, harness=harness) for s in range(12)]
 
     async def said(episode):
         async with episode:
             return (await episode.step("say", {"text": f"é {episode.seed}"})).observation.text
 
-    # Code that has a class never shares an interpreter.
-    alone = [await said(episode) for episode in await opened(f"{source}class Box: pass")]
-    assert await asyncio.gather(*map(said, await opened(source))) == alone
+    together = await asyncio.gather(*map(said, await opened("together")))
+    monkeypatch.setattr(sandbox, "batch_program", lambda code, hook: None)
+    alone = [await said(episode) for episode in await opened("alone")]
+    assert together == alone
     assert json.loads(alone[3])[::2] == ["é 3", {"steps": 2}]
 
 

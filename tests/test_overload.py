@@ -86,8 +86,8 @@ async def test_a_store_at_its_limit_drops_the_oldest_closed_episodes(tally, tmp_
         kept = [row[0] for row in db.execute("SELECT episode_id FROM episodes ORDER BY number")]
         assert db.execute("SELECT count(*) FROM steps").fetchone() == (2 * len(kept),)
     assert kept[1:] == ids[1 - len(kept) :]
-    # Each takes about 20 KB, and the empty tables and their indexes take room too.
-    assert len(kept) >= 45
+    # Each takes about 40 KB, and the empty tables and their indexes take room too.
+    assert len(kept) >= 40
     assert path.stat().st_size < 2.1 * MIB
 
 

@@ -16,6 +16,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 import envrig
 from envrig.transport.addresses import ANY_PORT
+from envrig.transport.admin import AdminConnection
+from envrig.v1 import admin_pb2
 from speed import sites
 from speed.measures import EPISODES, SECONDS, Row, in_turns, ratio
 from speed.office import TASKS, Clerk, routine
@@ -23,6 +25,7 @@ from speed.work import timed
 
 _ENVRIG = sys.executable, "-m", "envrig_cli"
 _OFFICE = "speed.office:Office"
+_LONG_TEXT = {"rules": [{"append": "7 " * 50_000}, {"replace": {"pattern": "7", "with": "#"}}]}
 _GROUP = 8
 _THINKING_SECONDS = 0.25
 _TRAINING_SECONDS = 10.0
@@ -86,6 +89,41 @@ def _stepper(
     names = {tool.name: offered[tool.description] for tool in info.tools}
     actions = itertools.cycle([envrig.Action(names[a.tool], a.args) for a in routine("INV-0-0")])
     return lambda: episode.step(next(actions))
+
+
+async def beside_slow_work() -> list[Row]:
+    """The steps of a lone episode, while its proxy has something slow to do."""
+    async with (
+        sites.server(_OFFICE) as office,
+        sites.proxy(office, None) as proxy,
+        envrig.connect_async(proxy.child.admin) as client,
+        AdminConnection(proxy.child.admin) as operator,
+    ):
+        entries = (admin_pb2.CurriculumEntry(task=str(n), weight=1) for n in range(TASKS))
+        curriculum = admin_pb2.Curriculum(entries=entries)
+        long = envrig.Harness({"name": "long", "layers": [{"contract": _LONG_TEXT}]})
+        bare = await client.reset(task="0")
+        group = [await client.reset(task="0", harness=long) for _ in range(_GROUP)]
+        rows = []
+        for name, work in [
+            (
+                "a rule replaces 50,000 matches in each of a group",
+                lambda: asyncio.gather(*(episode.step("list_payments") for episode in group)),
+            ),
+            (
+                f"a curriculum of {TASKS:,} entries comes",
+                lambda: operator.put_curriculum(curriculum),
+            ),
+        ]:
+            slow, waits = asyncio.ensure_future(work()), []
+            while not slow.done():
+                began = time.perf_counter()
+                await bare.step("list_payments")
+                waits.append(time.perf_counter() - began)
+            await slow
+            figure = f"{statistics.median(waits) * 1e3:.0f}, {max(waits) * 1e3:.0f} ms"
+            rows.append(Row(f"Another episode's median and longest step while {name}", figure))
+    return rows
 
 
 async def beside_the_rigger() -> list[Row]:

@@ -30,6 +30,15 @@ _WITHOUT_A_PAUSE = 1 << 20
 _SECONDS_BETWEEN_PAUSES = 0.002
 # Threads are many, so that a large result does not queue behind a group's costly searches.
 _threads = concurrent.futures.ThreadPoolExecutor(64, "envrig-rules")
+_next_turn = 0.0
+
+
+def _until_next_turn() -> float:
+    """Long jobs take turns, and leave half of the time to steps, which need many turns."""
+    global _next_turn
+    now = time.monotonic()
+    _next_turn = max(now, _next_turn + _SECONDS_BETWEEN_PAUSES) + _SECONDS_BETWEEN_PAUSES
+    return _next_turn - now
 
 
 def json_work(text: str) -> int:
@@ -68,20 +77,22 @@ class StepWork:
             raise Fault("harness", f"{location}: {message}")
         return self.spent > _WITHOUT_A_PAUSE and time.monotonic() > self._pause_at
 
-    async def pause(self) -> None:
+    async def pause(self, seconds: float = 0) -> None:
         """Lets other episodes run."""
-        await asyncio.sleep(0)
+        await asyncio.sleep(seconds)
         self._pause_at = time.monotonic() + _SECONDS_BETWEEN_PAUSES
 
     async def run(self, job: Job[T], location: str) -> T:
         """The job's result. Its work is spent as it goes."""
+        is_long = False
         try:
             while True:
                 must_pause = self.spend(work := next(job), location)
                 if work > MOST_ON_THE_LOOP:
                     break
                 if must_pause:
-                    await self.pause()
+                    await self.pause(_until_next_turn() if is_long else 0)
+                    is_long = True
         except StopIteration as end:
             result: T = end.value
             return result

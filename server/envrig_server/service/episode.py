@@ -54,7 +54,7 @@ class ServedEpisode:
     _fault: Fault | None = None
 
     @classmethod
-    def opened_by(cls, origin: Origin, limits: Limits) -> "ServedEpisode":
+    def opened_by(cls, origin: Origin, limits: Limits) -> Self:
         return cls((type(origin), origin.SerializeToString()), limits)
 
     async def __aenter__(self) -> Self:

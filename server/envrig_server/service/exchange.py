@@ -77,8 +77,7 @@ class Exchange:
         ahead: asyncio.Task[Any] | None = None
         try:
             while isinstance(batch := await (ahead or context.read()), bytes):
-                # Asking for the next batch takes gRPC a while. A busy server asks at once, or it
-                # would fall behind a stream of small ones. An idle one first sends what this gives.
+                # A busy server asks for the next at once, or it falls behind many small batches.
                 ahead = asyncio.create_task(context.read()) if self._unanswered() else None
                 for part in framing.slices(batch, _PARSED_AT_ONCE_BYTES):
                     calls = rpc.ExchangeRequest.FromString(part).calls
@@ -86,8 +85,6 @@ class Exchange:
                     for first in range(0, len(calls), _CALLS_BETWEEN_PAUSES):
                         self._queue.extend(calls[first : first + _CALLS_BETWEEN_PAUSES])
                         await self._begin_all()
-                if not ahead:
-                    await asyncio.sleep(0)
         finally:
             if ahead:
                 ahead.cancel()

@@ -110,9 +110,7 @@ class Commits:
         """Commits what is left, unless the store is locked."""
         self._closing = True
         self._thread.shutdown()
-        if batch := self._next:
-            self._next = None
-            self._answer(batch, self._attempt(batch, most_dropped=0))
+        self._flush()
 
     def _begin(self) -> _Batch:
         self._next = _Batch(self._loop.create_future(), database.PAGE_BYTES)
@@ -128,9 +126,9 @@ class Commits:
             return
         self._bytes += batch.size
         self._writes += self._latest_writes
-        if self._bytes <= self._most_on_the_loop:
+        if self._closing or self._bytes <= self._most_on_the_loop:
             error = self._attempt(batch, most_dropped=0)
-            if not database.is_locked(error):
+            if self._closing or not database.is_locked(error):
                 self._answer(batch, error)
                 return
         self._thread.submit(self._commit_on_the_thread, batch, _MOST_DROPPED + 2 * self._writes)

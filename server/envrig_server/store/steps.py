@@ -62,9 +62,9 @@ class StepLog:
 
     def commit(self) -> None:
         if saving := self._last_row - self._saved_row >= _TAIL_ROWS:
-            latest = [(position.number, position.last_row) for position in self._unsaved.values()]
-            query = """UPDATE episodes SET last_row = value ->> 1 FROM json_each(?)
-                WHERE number = value ->> 0 AND ending = 0"""
+            latest = {number: position.last_row for number, position in self._unsaved.items()}
+            query = """UPDATE episodes SET last_row = value FROM json_each(?)
+                WHERE number = CAST(key AS INTEGER) AND +ending = 0"""
             self._db.execute(query, (json.dumps(latest),))
         self._db.execute("COMMIT")
         self._undo.clear()

@@ -47,12 +47,6 @@ class Outbox:
             self._taken.clear()
             await self._taken.wait()
 
-    async def in_use(self) -> None:
-        """Waits until a call is at work, and on its way."""
-        if not self._calls_at_work():
-            self._taken.clear()
-            await self._taken.wait()
-
     def put(self, entry: bytes) -> None:
         self.room -= len(entry)
         self._entries.append(entry)

@@ -65,8 +65,6 @@ class AioTransport:
         try:
             async for batch in stream:
                 receive(batch)
-                # Asking for the next batch takes gRPC a while, which this one need not wait for.
-                await outbox.in_use()
         except asyncio.CancelledError:
             # grpc.aio reports a stream that it cancelled itself in the same way.
             if (task := asyncio.current_task()) and task.cancelling():

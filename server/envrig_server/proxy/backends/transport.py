@@ -18,7 +18,7 @@ _NO_ANSWER = {
 }
 
 
-class ReplicaTransport:
+class ReplicaTransport(AioTransport):
     """A `Transport` whose calls can be cut short, and that asks `may_stream` before each stream.
 
     A server can be replaced between two calls with no error to show for it, but its stream breaks.
@@ -27,12 +27,10 @@ class ReplicaTransport:
     def __init__(
         self, address: str, credentials: Credentials, may_stream: Callable[[], Awaitable[bool]]
     ) -> None:
-        self.address = address
+        super().__init__(address, credentials)
         self.silent_ticks = 0
         """Its owner counts this up, and any answer from the server sets it back to 0."""
-        self._credentials = credentials
         self._may_stream = may_stream
-        self._inner = AioTransport(address, credentials)
         self._under_way: set[asyncio.Timeout] = set()
 
     async def exchange(
@@ -43,17 +41,17 @@ class ReplicaTransport:
             receive(batch)
 
         async with self._until_hung_up():
-            channel = self._inner.channel
+            channel = self.channel
             await channel.channel_ready()
             opened()
             # If the connection has broken since the check, the next may be to another server.
             if await self._may_stream() and channel.get_state() == grpc.ChannelConnectivity.READY:
-                await self._inner.exchange(outbox, hear, opened)
+                await super().exchange(outbox, hear, opened)
 
     async def unary(self, route: str, request: bytes, timeout: float | None = None) -> bytes:
         try:
             async with self._until_hung_up():
-                reply = await self._inner.unary(route, request, timeout)
+                reply = await super().unary(route, request, timeout)
         except grpc.RpcError as error:
             if error.code() not in _NO_ANSWER:
                 self.silent_ticks = 0
@@ -63,15 +61,13 @@ class ReplicaTransport:
 
     async def hang_up(self) -> None:
         """Fails all that is under way. Later calls connect anew, in case the network failed."""
-        old, self._inner = self._inner, AioTransport(self.address, self._credentials)
+        old, self._channel = self._channel, None
         while self._under_way:
             self._under_way.pop().reschedule(0)
         # The time-outs must fire first, or closing the channel would look like a cancellation.
         await asyncio.sleep(0)
-        await old.close()
-
-    async def close(self) -> None:
-        await self._inner.close()
+        if old:
+            await old.close()
 
     @contextlib.asynccontextmanager
     async def _until_hung_up(self) -> AsyncIterator[None]:

@@ -2,7 +2,6 @@
 
 import bisect
 import functools
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from envrig_server.proxy.backends.backend import Backend
@@ -11,30 +10,8 @@ _MOST_LISTS_KEPT = 256
 _MOST_VIEWS_KEPT = 16
 
 
-class TaskList(ABC):
+class TaskList:
     """Tasks in the backend's order."""
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def __getitem__(self, index: int) -> str: ...
-
-    @abstractmethod
-    def find(self, task: str) -> int | None:
-        """The task's index, or None if it is not listed."""
-
-    def __contains__(self, task: str) -> bool:
-        return self.find(task) is not None
-
-    def without(self, tasks: Iterable[str]) -> "TaskList":
-        """A view that copies nothing, so it costs only as much as the tasks that it leaves out."""
-        gaps = {index for task in tasks if (index := self.find(task)) is not None}
-        return _View(self, sorted(gaps)) if gaps else self
-
-
-class _Listed(TaskList):
-    """Holds its tasks itself."""
 
     def __init__(self, tasks: Iterable[str]) -> None:
         self._tasks = list(tasks)
@@ -47,7 +24,16 @@ class _Listed(TaskList):
         return self._tasks[index]
 
     def find(self, task: str) -> int | None:
+        """The task's index, or None if it is not listed."""
         return self._indices.get(task)
+
+    def __contains__(self, task: str) -> bool:
+        return self.find(task) is not None
+
+    def without(self, tasks: Iterable[str]) -> "TaskList":
+        """A view that copies nothing, so it costs only as much as the tasks that it leaves out."""
+        gaps = {index for task in tasks if (index := self.find(task)) is not None}
+        return _View(self, sorted(gaps)) if gaps else self
 
 
 class _View(TaskList):
@@ -88,7 +74,7 @@ class TrainingTasks:
 
     def _list(self, splits: frozenset[str], tag: str) -> TaskList:
         split_of, held_out = self._backend.tasks, self._backend.held_out
-        return _Listed(
+        return TaskList(
             task
             for task in (self._backend.tagged[tag] if tag else split_of)
             if (split := split_of[task]) not in held_out and (split in splits or not splits)
