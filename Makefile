@@ -33,8 +33,8 @@ test-trainers: .venv/trainers/.done
 	OMP_NUM_THREADS=1 .venv/trainers/bin/pytest tests/trainers
 
 # The tests that CI has no time for.
-test-slow: .venv/.test .venv/.ray .venv/mini/.done .venv/npm/.done
-	ENVRIG_TEST_ALL=1 $(BIN)/pytest -m slow
+test-slow: .venv/.test .venv/.benchmarks .venv/mini/.done .venv/npm/.done
+	ENVRIG_TEST_ALL=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow
 
 peers: $(PEERS:%=.venv/%/.done)
 

@@ -156,6 +156,7 @@ async def test_a_fork_has_a_memory_of_its_own(rig):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
+        pytest.param("+".join("1" * 400), "too deeply nested", id="a long sum"),
         ("while True: pass", r"hook_milliseconds \(100\)"),
         ("x = ['a' * 10**7 + str(i) for i in range(10**6)]", "hook_(bytes|milliseconds)"),
         ("return 'a' * 10**10", "hook_bytes"),

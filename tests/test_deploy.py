@@ -99,6 +99,7 @@ async def test_the_manifests_commands_train_under_one_rigger_as_servers_come_and
     assert seen == {"groups": 60, "dropped": 0, "servers": [1, 2, 1]}
 
 
+@pytest.mark.slow
 async def test_the_compose_file_is_valid_and_its_commands_train(tmp_path):
     tokens = {f"{name.upper()}_TOKEN": token for name, token in TOKENS.items()}
     render = (

@@ -187,6 +187,7 @@ async def test_every_arm_begins_with_a_bank_of_envharness(tmp_path, model):
 
 
 @pytest.mark.outside
+@pytest.mark.slow
 def test_the_skill_bank_runs_with_a_real_model(tmp_path):
     how = "set ENVRIG_TEST_LLM to the URL of an OpenAI-compatible server, such as llama.cpp's"
     url = need(os.environ.get("ENVRIG_TEST_LLM"), how)

@@ -82,6 +82,7 @@ def serve(base, tmp_path):
     return start
 
 
+@pytest.mark.slow
 async def test_each_example_passes_when_its_solution_is_staged(examples):
     rule = {"when": {"tool": "shell"}, "times": 1, "block": "Busy. Try again."}
     async with server(f"harbor:{examples}") as backend, proxy(backend) as front:

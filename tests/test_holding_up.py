@@ -48,7 +48,7 @@ async def test_a_slow_hook_leaves_workers_for_other_harnesses(tally, monkeypatch
         return run(self, program, *args)
 
     def hook(text):
-        # Code that has a class gets a worker for each call.
+        # Code with a class gets a worker for each call.
         code = f"class Box: pass\ndef on_action(action, context): return {{'block': {text!r}}}"
         return contract(code=code)
 

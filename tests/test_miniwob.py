@@ -146,6 +146,7 @@ async def test_the_example_harness_rewards_checking_a_field(client, tries):
         assert (await episode.verify()).success == (tries == 2)
 
 
+@pytest.mark.slow
 def test_it_passes_envrig_check(backend):
     result = command("check", backend.listen, timeout=380)
     assert result.returncode == 0, result.stdout + result.stderr

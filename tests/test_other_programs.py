@@ -35,7 +35,13 @@ def test_grpcurl_lists_the_service_and_plays_an_episode_to_its_verdict(tmp_path)
         assert '"kind": "environment"' in call("Reset", task="crash").stderr
 
 
-@pytest.mark.parametrize("mode", [["--sampling", "tool_choice=required"], ["--plain-text"]])
+@pytest.mark.parametrize(
+    "mode",
+    [
+        pytest.param(["--sampling", "tool_choice=required"], marks=pytest.mark.slow),
+        ["--plain-text"],
+    ],
+)
 def test_a_real_model_completes_an_episode(tmp_path, mode):
     how = "set ENVRIG_TEST_LLM to the URL of an OpenAI-compatible server, such as llama.cpp's"
     url = need(os.environ.get("ENVRIG_TEST_LLM"), how)

@@ -243,6 +243,7 @@ def test_a_harness_file_holds_any_text_exactly(text):
 
 
 @pytest.mark.outside
+@pytest.mark.slow
 def test_the_demo_ends_with_the_weaknesses_the_harnesses_and_the_report(tmp_path):
     take_time()
     shown = command("demo", "--out", tmp_path, timeout=None).stdout

@@ -208,6 +208,7 @@ def test_a_real_record_fails_untouched_and_passes_with_its_gold_patch(real, numb
 
 
 @outside
+@pytest.mark.slow
 def test_a_real_record_is_solved_in_an_image(testbeds, ten_records, tmp_path):
     record = {task.id: task.data for task in load_tasks(ten_records, None)}["django__django-11951"]
     source = shutil.copytree(testbeds / "django__django-3.1/source", tmp_path / "source")
@@ -348,6 +349,7 @@ def test_the_example_harness_asks_for_a_test_run_first(local):
 
 
 @outside
+@pytest.mark.slow
 async def test_it_passes_the_check_and_an_audit(toy_flags, tmp_path):
     flags = ["--data", write_lines(tmp_path / "data.jsonl", toy.record()), *toy_flags[2:]]
     with serving("serve", "swebench", *flags, *FREE_PORTS[:2]) as backend:

@@ -87,6 +87,7 @@ async def test_every_task_passes_after_a_shown_stage_of_half_its_reference(telec
 
 
 @outside
+@pytest.mark.slow
 async def test_check_and_audit_pass(telecom):
     checked = await asyncio.to_thread(command, "check", telecom.listen)
     assert checked.returncode == 0, checked.stdout + checked.stderr

@@ -104,17 +104,16 @@ async def beside_slow_work() -> list[Row]:
         long = envrig.Harness({"name": "long", "layers": [{"contract": _LONG_TEXT}]})
         bare = await client.reset(task="0")
         group = [await client.reset(task="0", harness=long) for _ in range(_GROUP)]
+
+        async def replace() -> None:
+            await asyncio.gather(*(episode.step("list_payments") for episode in group))
+
         rows = []
-        for name, work in [
-            (
-                "a rule replaces 50,000 matches in each of a group",
-                lambda: asyncio.gather(*(episode.step("list_payments") for episode in group)),
-            ),
-            (
-                f"a curriculum of {TASKS:,} entries comes",
-                lambda: operator.put_curriculum(curriculum),
-            ),
-        ]:
+        jobs: dict[str, Callable[[], Awaitable[object]]] = {
+            "a rule replaces 50,000 matches in each of a group": replace,
+            f"a curriculum of {TASKS:,} entries comes": lambda: operator.put_curriculum(curriculum),
+        }
+        for name, work in jobs.items():
             slow, waits = asyncio.ensure_future(work()), []
             while not slow.done():
                 began = time.perf_counter()

@@ -44,10 +44,11 @@ def batch_program(code: str, hook: str) -> str | None:
             case ast.Name(id=name) | ast.Attribute(attr=name) | ast.alias(name=name):
                 if name in _NAMES or name.startswith("__"):
                     return None
-            case ast.ClassDef():  # Its name would tell where it was made.
+            case ast.ClassDef() | ast.Global():  # Inside a function, these mean something else.
                 return None
-            case ast.Global():
-                node.__class__ = ast.Nonlocal  # type: ignore[assignment]
     program = parse_module(_PROGRAM.format(hook=hook, is_seeded="random" in code))
     cast(ast.FunctionDef, program.body[0]).body[:0] = module.body
-    return ast.unparse(program)
+    try:
+        return ast.unparse(program)
+    except (RecursionError, ValueError):
+        return None

@@ -48,7 +48,8 @@ class CurriculumTables:
             for (number,) in db.execute(query, (env, max(most, 1))).fetchall():
                 retention.drop("curricula", number)
 
-        return self._commits.submit(write)
+        # Deflating and reading one takes about as long as writing ten times its size.
+        return self._commits.submit(write, 10 * curriculum.ByteSize())
 
     def draw_of(self, env: str, group: str) -> rpc.Draw | None:
         query = "SELECT draw FROM groups WHERE env = ? AND name = ?"

@@ -65,4 +65,4 @@ class NoteWriter(NoteReader):
             query = "DELETE FROM decisions WHERE number <= (SELECT max(number) FROM decisions) - ?"
             db.execute(query, (DECISIONS_KEPT,))
 
-        return self._commits.submit(write)
+        return self._commits.submit(write, report.ByteSize())

@@ -191,7 +191,7 @@ class StoreWriter:
                 query = "INSERT OR REPLACE INTO offered_harnesses VALUES (?, ?)"
                 db.execute(query, (harness.name, harness.digest))
 
-        await self.commits.submit(write)
+        await self.commits.submit(write, harness.ByteSize())
 
     def use_harness(self, digest: str) -> bool:
         """Whether the store has it."""
