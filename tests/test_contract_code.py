@@ -156,7 +156,6 @@ async def test_a_fork_has_a_memory_of_its_own(rig):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        pytest.param("+".join("1" * 400), "too deeply nested", id="a long sum"),
         ("while True: pass", r"hook_milliseconds \(100\)"),
         ("x = ['a' * 10**7 + str(i) for i in range(10**6)]", "hook_(bytes|milliseconds)"),
         ("return 'a' * 10**10", "hook_bytes"),
@@ -185,6 +184,12 @@ async def test_bad_code_faults_its_own_episode_and_no_other(rig, body, cause):
         await victim.verify()
     assert (await bystander.step("add", {"n": 5})).terminated
     assert (await bystander.verify()).success
+
+
+async def test_code_too_deep_to_share_an_interpreter_gets_the_sandboxes_own_refusal(rig):
+    episode = await rig.under(code(f"def on_action(action, context): {'+'.join('1' * 400)}"))
+    with pytest.raises(envrig.Fault, match="too deeply nested"):
+        await episode.step("add", {"n": 1})
 
 
 async def test_a_hook_that_trips_over_the_agents_mistake_leaves_it_a_mistake(rig):

@@ -38,6 +38,7 @@ async def run(count: int, seed: int, folder: Path) -> bool:
         trainer = Trainer(await enter(envrig.connect_async(proxy.link.listen)), operator)
         await trainer.prepare()
         faults = Faults(cluster, seed)
+        await cluster.wait_for_rigger()
         async with asyncio.TaskGroup() as group:
             group.create_task(trainer.train())
             group.create_task(trainer.update_curriculum())

@@ -13,6 +13,8 @@ from envrig.transport.addresses import ANY_PORT
 from envrig_common.config import Isolation, ProxyConfig, ServerConfig
 from envrig_common.launching import ChildServer, launch_children
 from envrig_common.process import Process
+from envrig_server.store.notes import NoteReader
+from envrig_server.store.reader import open_reader
 
 FREEZE_TIMEOUT = 1.0
 RECOVERY_TIMEOUT = 15.0
@@ -22,6 +24,7 @@ PLACES = 192
 _ISOLATIONS: list[Isolation] = ["thread", "inline", "inline"]
 _ENV = f"{Path(__file__).with_name('environment.py')}:Stairs"
 _MOST_STARTS = 5
+_RIGGER_START_SECONDS = 120.0
 
 
 class Member:
@@ -89,6 +92,13 @@ class Cluster:
         self._rigging = asyncio.create_task(self._keep_rigging())
         resources.push_async_callback(self.stop_rigger)
 
+    async def wait_for_rigger(self) -> None:
+        """Raises TimeoutError if it cannot start, which its restarts would otherwise hide."""
+        async with asyncio.timeout(_RIGGER_START_SECONDS):
+            with open_reader(self.store) as reader:
+                while not NoteReader(reader.connection).rigger_seen_at("stairs"):  # noqa: ASYNC110
+                    await asyncio.sleep(0.1)
+
     async def stop_rigger(self) -> None:
         self._rigging.cancel()
         await asyncio.wait([self._rigging])
@@ -100,7 +110,8 @@ class Cluster:
             self.rigger = Process("envrig_cli.live", pipe_stdout=True)
             assert self.rigger.stdout is not None
             try:
-                self.rigger.stdin.write(json.dumps([self.proxy.child.admin, None]).encode() + b"\n")
+                settings = json.dumps([self.proxy.child.admin, None, []])
+                self.rigger.stdin.write(settings.encode() + b"\n")
                 await self.rigger.wait()
             finally:
                 await self.rigger.kill()
