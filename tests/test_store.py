@@ -21,6 +21,7 @@ from envrig_rigger.records import Candidate
 from envrig_server.store import commits, formats
 from envrig_server.store.export import Selection, exported
 from envrig_server.store.reader import open_reader
+from envrig_server.store.steps import RecordPosition
 from envrig_server.store.writer import open_writer
 from support import contract, described, eventually, need, output_of, proxy
 
@@ -70,6 +71,13 @@ async def test_a_locked_store_opens_and_a_cancelled_write_stops_no_other(tmp_pat
             writes[0].cancel()
             lock.close()
             await writes[1]
+
+
+async def test_a_write_that_joins_a_cancelled_step_is_still_answered(tmp_path):
+    with open_writer(tmp_path / "db", MIB) as store:
+        store.commits.append(RecordPosition(), (b"", "")).cancel()
+        await store.withdraw_harness("a")
+    assert run_sql(tmp_path / "db", "SELECT count(*) FROM steps") == [(1,)]
 
 
 TO_FORMAT_2 = "DROP TABLE step_parts; DROP TABLE parts; PRAGMA user_version = 2;"

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Self
@@ -40,7 +41,7 @@ class ServedEpisode:
     closed: bool = False
     never_opened: bool = False
     steps: int = 0
-    _waiting: tuple[asyncio.Future[None], ...] = ()
+    _waiting: deque[asyncio.Future[None]] | None = None
     _session: Session | None = None
     _first: bytes = b""
     _last_action: bytes = b""
@@ -67,7 +68,8 @@ class ServedEpisode:
 
     async def _wait_for_turn(self) -> None:
         if self.callers > 1:
-            self._waiting += (turn := asyncio.get_running_loop().create_future(),)
+            self._waiting = self._waiting or deque()
+            self._waiting.append(turn := asyncio.get_running_loop().create_future())
             await turn
         resume, self.resume = self.resume, None
         if resume:
@@ -76,11 +78,9 @@ class ServedEpisode:
     def _end_turn(self) -> None:
         self.callers -= 1
         self.used_at = time.monotonic()
-        if self._waiting:
-            turn, self._waiting = self._waiting[0], self._waiting[1:]
-            # Calls are cancelled only as the server stops.
-            if not turn.cancelled():
-                turn.set_result(None)
+        # Calls are cancelled only as the server stops.
+        if self._waiting and not (turn := self._waiting.popleft()).cancelled():
+            turn.set_result(None)
 
     def came_from(self, origin: Origin) -> bool:
         return self._origin == (type(origin), origin.SerializeToString())

@@ -95,6 +95,9 @@ class Commits:
     def start(self, write: Write, size: int) -> asyncio.Future[None]:
         """As `append`, for any other write of about this many bytes."""
         batch = self._next or self._begin()
+        # A proxy that stops cancels its steps, and then records the endings.
+        if batch.done.cancelled():
+            batch.done = self._loop.create_future()
         batch.writes.append(write)
         batch.size += size + database.PAGE_BYTES
         return batch.done
