@@ -146,6 +146,7 @@ async def _until(test: Callable[[], Awaitable[bool]], wanted: bool = True) -> No
 if __name__ == "__main__":
     isolate()
     tokens = {name: secrets.token_hex() for name in ("ENVRIG_TOKEN", "ENVRIG_ADMIN_TOKEN")}
-    os.environ.update(GRPC_SETTINGS | tokens)
+    # Whoever keeps Ray on loopback turns this off. Here it can reach only the bridge.
+    os.environ.update(GRPC_SETTINGS | tokens | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"})
     with tempfile.TemporaryDirectory(prefix="envrig-", ignore_cleanup_errors=True) as scratch:
         sys.exit(not uvloop.run(run(Path(scratch), *tokens.values())))
