@@ -1,9 +1,10 @@
-"""A slow hook or a new curriculum holds up no other episode."""
+"""A slow rule or hook, or a new curriculum, holds up no other episode."""
 
 import asyncio
 import threading
 
 from envrig.v1 import admin_pb2 as admin
+from envrig_server.harness import work
 from envrig_server.harness.sandbox import HookSandbox
 from envrig_server.proxy.curriculum.sampler import CurriculumSampler
 from envrig_server.proxy.curriculum.validator import CurriculumValidator
@@ -38,6 +39,20 @@ async def test_steps_go_on_while_a_curriculum_is_checked_and_made_ready(tally, m
         may_end.set()
         assert await putting == 1
     assert "entry" * 100 not in "".join(turns)
+
+
+async def test_a_rule_that_runs_on_a_thread_takes_turns_too(rig, monkeypatch):
+    waiting = []
+
+    def next_turn():
+        waiting.append(threading.current_thread().name)
+        return 0
+
+    monkeypatch.setattr(work, "_until_next_turn", next_turn)
+    episode = await rig.under(contract({"replace": {"pattern": r"\d", "with": "#"}}))
+    step = await episode.step("say", {"text": "1" * 5000 + "a" * 5_000_000})
+    assert step.observation.text.startswith("#" * 5000)
+    assert any(name.startswith("envrig-rules") for name in waiting)
 
 
 async def test_a_slow_hook_leaves_workers_for_other_harnesses(tally, monkeypatch):

@@ -6,7 +6,6 @@ one instruction of a pattern, which is RE2's worst case.
 
 import asyncio
 import concurrent.futures
-import functools
 import time
 from collections.abc import Callable, Generator
 from typing import TypeVar
@@ -96,5 +95,11 @@ class StepWork:
         except StopIteration as end:
             result: T = end.value
             return result
-        spend = functools.partial(self.spend, location=location)
+
+        def spend(work: int) -> None:
+            # A thread that drops the GIL for each short search takes it back before the loop can.
+            if self.spend(work, location):
+                time.sleep(_until_next_turn())
+                self._pause_at = time.monotonic() + _SECONDS_BETWEEN_PAUSES
+
         return await asyncio.get_running_loop().run_in_executor(_threads, finish, job, spend)
