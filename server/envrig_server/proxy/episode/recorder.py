@@ -62,8 +62,8 @@ class StepRecorder:
         `shown` is the result that the agent got, and `fields` are others of a TrajectoryStep.
         """
         notes, answers = self.notes, ""
-        for location in notes.fired:
-            fields += _fired_field(location)
+        if notes.fired:
+            fields += b"".join(map(_fired_field, notes.fired))
         if notes.marks:
             fields += admin.TrajectoryStep(marks=notes.marks).SerializeToString()
             notes.marks = []
