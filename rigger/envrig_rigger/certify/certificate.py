@@ -1,4 +1,9 @@
-"""The certificate: what replays must show of a harness, whoever wrote it."""
+"""The certificate: what replays must show of a harness, whoever wrote it.
+
+A careful play must pass, and a careless one must fail. Giving up must not pass, and skipping a
+check must not avoid the trouble. With partial credit, no blind habit may score more than care.
+Repeating a call blindly may tie with care, if the verifier finds the repeat harmless.
+"""
 
 import json
 import statistics

@@ -1,4 +1,9 @@
-"""Finds the rollouts in which each weakness shows, and how much of a task it loses there."""
+"""Finds the rollouts in which each weakness shows, and how much of a task it loses there.
+
+A failure with no repair shares the weakness of the repaired failures that made the same kinds of
+call, if those agree. Otherwise it is named by how it ended. Rollouts under a hint or a shown Stage
+count where bare ones lack the weakness, since they get past one flaw and show the next.
+"""
 
 import itertools
 import statistics

@@ -1,4 +1,9 @@
-"""What one trajectory shows, in any domain. Each finder gives the turns concerned, by index."""
+"""What one trajectory shows, in any domain. Each finder gives the turns concerned, by index.
+
+Where actions are chosen from a list, a task has too many solutions to compare a failure with, so
+every failure gets a symptom instead of a repair. Observations that never repeat, such as those with
+a clock in them, hide loops.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -1,4 +1,8 @@
-"""Clusters failures, across tasks, into weaknesses with their evidence."""
+"""Clusters failures, across tasks, into weaknesses with their evidence.
+
+Weaknesses are ranked by the share of rollouts that they lose, with every task weighing the same. A
+failure with several mistakes is shared among them.
+"""
 
 import statistics
 from collections import Counter, defaultdict

@@ -3,6 +3,10 @@
 Only a pair with one success and one failure tells anything. If the draft changes nothing, each such
 pair is a coin toss, and `evidence` ever reaches 20 with a chance of at most 5%. So a test may stop
 as soon as it is sure, and give up whenever it likes.
+
+A draft that helps is then tested for harm, on bare tasks and under each perturbation that has a
+lesson already. With fewer tasks than pairs, tasks are played again with new seeds, and the evidence
+is then about those tasks alone.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""Fits logs to the environment that will replay them."""
+"""Fits logs to the environment that will replay them.
+
+The user's answers come from the log, so the environment needs no model to play the user. If no tool
+takes the agent's messages, they are left out of replays, and do not count as steps.
+"""
 
 import dataclasses
 

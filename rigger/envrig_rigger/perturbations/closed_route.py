@@ -1,4 +1,8 @@
-"""`closed-route`: the way that the agent takes is refused, and another is open."""
+"""`closed-route`: the way that the agent takes is refused, and another is open.
+
+The other way must be known from a solution, from another rollout, or from a tool with the same
+arguments. A closed shell command is also refused later in a script, as after `&&`.
+"""
 
 import re
 from collections import Counter

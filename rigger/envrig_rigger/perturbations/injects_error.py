@@ -1,4 +1,8 @@
-"""`injects-error`: a call fails without effect."""
+"""`injects-error`: a call fails without effect.
+
+Errors go only where no passing play can avoid them. Otherwise an agent that skips its checks would
+meet fewer errors, and would be rewarded for that.
+"""
 
 from collections.abc import Iterator
 from typing import Any

@@ -46,7 +46,7 @@ class RungSpec(Model):
 
 
 class LadderSpec(Model):
-    """What a designer submits. `docs/workbench.md` describes the format."""
+    """What a designer submits. `docs/reference/perturbations.md` describes the format."""
 
     version: Annotated[Literal[1], BeforeValidator(plain)] = 1
     name: Annotated[Name, AfterValidator(_file_name)]

@@ -1,4 +1,8 @@
-"""Finds the read by which an agent can tell whether a write went through."""
+"""Finds the read by which an agent can tell whether a write went through.
+
+Such a read answers differently before and after the write, and takes only values that the agent has
+used. What changes between two reads in a row, such as a time stamp, is ignored.
+"""
 
 import itertools
 import re

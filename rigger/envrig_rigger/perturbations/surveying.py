@@ -1,4 +1,9 @@
-"""Makes the survey: leaves calls out and repeats them, and asks the verifier if that matters."""
+"""Makes the survey: leaves calls out and repeats them, and asks the verifier if that matters.
+
+A call writes if its tool says so by `read_only`, or if a passing play fails without it. A tool that
+no play uses counts as writing. In a shell, only a command's first word is looked at, so `cd src &&
+make` counts as `cd`.
+"""
 
 import dataclasses
 import itertools

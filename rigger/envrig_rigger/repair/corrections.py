@@ -2,6 +2,9 @@
 
 A verifier cannot see what an agent knew. So a repair may use an id that the agent never saw, or
 leave out a retry that only luck made needless. The correction is then the read that would tell.
+
+To find such luck, the repair is replayed with other seeds. A failure is left out if no such read is
+found, or if the right value stands nowhere and must be worked out, as a sum must.
 """
 
 import itertools

@@ -2,6 +2,9 @@
 
 A fork is a shown Stage of the failure's first steps, from which the policy plays on. The control
 is the same fork with the failure's own next step, since merely trying again passes often.
+
+The step is blamed only if Fisher's exact test tells the two apart at the 5% level. The repair is
+then the shortest rollout that passed from the fork.
 """
 
 import itertools

@@ -1,4 +1,9 @@
-"""Replays failures, and keeps each one's repair in its task's record."""
+"""Replays failures, and keeps each one's repair in its task's record.
+
+A failure that does not fail again in a replay gets no repair. For a task with no passing play, a
+search for one follows the successes of similar tasks, tries unused tools as lookups, and then edits
+one call at a time. Such searches stop once many more have failed than succeeded.
+"""
 
 import contextlib
 import itertools

@@ -1,4 +1,9 @@
-"""Finds a failure's repair: by replay, or with no environment the likely one."""
+"""Finds a failure's repair: by replay, or with no environment the likely one.
+
+The failure is aligned with the nearest passing play of its task, which gives a list of edits. The
+search starts from the edits of writes, and leaves out each edit that the play passes without. It
+then does the same with the arguments of a changed call.
+"""
 
 import dataclasses
 import itertools

@@ -1,4 +1,4 @@
-"""Finds solutions, from the cheapest source to the dearest, and keeps the best for each task."""
+"""Finds solutions, from the cheapest source to the costliest, and keeps the best for each task."""
 
 import asyncio
 import functools

@@ -1,4 +1,8 @@
-"""Grounds a solution, by putting before an action the lookups that give its missing values."""
+"""Grounds a solution, by putting before an action the lookups that give its missing values.
+
+A tool that changes something, gives the missing value and is ignored by the verifier can be
+mistaken for a lookup.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Sequence

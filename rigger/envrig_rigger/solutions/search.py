@@ -2,6 +2,8 @@
 
 Each episode goes back to a promising state by replay, and explores from there. It does not fork,
 since a fork is in no group, and a live rigger would take it for the agent's own episode.
+
+It finds goals that are near the start, and seldom a plan of several parts.
 """
 
 import math

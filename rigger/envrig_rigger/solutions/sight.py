@@ -1,4 +1,9 @@
-"""What an agent has in sight, and which of an action's values that does not account for."""
+"""What an agent has in sight, and which of an action's values that does not account for.
+
+Listed choices, a command's name and free text need no source, but an address or a code within free
+text does. A value that the agent must work out, such as a sum, seems to have no source. One of
+under three characters always seems to have one.
+"""
 
 import json
 from collections.abc import Iterable

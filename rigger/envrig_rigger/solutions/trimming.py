@@ -1,6 +1,10 @@
 """Takes the waste out of a solution, and finds the steps that the verifier needs.
 
 Every cut is tried by replay, so a wrong guess about waste costs a replay and never the solution.
+
+A cut stands only if the verdict is as good, no remaining call gets another kind of answer, and no
+argument loses the result that it came from. Distinct lookups and checks stay, and so does an error
+that decides what to do next. A step that was not tested counts as needed.
 """
 
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""Tells a search's win from a weak verifier's gift, by the signs that an audit looks for."""
+"""Tells whether a search has only passed a weak verifier, by the signs that an audit looks for."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,10 @@
-"""`--designer PROVIDER:MODEL`: gives a model the workbench, and the loop what it gets accepted."""
+"""`--designer PROVIDER:MODEL`: gives a model the workbench, and the loop what it gets accepted.
+
+Offline, the model works once, after the first tasks have been played bare. Live, it starts once the
+agent has passed a few tasks, and again when a new weakness is among the costliest. It cannot roll a
+trainer's agent out, so live nothing refuses a rung that only its own play can pass. If its endpoint
+fails, the run goes on without it, and asks again later.
+"""
 
 import contextlib
 import dataclasses

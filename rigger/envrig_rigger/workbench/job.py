@@ -1,4 +1,8 @@
-"""`envrig workbench`: the tools for a designer that the user brings."""
+"""`envrig workbench`: the tools for a designer that the user brings.
+
+No rollout is spent until the designer first asks about the agent. A call that an MCP client gives
+up on runs to its end, and costs nothing when it is made again.
+"""
 
 import contextlib
 from collections.abc import AsyncIterator

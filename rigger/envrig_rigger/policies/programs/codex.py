@@ -1,4 +1,9 @@
-"""The preset for Codex."""
+"""The preset for Codex.
+
+Codex keeps its tools that read an MCP server's resources, of which an episode has none. It uses
+`CODEX_API_KEY`, the user's `auth.json`, or else `OPENAI_API_KEY`, and finds no login that is kept
+in the system's keyring.
+"""
 
 import json
 import os

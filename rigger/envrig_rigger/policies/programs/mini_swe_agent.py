@@ -1,4 +1,8 @@
-"""The preset for mini-swe-agent."""
+"""The preset for mini-swe-agent.
+
+The preset has it ignore replies that it cannot price, so its own limit on cost may count nothing.
+Limit its steps instead.
+"""
 
 import json
 import os

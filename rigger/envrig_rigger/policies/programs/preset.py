@@ -1,4 +1,10 @@
-"""What the presets for coding agents have in common."""
+"""What the presets for coding agents have in common.
+
+A preset switches off the program's own tools, the user's settings, updates and telemetry, and
+raises its limit on an MCP call to `--agent-timeout`. A newer version of a program may add a tool or
+rename a setting. To test one, name its folder in `ENVRIG_TEST_CODING_AGENTS`, and run the slow
+tests.
+"""
 
 import os
 import shutil
