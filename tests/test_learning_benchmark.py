@@ -55,9 +55,10 @@ def test_a_level_that_lacks_a_run_has_no_lead_and_there_is_no_mean(tmp_path, lac
     assert [name for name, lead in leads.items() if lead] == list(LEVELS[1:])
 
 
-def test_the_manual_has_the_tables_of_the_kept_runs():
-    page = (FOLDER.parents[1] / "docs" / "experiments.md").read_text()
-    for table in all_tables(results_so_far(FOLDER / "results")):
+def test_the_results_page_has_the_success_tables_of_the_kept_runs():
+    page = (FOLDER.parent / "results" / "training.md").read_text()
+    *of_success, _mixed_groups, _steps, _replays = all_tables(results_so_far(FOLDER / "results"))
+    for table in of_success:
         assert f"\n\n{markdown(table)}\n\n" in page
 
 

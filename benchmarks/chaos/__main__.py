@@ -1,6 +1,12 @@
 """Plays episodes under faults, and then again without.
 
-It exits with 1 unless the faults changed nothing. docs/operating.md has the method.
+Scripted agents play a small environment through a proxy with three replicas. Half of the groups
+draw from a curriculum, which a live rigger and an operator keep updating. The others are bare,
+staged, chained, or under rules or code hooks. One episode in five is forked.
+
+It exits with 1 if an episode was lost or differs from its second play, if a call took longer than
+the time-outs allow, if a group got two draws or a held-out task, if the store lacks a verdict, or
+if an episode or a process is left over.
 """
 
 import argparse

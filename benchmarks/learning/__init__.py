@@ -1,1 +1,1 @@
-"""The experiments behind docs/experiments.md, with their settings and their finished runs."""
+"""The experiments of benchmarks/results/training.md, with their settings and finished runs."""

@@ -1,6 +1,6 @@
 """Draws the learning curves of the runs that have finished. It needs matplotlib.
 
-PYTHONPATH=benchmarks python -m learning.plot docs/curves.png
+PYTHONPATH=benchmarks python -m learning.plot benchmarks/results/curves.png
 """
 
 import argparse

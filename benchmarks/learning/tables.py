@@ -1,4 +1,6 @@
-"""Prints the tables of docs/experiments.md, from the runs that have finished.
+"""Prints the tables of success and then those of costs, from the runs that have finished.
+
+benchmarks/results/training.md holds the tables of success.
 
 PYTHONPATH=benchmarks python -m learning.tables
 """

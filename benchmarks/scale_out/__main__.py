@@ -1,6 +1,12 @@
 """Plays episodes while a Ray node is killed, and then again on what is left.
 
-It exits with 1 unless that changed nothing. docs/cluster.md has the method.
+It makes three hosts, each a network namespace with a Ray node, so it needs Linux with user
+namespaces and iproute2. Two hosts run `envrig up --ray` with three servers each, and one rigger
+serves both proxies. The chaos benchmark's agents split every group between the two. The third host
+is then cut off and killed, and the run goes on until Ray has replaced its servers.
+
+It exits with 1 if an episode was lost or differs from its second play, if a group got two draws,
+if a store lacks a verdict, or if the rigger stopped writing curricula.
 """
 
 import asyncio

@@ -1,5 +1,11 @@
 """Plays many short episodes under `envrig up --rig`, and fails if a process leaks memory.
 
+Every group is new, and the rigger writes harnesses throughout. The store and the caches are shrunk
+so that they fill early. After the first third of the run, each process's allocated bytes are
+sampled. Its growth is the lower of the slopes in the two halves of those samples, since a leak
+shows in both and a table that doubles in only one. The run fails if that passes 16 bytes an
+episode, if a process restarts, or on any fault.
+
 It needs Linux and glibc.
 
 PYTHONPATH=benchmarks python -m soak
