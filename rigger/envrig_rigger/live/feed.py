@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from cachetools import FIFOCache
+
 from envrig import Fault
 from envrig.protocol import wire
 from envrig.protocol.replay import CHECK_GROUP
@@ -62,8 +64,8 @@ class GroupFeed:
         self._splits = splits
         self._skipped = set(skipped)
         self._has_many_tasks = has_many_tasks
-        self._unfinished: dict[tuple[str, str], list[admin.Trajectory]] = {}
-        self._too_small: dict[tuple[str, str, int], EndedGroup] = {}
+        self._unfinished = FIFOCache[tuple[str, str], list[admin.Trajectory]](_MOST_WAITING)
+        self._too_small = FIFOCache[tuple[str, str, int], EndedGroup](_MOST_WAITING)
 
     async def read(self, banned: Collection[str]) -> list[EndedGroup]:
         """The groups that have ended since the last call, each proxy's oldest first.
@@ -86,9 +88,6 @@ class GroupFeed:
             ended = {header.group for header in page.trajectories} - set(page.unfinished_groups)
             for name in sorted(ended):
                 groups += self._gather(self._unfinished.pop((source.address, name), []), source)
-            for waiting in (self._unfinished, self._too_small):
-                for key in list(waiting)[: max(0, len(waiting) - _MOST_WAITING)]:
-                    del waiting[key]  # type: ignore[arg-type]
             if not page.more:
                 return
 
@@ -138,7 +137,10 @@ class GroupFeed:
             grown[key] = self._too_small.setdefault(key, empty)
             grown[key].headers.append(header)
             grown[key].sources[header.episode_id] = source
-        return [self._too_small.pop(key) for key, group in grown.items() if self._is_enough(group)]
+        enough = {key: group for key, group in grown.items() if self._is_enough(group)}
+        for key in enough:
+            self._too_small.pop(key, None)
+        return list(enough.values())
 
     def _is_enough(self, group: EndedGroup) -> bool:
         """Among many tasks, a small group would wait for ever for more rollouts of its own."""

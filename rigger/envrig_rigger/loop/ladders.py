@@ -9,13 +9,14 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from cachetools import FIFOCache
+
 from envrig_common.curriculum_notes import State
 from envrig_rigger.certify.luck import draws_luck
 from envrig_rigger.loop.groups import Group, GroupCounts
 from envrig_rigger.loop.retiring import CareTest
 from envrig_rigger.observe.band import Band, Tally
 from envrig_rigger.records import Candidate
-from envrig_rigger.solutions.memory import Recent
 
 # Trouble that the agent copes with is still drawn this rarely, so that a relapse is noticed.
 _LEAST_NEED = 0.01
@@ -64,7 +65,7 @@ class OpenLadder:
     is_own: bool = False
     tasks: Collection[str] = ()
     tag: str = ""
-    skipped: Recent[str, None] = field(default_factory=lambda: Recent(_MOST_TASKS_SKIPPED))
+    skipped: FIFOCache[str, None] = field(default_factory=lambda: FIFOCache(_MOST_TASKS_SKIPPED))
     state: State = "trial"
     reason: str = ""
     lesson: str = ""

@@ -8,6 +8,8 @@ from `ladders` and `entries`.
 import sys
 from collections.abc import Callable
 
+from cachetools import FIFOCache
+
 from envrig import EnvironmentInfo, SetupError
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
 from envrig_rigger.loop.allowance import CheckAllowance
@@ -29,7 +31,6 @@ from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Varia
 from envrig_rigger.repair.proving import repair_task
 from envrig_rigger.repair.usage import Usage
 from envrig_rigger.solutions.bank import SolutionBank
-from envrig_rigger.solutions.memory import Recent
 from envrig_rigger.steering import LoopSteering
 from envrig_rigger.support.journal import Journal
 from envrig_rigger.write.aim import Aim, aim
@@ -83,9 +84,9 @@ class Pool:
         self.steering = LoopSteering()
         self.aim = None if designer else _aim(options, runner.info)
         self.ladders: dict[str, OpenLadder] = {}
-        self.levels: Recent[str, Level] = Recent(MOST_TASKS)
-        self.entries: Recent[str, TaskEntry] = Recent(sys.maxsize if offline else MOST_TASKS)
-        self.observed: Recent[str, TaskRecord] = Recent(
+        self.levels = FIFOCache[str, Level](MOST_TASKS)
+        self.entries = FIFOCache[str, TaskEntry](sys.maxsize if offline else MOST_TASKS)
+        self.observed = FIFOCache[str, TaskRecord](
             _TASKS_DIAGNOSED_OFFLINE if offline else _TASKS_DIAGNOSED
         )
         self.bare, self.of_entries = GroupCounts(), GroupCounts()
@@ -186,6 +187,8 @@ class Pool:
         fresh = entry.with_record(record) if entry and entry.was_drawn_for(group) else None
         fresh = fresh or TaskEntry(record, record.bare)
         self._add(fresh, group)
+        # A cache lists a key where it was first set, and the latest task must come last.
+        self.observed.pop(group.task, None)
         self.observed[group.task] = record
         self._undiagnosed += 1
         if entry and (candidate := entry.variant.candidate):

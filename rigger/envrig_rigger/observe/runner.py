@@ -6,6 +6,8 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from cachetools import FIFOCache
+
 from envrig import AsyncClient, EnvironmentInfo, Fault, RequestError, SetupError
 from envrig.protocol.replay import CHECK_GROUP
 from envrig.transport.admin import AdminConnection
@@ -48,7 +50,7 @@ class EpisodeRunner:
         self.longest_text: int | None = None
         """Where the agent's traces cut a text, if not at the usual length."""
         self._slots = asyncio.Semaphore(self.concurrency)
-        self._digests: dict[str, str] = {}
+        self._digests = FIFOCache[str, str](_MOST_DIGESTS_KEPT)
         self._installing = asyncio.Lock()
 
     async def install(self, candidate: Candidate) -> str:
@@ -58,8 +60,6 @@ class EpisodeRunner:
         async with self._installing:
             if (digest := self._digests.get(text)) is None:
                 digest = (await self.admin.put_harness(text, "harness", unlisted=True)).digest
-                if len(self._digests) >= _MOST_DIGESTS_KEPT:
-                    del self._digests[next(iter(self._digests))]
                 self._digests[text] = digest
         return digest
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from cachetools import FIFOCache
+
 from envrig import Action, EnvironmentInfo, SetupError
 from envrig_rigger.observe.rollouts import STEPS_WITHOUT_LIMIT, Rollout
 from envrig_rigger.observe.routes import ActionKinds
@@ -18,7 +20,7 @@ from envrig_rigger.repair.probing import by_a_lookup
 from envrig_rigger.repair.usage import Usage
 from envrig_rigger.solutions.checking import SolutionChecker
 from envrig_rigger.solutions.editing import edit_failures
-from envrig_rigger.solutions.memory import Memory, Recent
+from envrig_rigger.solutions.memory import Memory
 from envrig_rigger.solutions.ranking import best_of, may_beat
 from envrig_rigger.solutions.replays import Replayer
 from envrig_rigger.solutions.report import SolutionReport
@@ -63,7 +65,7 @@ class SolutionBank:
         self._checker = SolutionChecker(runner, self.memory, self._sources.options.replays)
         self._held_out: set[str] | None = None
         self._listing = asyncio.Lock()
-        self._best: Recent[tuple[str, int], Solution | None] = Recent(_TASKS_KEPT)
+        self._best = FIFOCache[tuple[str, int], Solution | None](_TASKS_KEPT)
 
     async def solve(
         self, record: TaskRecord, dear: bool = True, asks_teacher: bool = True

@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from cachetools import FIFOCache
+
 from envrig.v1 import admin_pb2 as admin
 from envrig_common.pages.analysis import DiagnosedWeakness
 from envrig_common.wording import count
@@ -58,7 +60,8 @@ class Diagnoses:
 
     def __init__(self) -> None:
         self._latest: dict[str, tuple[float, list[list[int]], Diagnosis]] = {}
-        self._last_with: dict[tuple[str, str], tuple[Diagnosis, DiagnosedWeakness]] = {}
+        self._last_with: FIFOCache[tuple[str, str], tuple[Diagnosis, DiagnosedWeakness]]
+        self._last_with = FIFOCache(_WEAKNESSES_REMEMBERED)
 
     def of(self, request: PageRequest, draws: Sequence[Draw] | None = None) -> Diagnosis:
         until, sampled, diagnosis = self._latest.get(request.env, (0, [], Diagnosis([], [], [])))
@@ -79,9 +82,7 @@ class Diagnoses:
 
     def _remember(self, env: str, diagnosis: Diagnosis) -> None:
         for weakness in reversed(diagnosis.weaknesses):
-            self._last_with.pop(key := (env, id_of(weakness)), None)
-            self._last_with[key] = diagnosis, weakness
-        self._last_with = dict(list(self._last_with.items())[-_WEAKNESSES_REMEMBERED:])
+            self._last_with[env, id_of(weakness)] = diagnosis, weakness
 
 
 def _sample(draws: Sequence[Draw]) -> list[list[int]]:

@@ -1,8 +1,11 @@
 """What a proxy counts of one environment. Plain numbers, since every step adds to them."""
 
 import bisect
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cachetools import FIFOCache
 
 from envrig import Fault
 from envrig.protocol.replay import CHECK_GROUP
@@ -22,6 +25,15 @@ class Latencies:
         self.seconds = 0.0
 
 
+@dataclass(slots=True)
+class _Group:
+    """A group's first score, and whether it has been counted, and counted as mixed."""
+
+    first: float
+    counted: bool = False
+    mixed: bool = False
+
+
 class EnvironmentCounters:
     """The counts of one environment's episodes, steps, faults and groups, for `/metrics`."""
 
@@ -32,8 +44,7 @@ class EnvironmentCounters:
         """By kind and outcome."""
         self.faults = Counter(dict.fromkeys(FAULT_KINDS, 0))
         self.fired = {"rule": 0, "hook": 0}
-        self._groups: OrderedDict[int, tuple[float, bool, bool]] = OrderedDict()
-        """Each group's first score, and whether it has been counted, and counted as mixed."""
+        self._groups = FIFOCache[int, _Group](_MOST_GROUPS)
 
     def count_step(self, own_seconds: float, backend_seconds: float, fired: Sequence[str]) -> None:
         own, backend = self.own, self.backend
@@ -59,15 +70,12 @@ class EnvironmentCounters:
 
     def _count_in_group(self, group: int, score: float) -> None:
         """A group counts at its second verdict, and as mixed at the first score that differs."""
-        if group not in self._groups:
-            self._groups[group] = score, False, False
-            if len(self._groups) > _MOST_GROUPS:
-                self._groups.popitem(last=False)
+        if (seen := self._groups.get(group)) is None:
+            self._groups[group] = _Group(score)
             return
-        first, counted, mixed = self._groups[group]
-        self.groups += not counted
-        self.mixed_groups += not mixed and score != first
-        self._groups[group] = first, True, mixed or score != first
+        self.groups += not seen.counted
+        self.mixed_groups += not seen.mixed and score != seen.first
+        seen.counted, seen.mixed = True, seen.mixed or score != seen.first
 
 
 def outcome_of(ending: admin.Ending, success: bool) -> str:

@@ -8,10 +8,13 @@ variables of the generator's own coroutine, which is waiting for the environment
 import asyncio
 import secrets
 import sys
+import threading
 import traceback
 from collections.abc import Hashable
 from types import FrameType
 from typing import Any, Self
+
+from cachetools import FIFOCache
 
 from envrig.chat.reply import Message
 
@@ -27,15 +30,15 @@ class _Rounds:
     """
 
     def __init__(self) -> None:
-        self._latest: dict[Hashable, tuple[str, set[int]]] = {}
+        self._latest = FIFOCache[Hashable, tuple[str, set[int]]](_MOST_PROMPTS)
+        self._lock = threading.Lock()
 
     def name(self, prompt: Hashable, rollout: int) -> str:
-        name, begun = self._latest.pop(prompt, ("", set()))
-        if not name or rollout in begun:
-            name, begun = secrets.token_hex(8), set()
-        self._latest[prompt] = name, begun | {rollout}
-        if len(self._latest) > _MOST_PROMPTS:
-            del self._latest[next(iter(self._latest))]
+        with self._lock:
+            name, begun = self._latest.get(prompt, ("", set[int]()))
+            if not name or rollout in begun:
+                name, begun = secrets.token_hex(8), set()
+            self._latest[prompt] = name, begun | {rollout}
         return name
 
 

@@ -6,6 +6,8 @@ import sys
 import threading
 from typing import Any
 
+from cachetools import FIFOCache
+
 _MOST_GROUPS = 100_000
 
 
@@ -13,13 +15,14 @@ class PinnedVersions:
     """The version of the curriculum that each group draws from."""
 
     def __init__(self) -> None:
-        self._versions: dict[str, int] = {}
+        self._versions = FIFOCache[str, int](_MOST_GROUPS)
+        # Each client has a thread of its own.
+        self._lock = threading.Lock()
 
     def first(self, group: str, version: int) -> int:
         """The version that the group's first rollout proposed."""
-        if len(self._versions) >= _MOST_GROUPS:
-            del self._versions[next(iter(self._versions))]
-        return self._versions.setdefault(group, version)
+        with self._lock:
+            return self._versions.setdefault(group, version)
 
 
 _IN_THIS_PROCESS = PinnedVersions()
