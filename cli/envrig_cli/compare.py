@@ -37,6 +37,8 @@ def compare(
     """Give the paired difference of two labelled runs, B less A, and the tasks that changed."""
     if store and address:
         raise SetupError("give only one of --store and --admin")
+    if not (first and second):
+        raise SetupError("a label cannot be empty")
     wanted = [admin.ListTrajectoriesRequest(env=env, label=label) for label in (first, second)]
     if address:
         runs = run_async(_from_proxy(address, access, wanted))
@@ -65,7 +67,7 @@ def _from_store(path: Path, wanted: list[admin.ListTrajectoriesRequest]) -> Runs
     with open_reader(path) as reader:
         for request in wanted:
             reader.require_label(request.label)
-        return [[head for _, head in reader.episodes(r) if head.label] for r in wanted]
+        return [[head for _, head in reader.episodes(r)] for r in wanted]
 
 
 async def _from_proxy(
@@ -73,8 +75,7 @@ async def _from_proxy(
 ) -> Runs:
     async with AdminConnection(address, access.credentials()[1]) as proxy:
         await require_proxy(proxy)
-        # A proxy of an older release knows no labels, and gives every episode.
-        return [[head async for head in proxy.trajectories(r) if head.label] for r in wanted]
+        return [[head async for head in proxy.trajectories(r)] for r in wanted]
 
 
 def _described(found: comparison.Comparison) -> dict[str, Any]:

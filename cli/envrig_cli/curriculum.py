@@ -1,6 +1,5 @@
 """`curriculum`: shows what a running proxy draws from, or replaces that."""
 
-import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -79,9 +78,7 @@ async def _load(proxy: AdminConnection, folder: Path, env: str | None) -> str:
 
 
 async def _read(proxy: AdminConnection, env: str) -> _Drawn:
-    curriculum, state = await proxy.curriculum(env), admin.GetSteeringResponse()
-    with contextlib.suppress(RequestError):  # A proxy of an older release has no steering.
-        state = await proxy.steering()
+    curriculum, state = await proxy.curriculum(env), await proxy.steering()
     digests = {pin.harness for pin in of_environment(state.steering, curriculum.env).pins}
     if bans_of(state.steering):
         digests |= {entry.harness for entry in curriculum.entries if entry.weight}

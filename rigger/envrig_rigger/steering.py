@@ -68,6 +68,4 @@ async def send(loaded: LoadedSteering, proxy: AdminConnection, *, check_only: bo
             await proxy.put_harness(harness.document.text, harness.document.source, unlisted=True)
         loaded.reject(await proxy.put_steering(loaded.steering, check_only=check_only))
     except RequestError as error:
-        if error.code == "UNIMPLEMENTED":
-            raise SetupError(f"{proxy.address} cannot be steered; upgrade that proxy") from None
         raise SetupError(error.message) from None

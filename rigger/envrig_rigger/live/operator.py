@@ -22,7 +22,7 @@ _ANSWER_SECONDS = 30.0
 
 
 class OperatorLink:
-    """Keeps one rigger and its proxies in touch. An older release's proxy is left alone."""
+    """Keeps one rigger and its proxies in touch."""
 
     def __init__(self, rigger: LiveRigger) -> None:
         self._rigger = rigger
@@ -35,8 +35,7 @@ class OperatorLink:
 
         async def ask(proxy: FollowedProxy) -> admin.Steering | None:
             if proxy.admin.address == pool.runner.admin.address:
-                with contextlib.suppress(RequestError):
-                    return (await proxy.admin.steering()).steering
+                return (await proxy.admin.steering()).steering
             return None
 
         # Through `proxies`, which must notice if that proxy is away, so that another takes over.
@@ -53,12 +52,7 @@ class OperatorLink:
         self._reported_at, proxies = time.monotonic(), self._rigger.proxies
         decisions = [await self._as_message(each) for each in self._rigger.pool.decisions.take()]
         request = admin.ReportRiggerRequest(env=proxies.env, decisions=decisions)
-
-        async def tell(proxy: FollowedProxy) -> None:
-            with contextlib.suppress(RequestError):
-                await proxy.admin.call(request, admin.ReportRiggerResponse)
-
-        await proxies.ask_all(tell)
+        await proxies.ask_all(lambda proxy: proxy.admin.call(request, admin.ReportRiggerResponse))
 
     async def _as_message(self, decision: Decision) -> admin.RiggerDecision:
         decided_at, kind, task, reason, harness, replaced = decision
