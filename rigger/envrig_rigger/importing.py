@@ -14,8 +14,8 @@ from envrig.harness.load import load_text
 from envrig.text.python_code import parse_module
 from envrig_common.files import replace_file
 from envrig_common.harness_yaml import harness_text
+from envrig_common.json_lines import json_lines, parse_line
 from envrig_common.rigger_output import SUMMARY_VERSION
-from envrig_rigger.support.json_lines import json_lines, parse_line
 
 _GAME = "game.tw-pddl"
 _SOURCE = "From a corpus of google-research/envharness."

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from envrig import SetupError
+from envrig_common.json_lines import decode_lines
 
 _LONGEST_CELL = 2**30
 
@@ -104,13 +105,10 @@ def _json_rows(
             whole = list(whole.values())
         yield from _numbered(whole if isinstance(whole, list) else [whole])
         return
-    # Not splitlines(), which also splits at characters that JSON allows within a string.
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        try:
-            if line.strip():
-                yield f"line {number}", json.loads(line)
-        except json.JSONDecodeError as error:
-            raise SetupError(f"{file}, line {number}: not JSON: {error.msg}") from None
+    for number, row in decode_lines(text):
+        if isinstance(row, Exception):
+            raise SetupError(f"{file}, line {number}: not JSON: {getattr(row, 'msg', row)}")
+        yield f"line {number}", row
 
 
 def _numbered(rows: list[Any]) -> Iterator[tuple[str, Any]]:

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from envrig import Action, SetupError
+from envrig_common.json_lines import decode_lines
 from envrig_common.pages.proofs import ProofRow
 from envrig_common.rigger_output import SUMMARY_VERSION
 from envrig_rigger.diagnose.weaknesses import Weakness, WeaknessExample
@@ -97,9 +98,9 @@ def saved_rollouts(folder: Path) -> tuple[str, list[TaskRecord]]:
     file, env = folder / "journal.jsonl", ""
     records: dict[tuple[str, str], TaskRecord] = {}
     # Whatever follows the last line break is still being written, or was cut short.
-    for number, text in enumerate(_read(file).split(b"\n")[:-1], start=1):
+    for number, entry in decode_lines(_read(file).split(b"\n")[:-1]):
         try:
-            line = _Line.model_validate_json(text)
+            line = _Line.model_validate(entry)
             _check_version(file, line.version, journal.VERSION)
             env = env or line.settings["the environment"][0]
             match (line.key or "").split(" ", 4):

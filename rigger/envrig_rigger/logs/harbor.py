@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel, FiniteFloat
 
+from envrig_common.json_lines import read_json
 from envrig_rigger.logs.chats import text_of
 from envrig_rigger.logs.episode import LoggedEpisode
-from envrig_rigger.support.json_lines import read_json
 
 RESULT = "result.json"
 _TRAJECTORY = Path("agent/trajectory.json")

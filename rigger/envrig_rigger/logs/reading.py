@@ -1,7 +1,6 @@
 """Finds the records under a path, and reads each by itself, so that a bad one costs no other."""
 
 import functools
-import io
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,12 +11,12 @@ from pydantic import ValidationError
 
 from envrig import SetupError
 from envrig.harness.legs import spell_location
+from envrig_common.json_lines import decode_lines, read_text, well_formed
 from envrig_rigger.logs import harbor
 from envrig_rigger.logs.chats import MESSAGE_KEYS, ChatRecord
 from envrig_rigger.logs.episode import RESPOND, LoggedEpisode, play_of
 from envrig_rigger.observe.routes import Route
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.support.json_lines import read_text, well_formed
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 _Reader = Callable[[str], LoggedEpisode]
@@ -87,11 +86,10 @@ def _in_file(file: Path, name: str) -> Iterator[tuple[str, _Reader]]:
         whole = json.loads(text := read_text(file))
     except (OSError, RecursionError, ValueError) as error:
         if not text.strip() or text.lstrip().startswith(("[\n", "[{", "[ ", "[\r", "{\n", "{\r")):
-            yield name, functools.partial(_refuse, error)
+            yield name, functools.partial(_of, error)
             return
-        for number, line in enumerate(io.StringIO(text, newline=None), start=1):
-            if line.strip():
-                yield f"{name}:{number}", functools.partial(_of_line, line)
+        for number, value in decode_lines(text):
+            yield f"{name}:{number}", functools.partial(_of, value)
         return
     if isinstance(whole, dict) and not _is_record(whole):
         lists = (rows for rows in whole.values() if isinstance(rows, list))
@@ -107,17 +105,11 @@ def _is_record(value: Any) -> bool:
 
 
 def _of(fields: Any, place: str) -> LoggedEpisode:
+    if isinstance(fields, Exception):
+        raise fields
     if not isinstance(fields, dict):
         raise ValueError("it is no JSON object")
     return ChatRecord.model_validate(well_formed(fields)).episode(place)
-
-
-def _of_line(line: str, place: str) -> LoggedEpisode:
-    return _of(json.loads(line), place)
-
-
-def _refuse(error: Exception, place: str) -> LoggedEpisode:
-    raise error
 
 
 def _reason(error: Exception) -> str:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, field_validator
 from envrig import Action, SetupError
 from envrig.protocol import json_fields
 from envrig.protocol.replay import CHECK_GROUP
-from envrig_rigger.support.json_lines import json_lines, parse_line
+from envrig_common.json_lines import json_lines, parse_line
 
 VERSION = 2
 _MOST_FOR_A_TASK = 4

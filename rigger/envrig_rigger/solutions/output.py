@@ -17,8 +17,8 @@ from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
 from envrig_common.files import append_whole, replace_file, writing_errors
+from envrig_common.json_lines import parse_line
 from envrig_rigger.solutions.files import VERSION, ActionFields, LineHead, versioned_lines
-from envrig_rigger.support.json_lines import parse_line
 
 _LINE_STARTS = [
     json.dumps({"version": version, "effort": ""}).encode()[:-2]

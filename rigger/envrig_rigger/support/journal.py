@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar, cast
 
 from envrig import SetupError
 from envrig_common.files import append_whole
+from envrig_common.json_lines import decode_lines
 
 VERSION = 2
 T = TypeVar("T")
@@ -72,7 +73,7 @@ class Journal:
         content = self._file.read()
         # Whatever follows the last line break was cut short by a kill.
         whole = content[: content.rfind(b"\n") + 1]
-        entries = [self._parse(line, n) for n, line in enumerate(whole.splitlines(), start=1)]
+        entries = [self._checked(entry, n) for n, entry in decode_lines(whole.splitlines())]
         headers = [*entries[:1], *(entry for entry in entries[1:] if "version" in entry)]
         for header in headers:
             self._check_version(header)
@@ -86,11 +87,7 @@ class Journal:
         for entry in entries[1:]:
             self._apply(entry)
 
-    def _parse(self, line: bytes, number: int) -> dict[str, Any]:
-        try:
-            entry = json.loads(line)
-        except ValueError:
-            entry = None
+    def _checked(self, entry: Any, number: int) -> dict[str, Any]:
         if not isinstance(entry, dict):
             fix = "delete that line to resume without it, or choose another --out"
             raise SetupError(f"{self._path}:{number} is damaged; {fix}")

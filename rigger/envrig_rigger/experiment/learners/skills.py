@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from envrig import AsyncEpisode, EnvironmentInfo, Fault
+from envrig_common.json_lines import json_lines, parse_line
 from envrig_common.wording import clip
 from envrig_rigger.experiment.config import SkillsConfig
 from envrig_rigger.experiment.learners.base import RolloutGroup, RolloutLearner
@@ -27,7 +28,6 @@ from envrig_rigger.observe.traces import Trace, TracedObservation, TracedTurn
 from envrig_rigger.policies.base import Player
 from envrig_rigger.policies.chat import ChatPolicy
 from envrig_rigger.support.concurrency import together
-from envrig_rigger.support.json_lines import json_lines, parse_line
 
 _LONGEST_KEY = 1000
 _TRIES_FOR_A_LESSON = 3

@@ -5,7 +5,7 @@ from typing import IO, Any
 
 from envrig_rigger.policies.programs.base import Launch, Run
 from envrig_rigger.policies.programs.preset import SERVER, Preset, prompt
-from envrig_rigger.policies.programs.transcript import Transcript, json_lines
+from envrig_rigger.policies.programs.transcript import Transcript, events_in
 
 _FLAGS = (
     *("--print", "--output-format=stream-json", "--verbose", "--no-session-persistence"),
@@ -47,7 +47,7 @@ class ClaudeCode(Preset):
 
     def read(self, stdout: IO[bytes], run: Run) -> Transcript:
         transcript = Transcript()
-        for event in json_lines(stdout):
+        for event in events_in(stdout):
             match event:
                 case {"type": "assistant", "message": {"content": [*blocks]}}:
                     for block in blocks:

@@ -17,7 +17,7 @@ from envrig import SetupError
 from envrig.errors import summarize
 from envrig_rigger.policies.programs.base import Launch, Run
 from envrig_rigger.policies.programs.preset import SERVER, Preset, prompt
-from envrig_rigger.policies.programs.transcript import Transcript, json_lines
+from envrig_rigger.policies.programs.transcript import Transcript, events_in
 
 _FLAGS = "exec", "--json", "--ephemeral", "--skip-git-repo-check", "--sandbox=read-only"
 _FEATURES_OFF = (
@@ -96,7 +96,7 @@ class Codex(Preset):
 
     def read(self, stdout: IO[bytes], run: Run) -> Transcript:
         transcript = Transcript()
-        for event in json_lines(stdout):
+        for event in events_in(stdout):
             match event:
                 case {"type": "item.completed", "item": {"type": "reasoning", "text": str(text)}}:
                     transcript.think(text)

@@ -9,7 +9,7 @@ from typing import IO, Any
 from envrig import SetupError
 from envrig_rigger.policies.programs.base import Launch, Run
 from envrig_rigger.policies.programs.preset import SERVER, Preset, prompt
-from envrig_rigger.policies.programs.transcript import Transcript, json_lines
+from envrig_rigger.policies.programs.transcript import Transcript, events_in
 
 # With a title, it does not ask a model for one.
 _FLAGS = "run", "--format=json", "--thinking", "--pure", f"--title={SERVER}"
@@ -75,7 +75,7 @@ class OpenCode(Preset):
     def read(self, stdout: IO[bytes], run: Run) -> Transcript:
         transcript = Transcript()
         # A part is printed when it ends, and its id tells when it began.
-        for event in sorted(json_lines(stdout), key=lambda e: e.get("part", {}).get("id", "")):
+        for event in sorted(events_in(stdout), key=lambda e: e.get("part", {}).get("id", "")):
             match event:
                 case {"type": "reasoning", "part": {"text": str(text)}}:
                     transcript.think(text)

@@ -1,12 +1,12 @@
 """What an agent says that it thought and did, and which recorded steps that belongs to."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
 
 from envrig import Action, ModelReply
+from envrig_common.json_lines import decode_lines
 
 
 @dataclass
@@ -61,16 +61,10 @@ class Transcript:
         return _joined(words).reasoning
 
 
-def json_lines(file: IO[bytes]) -> Iterator[dict[str, Any]]:
+def events_in(file: IO[bytes]) -> Iterator[dict[str, Any]]:
     """Each line that is a JSON object."""
     file.seek(0)
-    for line in file:
-        try:
-            event = json.loads(line)
-        except ValueError:
-            continue
-        if isinstance(event, dict):
-            yield event
+    return (event for _, event in decode_lines(file) if isinstance(event, dict))
 
 
 def _same(taken: Action, reported: Action) -> bool:

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,14 +13,29 @@ from envrig import SetupError
 M = TypeVar("M", bound=BaseModel)
 
 
+def decode_lines(lines: str | Iterable[str | bytes]) -> Iterator[tuple[int, Any]]:
+    """The number and value of each line that is not blank.
+
+    Where a line is not JSON, its value is the exception, so that a caller may read on.
+    """
+    # Not splitlines(), which also splits at characters that JSON allows within a string.
+    lines = io.StringIO(lines, newline=None) if isinstance(lines, str) else lines
+    for number, line in enumerate(lines, start=1):
+        if line.strip():
+            try:
+                value = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                value = error
+            yield number, value
+
+
 def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object in a JSON Lines file, with its line's number. Raises SetupError."""
     try:
         with path.open("rb") as file:
             lines = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]))
-            for number, line in enumerate(lines, start=1):
-                if line.strip():
-                    yield number, _object(line, f"{path}:{number}")
+            for number, value in decode_lines(lines):
+                yield number, _object(value, f"{path}:{number}")
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:
@@ -51,12 +66,10 @@ def parse_line(kind: type[M], fields: dict[str, Any], place: str) -> M:
         raise SetupError(f"{place}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
 
 
-def _object(line: str, place: str) -> dict[str, Any]:
+def _object(value: Any, place: str) -> dict[str, Any]:
     advice = "each line must be one whole JSON object"
-    try:
-        fields = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        raise SetupError(f"{place}: {getattr(error, 'msg', error)}; {advice}") from None
-    if not isinstance(fields, dict):
+    if isinstance(value, Exception):
+        raise SetupError(f"{place}: {getattr(value, 'msg', value)}; {advice}")
+    if not isinstance(value, dict):
         raise SetupError(f"{place}: {advice}")
-    return fields
+    return value
