@@ -5,7 +5,7 @@ import json
 import pytest
 
 from envrig import Action, SetupError
-from envrig.protocol.trajectories import as_plain
+from envrig.trajectories import as_plain
 from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import SolutionOptions
 from envrig_rigger.policies.builtin import ScriptedPolicy

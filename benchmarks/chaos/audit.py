@@ -13,7 +13,7 @@ from pathlib import Path
 import envrig
 from chaos.cluster import PLACES, PROXY_LEASE, Member
 from chaos.trainer import GROUP_PREFIX, Played
-from envrig.protocol.trajectories import as_plain
+from envrig.trajectories import as_plain
 from envrig.v1 import admin_pb2 as admin
 from envrig_server.store.reader import open_reader
 

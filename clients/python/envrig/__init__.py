@@ -5,14 +5,13 @@ from envrig._client.async_client import AsyncClient, connect_async
 from envrig._client.async_episode import AsyncEpisode
 from envrig._client.launch import LaunchedClient, launch
 from envrig._client.sync_client import Client, Episode, connect
+from envrig.curriculum import Curriculum, CurriculumEntry
 from envrig.errors import Error, Fault, RequestError, SetupError
 from envrig.harness.value import Harness
 from envrig.transport.credentials import TLS
 from envrig.values import (
     READ_MORE,
     Action,
-    Curriculum,
-    CurriculumEntry,
     Draw,
     EnvironmentInfo,
     Leg,

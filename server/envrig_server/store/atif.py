@@ -7,8 +7,8 @@ from dataclasses import replace
 from envrig import ModelReply, Observation, Part, Tool
 from envrig.chat.messages import opening_of
 from envrig.protocol import wire
-from envrig.protocol.trajectories import Json, as_plain
 from envrig.text import dialogue as words
+from envrig.trajectories import Json, as_plain
 from envrig.v1 import admin_pb2 as admin
 
 # The oldest version that has all the fields used here, so that the most readers take it.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envrig.protocol.replay import CHECK_GROUP
-from envrig.protocol.trajectories import Json, as_plain
+from envrig.trajectories import Json, as_plain
 from envrig.v1 import admin_pb2 as admin
 from envrig_server.store.reader import StoreReader
 

@@ -6,15 +6,16 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 
 from envrig._client.sync_client import Client, threaded
+from envrig.curriculum import Curriculum, CurriculumEntry
 from envrig.errors import RequestError
 from envrig.harness.value import Harness
 from envrig.protocol import json_fields, wire
-from envrig.protocol.trajectories import as_plain
+from envrig.trajectories import as_plain
 from envrig.transport import addresses
 from envrig.transport.connection import CONNECT_TIMEOUT, RECONNECT_TIMEOUT
 from envrig.transport.credentials import TLS, Credentials
 from envrig.v1 import admin_pb2 as admin
-from envrig.values import Action, Curriculum, CurriculumEntry
+from envrig.values import Action
 
 M = TypeVar("M", bound=Message)
 

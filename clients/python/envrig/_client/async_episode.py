@@ -1,8 +1,9 @@
 """An episode of the async client."""
 
 import asyncio
+import weakref
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 from envrig._client.unpicklable import Unpicklable
 from envrig.errors import Fault, RequestError
@@ -13,6 +14,7 @@ from envrig.v1 import values_pb2 as pb
 from envrig.values import (
     Action,
     Draw,
+    EnvironmentInfo,
     ModelReply,
     Observation,
     Step,
@@ -22,8 +24,17 @@ from envrig.values import (
     Verdict,
 )
 
-if TYPE_CHECKING:
-    from envrig._client.async_client import AsyncClient
+
+class _Client(Protocol):
+    """What an episode needs of the client that opened it."""
+
+    _open: "weakref.WeakSet[AsyncEpisode]"
+
+    async def describe(self) -> list[EnvironmentInfo]: ...
+
+    def _is_elsewhere(self) -> bool: ...
+
+    def _require_own_loop(self) -> None: ...
 
 
 class AsyncEpisode(Unpicklable):
@@ -31,7 +42,7 @@ class AsyncEpisode(Unpicklable):
 
     def __init__(
         self,
-        client: "AsyncClient",
+        client: _Client,
         remote: RemoteEpisode,
         start: rpc.ResetResponse | rpc.ForkResponse,
         env: str,
