@@ -9,7 +9,7 @@ from pathlib import Path
 from envrig_cli.target import Target, TargetFlags, reach
 from envrig_common.process import GRPC_SETTINGS
 from envrig_rigger.observe.band import GROUP, Tally
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.plugin import PluginPolicy
 from envrig_rigger.records import Candidate, TaskRecord
 from envrig_rigger.support.concurrency import together

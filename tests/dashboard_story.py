@@ -17,9 +17,9 @@ from envrig_common.config import ProxyConfig
 from envrig_rigger.live.operator import OperatorLink
 from envrig_rigger.live.rigger import CurriculumBounds, LiveRigger
 from envrig_rigger.loop.pool import Pool
-from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import RigOptions
 from envrig_rigger.perturbations.catalog import BUILT_IN
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.report.analyst import RiggerAnalyst
 from envrig_server.proxy.run import run_proxy
 from rigger_support import restart_groups, rigger_of, train

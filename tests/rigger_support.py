@@ -12,9 +12,9 @@ from envrig import Action
 from envrig_cli.main import _app
 from envrig_rigger.live.rigger import CurriculumBounds, LiveRigger
 from envrig_rigger.loop.pool import Pool
-from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.offline.job import OfflineJob, rig
 from envrig_rigger.options import RigOptions
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.write.naming import own_designer
 from support import (
     described,

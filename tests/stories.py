@@ -8,9 +8,9 @@ import random
 
 from envrig import Action
 from envrig_rigger.observe.provenance import Provenance
+from envrig_rigger.observe.solution import Solution
 from envrig_rigger.observe.traces import Trace, TracedObservation, TracedTurn
 from envrig_rigger.records import TaskRecord, Variant
-from envrig_rigger.solutions.solution import Solution
 
 FAREWELLS = ("All done, goodbye.", "Thanks for waiting!", "I did what I could.")
 

@@ -10,8 +10,8 @@ import envrig
 from envrig import Tool
 from envrig.chat.tools import as_functions, real_name
 from envrig.integrations.chat import rollout
-from envrig_rigger.observe.evaluation import evaluate
-from envrig_rigger.observe.rollouts import Assignment
+from envrig_rigger.play.evaluation import evaluate
+from envrig_rigger.play.rollouts import Assignment
 from envrig_rigger.policies.naming import make_policy
 from envrig_server import tool
 from fakes import Tally

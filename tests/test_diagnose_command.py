@@ -13,7 +13,7 @@ from envrig import Action
 from envrig.protocol.replay import CHECK_GROUP
 from envrig_adapters.desk import Clerk
 from envrig_adapters.desk.tickets import make_ticket
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.plugin import PluginPolicy
 from rigger_support import in_process, rig_vault
 from support import command, contract, described, proxy, server

@@ -9,10 +9,10 @@ import pytest
 
 from envrig import SetupError
 from envrig.v1 import admin_pb2 as admin
+from envrig_rigger.diagnose.breakdown import pass_rates
 from envrig_rigger.observe.band import Tally
-from envrig_rigger.observe.breakdown import pass_rates
 from envrig_rigger.observe.comparison import compare
-from envrig_rigger.observe.evaluation import RolloutResult, success_of
+from envrig_rigger.play.evaluation import RolloutResult, success_of
 from rigger_support import in_process
 from support import command
 

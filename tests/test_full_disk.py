@@ -11,8 +11,8 @@ import pytest
 import ledger
 from envrig import Fault, SetupError
 from envrig_common.files import append_whole
-from envrig_rigger.observe.evaluation import evaluate
-from envrig_rigger.observe.rollouts import Assignment
+from envrig_rigger.play.evaluation import evaluate
+from envrig_rigger.play.rollouts import Assignment
 from envrig_rigger.policies.base import RolloutPolicy
 from envrig_rigger.support.journal import Journal
 from envrig_server.store.commits import Commits

@@ -12,8 +12,8 @@ from envrig.text.actions import parse_action, spell_action
 from envrig_common.intervals import wilson_interval
 from envrig_rigger import Policy
 from envrig_rigger.models.settings import ChatSettings, ModelSettings
-from envrig_rigger.observe.evaluation import RolloutResult, evaluate, success_of
-from envrig_rigger.observe.rollouts import Assignment
+from envrig_rigger.play.evaluation import RolloutResult, evaluate, success_of
+from envrig_rigger.play.rollouts import Assignment
 from envrig_rigger.policies.naming import make_policy
 from scripted_model import calling
 from support import add, chain, contract

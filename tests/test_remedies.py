@@ -8,7 +8,7 @@ import pytest
 
 from envrig import Harness
 from envrig_adapters.desk import CarefulClerk
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.plugin import PluginPolicy
 from rigger_support import rig_vault
 from support import contract, described, proxy, server

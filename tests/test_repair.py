@@ -6,16 +6,16 @@ import pytest
 
 from depot import Coder, Depot, Disguised, at_random, careful, flawed
 from envrig import Action
+from envrig_rigger.diagnose.proving import Prover
 from envrig_rigger.diagnose.recorded import records_of
 from envrig_rigger.diagnose.weaknesses import Diagnosis
 from envrig_rigger.observe.routes import ActionKinds
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.policies.plugin import PluginPolicy
 from envrig_rigger.records import Candidate, stage
 from envrig_rigger.repair.edits import changes, edited, edits_between
 from envrig_rigger.repair.forks import Forker
-from envrig_rigger.repair.proving import Prover
 from envrig_rigger.support.concurrency import together
 from support import ROOT, contract, described, proxy, server
 

@@ -6,8 +6,8 @@ import pytest
 
 from envrig import Action, SetupError
 from envrig.trajectories import as_plain
-from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import SolutionOptions
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord
 from envrig_rigger.solutions.bank import SolutionBank

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from envrig import Fault, SetupError
-from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import SolutionOptions
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.solutions.job import SolveJob, solve

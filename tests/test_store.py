@@ -15,7 +15,7 @@ import pytest
 import envrig
 from envrig.protocol.limits import MIB, Limits
 from envrig.v1 import admin_pb2 as admin
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.records import Candidate
 from envrig_server.store import commits, formats

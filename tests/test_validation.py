@@ -7,10 +7,10 @@ import pytest
 from envrig import SetupError
 from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.band import Band, Tally
-from envrig_rigger.observe.runner import EpisodeRunner
-from envrig_rigger.offline.budget import RolloutBudget
 from envrig_rigger.offline.player import Player
 from envrig_rigger.options import RigOptions
+from envrig_rigger.play.budget import RolloutBudget
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.plugin import PluginPolicy
 from envrig_rigger.records import Candidate
 from envrig_rigger.support.journal import Journal

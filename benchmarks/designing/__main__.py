@@ -11,10 +11,10 @@ from pathlib import Path
 from envrig_cli.output import table
 from envrig_cli.target import TargetFlags, reach
 from envrig_rigger.observe.band import Tally
-from envrig_rigger.observe.evaluation import choose_tasks
-from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.perturbations.ladder_file import load_ladders
+from envrig_rigger.play.evaluation import choose_tasks
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.plugin import PluginPolicy
 from envrig_rigger.records import Candidate
 from envrig_rigger.support.concurrency import together

@@ -25,9 +25,9 @@ from envrig_rigger.experiment.config import TrlConfig
 from envrig_rigger.experiment.learners.language_model.learner import TrlLearner
 from envrig_rigger.live.rigger import CurriculumBounds, LiveRigger
 from envrig_rigger.loop.pool import Pool
-from envrig_rigger.observe.rollouts import Rollout
-from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import RigOptions
+from envrig_rigger.play.rollouts import Rollout
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.support.concurrency import together
 from language_models import preferring
 from language_models.parcels import ENV, PERTURBATIONS, TROUBLES, trouble_of

@@ -21,9 +21,9 @@ from typing import Any
 from envrig import Harness
 from envrig_cli.running import run_async
 from envrig_cli.target import Target
-from envrig_rigger.observe.evaluation import evaluate
-from envrig_rigger.observe.rollouts import Assignment
 from envrig_rigger.perturbations.catalog import load_perturbations
+from envrig_rigger.play.evaluation import evaluate
+from envrig_rigger.play.rollouts import Assignment
 from envrig_rigger.policies.plugin import PluginPolicy
 from envrig_rigger.stress.job import StressJob, stress
 from latent_habits.disguise import in_on_it

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 from envrig_cli.running import run_async
-from envrig_rigger.experiment.arms.names import WARM_START, starts_warm
+from envrig_rigger.experiment.arm_names import WARM_START, starts_warm
 from envrig_rigger.experiment.config import ExperimentConfig
 from envrig_rigger.experiment.folder import ExperimentFolder, Run
 from envrig_rigger.experiment.run import run_experiment

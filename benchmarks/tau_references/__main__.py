@@ -10,11 +10,11 @@ from pathlib import Path
 
 from envrig_cli.running import run_async
 from envrig_rigger.certify.replays import TaskReplayer
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.perturbations.catalog import BUILT_IN
 from envrig_rigger.perturbations.certifying import PerturbationCertifier
 from envrig_rigger.perturbations.sampling import survey_tasks
-from envrig_rigger.perturbations.survey import Sample, Survey
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal

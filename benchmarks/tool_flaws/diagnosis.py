@@ -15,11 +15,11 @@ from typing import Any
 from envrig import Tool
 from envrig.v1 import admin_pb2 as admin
 from envrig_cli.running import run_async
+from envrig_rigger.diagnose.proving import Prover
 from envrig_rigger.diagnose.recorded import records_of
 from envrig_rigger.diagnose.weaknesses import Diagnosis, diagnose
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.plugin import PluginPolicy
-from envrig_rigger.repair.proving import Prover
 from envrig_rigger.support.concurrency import together
 from running_env import running_env
 from tool_flaws.measures import TOP_WEAKNESSES, missed_flaws

@@ -41,7 +41,7 @@ def audit(
     `rig --audit FILE` skips them. The exit status is 1 if every task had a fault.
     """
     from envrig_rigger.audit import checks
-    from envrig_rigger.observe.evaluation import choose_tasks
+    from envrig_rigger.play.evaluation import choose_tasks
 
     flags.require_writable(out)
     wanted = reaching.target([envs] if envs else [], access)

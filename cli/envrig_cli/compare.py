@@ -15,7 +15,7 @@ from envrig_cli.running import run_async
 from envrig_common.config import STORE
 from envrig_common.wording import count
 from envrig_rigger.observe import comparison
-from envrig_rigger.observe.runner import require_proxy
+from envrig_rigger.play.runner import require_proxy
 
 _VERSION = 1
 _TASKS_SHOWN = 10

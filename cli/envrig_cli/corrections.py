@@ -13,15 +13,14 @@ from envrig_cli.progress import show_progress
 from envrig_cli.running import run_async
 from envrig_cli.target import TargetFlags, reach
 from envrig_rigger.diagnose import recorded
-from envrig_rigger.observe.runner import EpisodeRunner
-from envrig_rigger.observe.traces import Trace
+from envrig_rigger.diagnose.corrections import Corrector, NoCorrection
+from envrig_rigger.diagnose.proving import Prover
+from envrig_rigger.observe.sight import public_text
+from envrig_rigger.observe.traces import Trace, digest
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.repair.corrections import Corrector, NoCorrection
-from envrig_rigger.repair.edits import digest
 from envrig_rigger.repair.passing import successes_of
-from envrig_rigger.repair.proving import Prover
 from envrig_rigger.repair.usage import Usage
-from envrig_rigger.solutions.sight import public_text
 from envrig_rigger.support.concurrency import together
 from envrig_server.store.chats import harness_acted
 from envrig_server.store.export import CHECKED, DROPPED, Selection

@@ -23,7 +23,7 @@ from envrig_rigger.options import LAYER_KINDS, RigOptions
 
 if TYPE_CHECKING:
     from envrig_rigger.offline.job import OfflineJob
-    from envrig_rigger.offline.results import OfflineResults
+    from envrig_rigger.report.results import OfflineResults
 
 _WEAKNESSES_SHOWN = 5
 _TASKS_SHOWN = 8

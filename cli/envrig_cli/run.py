@@ -20,8 +20,8 @@ from envrig_common.config import STORE
 from envrig_common.wording import count
 
 if TYPE_CHECKING:
-    from envrig_rigger.observe.breakdown import Breakdown
-    from envrig_rigger.observe.evaluation import Evaluation, RolloutResult
+    from envrig_rigger.diagnose.breakdown import Breakdown
+    from envrig_rigger.play.evaluation import Evaluation, RolloutResult
 
 _FAULTS_SHOWN = 3
 _TAGS_SHOWN = 20
@@ -63,10 +63,10 @@ def run(
     Faults are counted apart, never as failures. The exit status is 1 if no rollout got a verdict,
     or if the run had to stop, as on a full disk.
     """
-    from envrig_rigger.observe.breakdown import break_down
-    from envrig_rigger.observe.evaluation import choose_tasks, evaluate
-    from envrig_rigger.observe.rollouts import Assignment
-    from envrig_rigger.observe.runner import EpisodeRunner
+    from envrig_rigger.diagnose.breakdown import break_down
+    from envrig_rigger.play.evaluation import choose_tasks, evaluate
+    from envrig_rigger.play.rollouts import Assignment
+    from envrig_rigger.play.runner import EpisodeRunner
     from envrig_rigger.policies.naming import make_policy
 
     if not (policy := playing.spec(max_steps)):

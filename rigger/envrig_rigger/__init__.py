@@ -5,10 +5,10 @@ designers and learners, and every other module is private.
 """
 
 from envrig_rigger.certify.plays import Call, Play
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.learner import Learner, TrainingRollout, TrainingStep
 from envrig_rigger.observe.routes import Route
 from envrig_rigger.perturbations.base import Perturbation, Unfit
-from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.plugins import Brief, Designer, Feedback, PlayedRollout, Policy
 
 __all__ = [

@@ -12,9 +12,9 @@ from envrig import Action
 from envrig.harness.schema import VERSION
 from envrig_common.steering.bans import DESIGNED
 from envrig_rigger.observe.band import Band, Tally
+from envrig_rigger.observe.solution import Solution
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.observe.winners import tally_by_score
-from envrig_rigger.solutions.solution import Solution
 
 Finding = Literal[
     "in-band",

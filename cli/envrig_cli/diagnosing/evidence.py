@@ -19,7 +19,7 @@ from envrig_common.wording import count
 from envrig_rigger.diagnose import recorded, saved
 from envrig_rigger.logs.reading import Logs, read_logs
 from envrig_rigger.observe.routes import Route
-from envrig_rigger.observe.runner import require_proxy
+from envrig_rigger.play.runner import require_proxy
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.files import SolutionFile
 

@@ -13,12 +13,12 @@ from envrig_cli.flags import Group, flag
 from envrig_cli.progress import show_progress
 from envrig_cli.target import TargetFlags, reach
 from envrig_common.wording import count
+from envrig_rigger.diagnose.proving import Prover
 from envrig_rigger.logs import replaying
 from envrig_rigger.models.settings import ChatSettings
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.naming import make_policy
 from envrig_rigger.repair.forks import Forker
-from envrig_rigger.repair.proving import Prover
 from envrig_rigger.support.concurrency import together
 
 

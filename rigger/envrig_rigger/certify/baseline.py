@@ -19,8 +19,8 @@ from envrig_rigger.certify.replays import (
     answered,
     begin,
 )
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.observe.provenance import tokens_in
-from envrig_rigger.perturbations.survey import Sample, Survey
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from envrig.protocol.replay import CHECK_GROUP
 from envrig.v1 import admin_pb2 as admin
 from envrig.v1 import values_pb2 as pb
 from envrig_rigger.certify.plays import Call, Play
-from envrig_rigger.observe.rollouts import STEPS_WITHOUT_LIMIT
-from envrig_rigger.observe.runner import EpisodeRunner, is_outage
 from envrig_rigger.observe.traces import action_of
+from envrig_rigger.play.replays import Allowance
+from envrig_rigger.play.rollouts import STEPS_WITHOUT_LIMIT
+from envrig_rigger.play.runner import EpisodeRunner, is_outage
 from envrig_rigger.records import Candidate, Layers
-from envrig_rigger.solutions.replays import Allowance
 
 ReactiveScript: TypeAlias = Generator[Action, Step, None]
 """Yields actions, and gets what came of each: `step = yield action`."""

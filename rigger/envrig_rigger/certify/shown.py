@@ -10,10 +10,10 @@ from envrig_common.wording import clip
 from envrig_rigger.certify import fairness
 from envrig_rigger.certify.certificate import Claim, Objection
 from envrig_rigger.certify.plays import Call, Play, without_page_line
+from envrig_rigger.certify.survey import Survey
 from envrig_rigger.observe.provenance import mentions, tokens_in, values_in, words_in
-from envrig_rigger.perturbations.survey import Survey
+from envrig_rigger.observe.sight import public_text
 from envrig_rigger.records import Layers
-from envrig_rigger.solutions.sight import public_text
 
 _LONGEST_QUOTE = 80
 

@@ -17,9 +17,8 @@ from envrig_rigger.diagnose.checks import FailedChecks
 from envrig_rigger.diagnose.explaining import mistakes_of
 from envrig_rigger.diagnose.mistakes import Mistake, out_of_steps
 from envrig_rigger.observe.routes import ActionKinds
-from envrig_rigger.observe.traces import Trace
+from envrig_rigger.observe.traces import Trace, digest
 from envrig_rigger.records import HarnessedVariant, TaskRecord
-from envrig_rigger.repair.edits import digest
 from envrig_rigger.repair.search import Repair, repair_of
 from envrig_rigger.repair.usage import Usage
 

@@ -12,7 +12,7 @@ from envrig.harness.document import Document, Unquoted
 from envrig.harness.fields import Args, Count, Model, Name, Natural, Problem, Text, plain
 from envrig.harness.load import validate
 from envrig.protocol.limits import DEFAULT_LIMITS
-from envrig_rigger.experiment.arms.names import (
+from envrig_rigger.experiment.arm_names import (
     ARMS,
     DEFAULT_ARMS,
     UNTRAINED,

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.play.runner import EpisodeRunner
 
 
 class CountingRunner(EpisodeRunner):

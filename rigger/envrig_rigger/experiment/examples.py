@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from envrig_rigger.experiment.config import ExperimentConfig
 from envrig_rigger.experiment.counting import CountingRunner
 from envrig_rigger.experiment.folder import Examples, ExperimentFolder, SolvedTask
-from envrig_rigger.observe.rollouts import Rollout
-from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import SolutionOptions
+from envrig_rigger.play.rollouts import Rollout
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.bank import SolutionBank

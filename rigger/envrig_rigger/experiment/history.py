@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from envrig import Action
 from envrig_rigger.observe.band import Tally
-from envrig_rigger.observe.rollouts import Rollout
 from envrig_rigger.observe.winners import differ
+from envrig_rigger.play.rollouts import Rollout
 
 
 class PlayedTurn(BaseModel):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from envrig_common.pages.chart import Point, chart
 from envrig_common.pages.markup import Markup, document, table, tag
 from envrig_rigger.experiment import tables
-from envrig_rigger.experiment.arms.names import UNTRAINED, WARM_START
+from envrig_rigger.experiment.arm_names import UNTRAINED, WARM_START
 from envrig_rigger.experiment.results import CurvePoint, Estimate, ExperimentResults
 
 Measure = Callable[[CurvePoint], Estimate]

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from envrig_common.intervals import t_interval
-from envrig_rigger.experiment.arms.names import (
+from envrig_rigger.experiment.arm_names import (
     ARMS,
     IMITATED,
     UNTRAINED,

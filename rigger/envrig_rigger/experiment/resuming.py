@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from envrig import AsyncEpisode, EnvironmentInfo, Fault
 from envrig_rigger.experiment.arms.base import Arm, group_name
 from envrig_rigger.experiment.history import PlayedBatch, PlayedEpisode, PlayedGroup
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.base import Player, PolicyMove, RolloutPolicy
 from envrig_rigger.support.concurrency import together
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from envrig_common import fingerprints
 from envrig_common.files import replace_file
-from envrig_rigger.experiment.arms.names import WARM_START
+from envrig_rigger.experiment.arm_names import WARM_START
 from envrig_rigger.experiment.config import ExperimentConfig
 from envrig_rigger.experiment.folder import ExperimentFolder, Run
 from envrig_rigger.experiment.jobs import complete_seed_apart

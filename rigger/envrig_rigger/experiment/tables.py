@@ -1,7 +1,7 @@
 """An experiment's results in words, for the terminal and the page alike."""
 
 from envrig_common.wording import count
-from envrig_rigger.experiment.arms.names import starts_warm
+from envrig_rigger.experiment.arm_names import starts_warm
 from envrig_rigger.experiment.results import Estimate, ExperimentResults
 
 Table = list[list[str]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from envrig import AsyncClient, EnvironmentInfo, SetupError
 from envrig.errors import suggest
 from envrig_rigger.experiment.config import ExperimentConfig
-from envrig_rigger.observe.evaluation import choose_tasks
+from envrig_rigger.play.evaluation import choose_tasks
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from envrig.v1 import admin_pb2 as admin
 from envrig_common.files import writing_errors
+from envrig_rigger.experiment.arm_names import UNTRAINED, WARM_START, method_of, starts_warm
 from envrig_rigger.experiment.arms.base import Arm, FilteredArm, GroupPlan, group_name
-from envrig_rigger.experiment.arms.names import UNTRAINED, WARM_START, method_of, starts_warm
 from envrig_rigger.experiment.arms.prefix import PrefixArm
 from envrig_rigger.experiment.arms.rigged import rigged_arm
 from envrig_rigger.experiment.arms.sampled import SampledArm
@@ -22,7 +22,7 @@ from envrig_rigger.experiment.learners.base import RolloutGroup, RolloutLearner
 from envrig_rigger.experiment.resuming import catch_up
 from envrig_rigger.experiment.tasks import TaskSets
 from envrig_rigger.observe.band import Tally
-from envrig_rigger.observe.rollouts import Rollout
+from envrig_rigger.play.rollouts import Rollout
 from envrig_rigger.support.concurrency import together
 
 _DID_NOT_REPEAT = "did not repeat as it was resumed, so its figures differ from an unbroken run's"

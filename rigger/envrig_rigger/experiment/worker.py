@@ -12,7 +12,7 @@ from envrig.transport.addresses import ANY_PORT
 from envrig.transport.admin import AdminConnection
 from envrig_common.config import ProxyConfig, ServerConfig
 from envrig_common.launching import keep_running, launch_children
-from envrig_rigger.experiment.arms.names import method_of
+from envrig_rigger.experiment.arm_names import method_of
 from envrig_rigger.experiment.config import ExperimentConfig
 from envrig_rigger.experiment.counting import CountingRunner
 from envrig_rigger.experiment.examples import find_examples

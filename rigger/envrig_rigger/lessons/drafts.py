@@ -7,13 +7,13 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from envrig_rigger.certify.survey import Survey
 from envrig_rigger.diagnose.mistakes import Mistake
 from envrig_rigger.observe.provenance import is_value, words_in
 from envrig_rigger.observe.results import form_of
 from envrig_rigger.observe.routes import Route
 from envrig_rigger.observe.traces import Trace, TracedTurn
 from envrig_rigger.perturbations.lost_reply import OR_IS_UNCLEAR, reading_back
-from envrig_rigger.perturbations.survey import Survey
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.repair.usage import Usage
 from envrig_rigger.write.hints import advice_on

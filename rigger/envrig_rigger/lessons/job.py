@@ -9,6 +9,7 @@ from pathlib import Path
 from envrig import AsyncClient, EnvironmentInfo, Fault, SetupError
 from envrig.transport.admin import AdminConnection
 from envrig_common.files import replace_file, writing_errors
+from envrig_rigger.diagnose.proving import Prover
 from envrig_rigger.jobs import hashed
 from envrig_rigger.lessons import page, skill_file, topics
 from envrig_rigger.lessons.results import LessonResults, Outcome
@@ -18,12 +19,11 @@ from envrig_rigger.lessons.trials import Trial, Trials
 from envrig_rigger.lessons.wording import LessonWriter
 from envrig_rigger.models.client import ModelClient
 from envrig_rigger.models.settings import USUAL_CONTEXT_TOKENS, ChatSettings
-from envrig_rigger.observe.evaluation import choose_tasks
-from envrig_rigger.observe.runner import EpisodeRunner, require_proxy
-from envrig_rigger.offline.budget import OutOfBudget, RolloutBudget
-from envrig_rigger.offline.repeating import require_same_verdicts
+from envrig_rigger.play.budget import OutOfBudget, RolloutBudget
+from envrig_rigger.play.evaluation import choose_tasks
+from envrig_rigger.play.repeating import require_same_verdicts
+from envrig_rigger.play.runner import EpisodeRunner, require_proxy
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.repair.proving import Prover
 from envrig_rigger.solutions.files import SolutionFile
 from envrig_rigger.stress.job import Progress, StressJob, StressRun
 from envrig_rigger.stress.plan import Plan

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from envrig import Tool
 from envrig_rigger.observe.provenance import is_value, mentions, tokens_in, values_in, words_in
+from envrig_rigger.observe.sight import public_text
 from envrig_rigger.observe.traces import Trace
-from envrig_rigger.solutions.sight import public_text
 
 LONGEST_LESSON = 400
 _WORDS_IN_A_QUOTATION = 4

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from envrig_rigger.certify.survey import Survey
 from envrig_rigger.diagnose.occurrences import find_occurrences
 from envrig_rigger.diagnose.weaknesses import diagnose
 from envrig_rigger.lessons.drafts import Drafter
 from envrig_rigger.observe.traces import Trace
-from envrig_rigger.perturbations.survey import Survey
 from envrig_rigger.records import Candidate, TaskRecord
 from envrig_rigger.repair.usage import Usage
 from envrig_rigger.stress.profile import Profile

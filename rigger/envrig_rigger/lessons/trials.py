@@ -16,8 +16,8 @@ from typing import Self
 
 from envrig_rigger.lessons.skill_file import listed
 from envrig_rigger.observe.traces import Trace
-from envrig_rigger.offline.budget import OutOfBudget, RolloutBudget
 from envrig_rigger.perturbations.base import rules
+from envrig_rigger.play.budget import OutOfBudget, RolloutBudget
 from envrig_rigger.records import Candidate
 from envrig_rigger.support.concurrency import together
 

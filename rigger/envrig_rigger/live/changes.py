@@ -2,8 +2,8 @@
 
 from envrig_rigger.loop.ladders import OpenLadder
 from envrig_rigger.loop.pool import Pool
+from envrig_rigger.loop.steering import BANNED
 from envrig_rigger.records import Candidate
-from envrig_rigger.steering import BANNED
 
 # Weights waver with every group, so a rung leads only once it weighs this much more.
 _CLEAR_LEAD = 2

@@ -12,7 +12,7 @@ from envrig.transport.connection import Connection
 from envrig.transport.credentials import Credentials
 from envrig.transport.streams import AioTransport
 from envrig_common.discovery import dns_name, resolve
-from envrig_rigger.observe.runner import require_proxy
+from envrig_rigger.play.runner import require_proxy
 
 _RESOLVE_SECONDS = 2.0
 _ANSWER_SECONDS = 5.0

@@ -13,7 +13,7 @@ from envrig_common.steering.messages import of_environment
 from envrig_rigger.live.proxies import FollowedProxy
 from envrig_rigger.live.rigger import LiveRigger
 from envrig_rigger.loop.decisions import Decision
-from envrig_rigger.steering import LoopSteering, send
+from envrig_rigger.loop.steering import LoopSteering, send
 from envrig_rigger.support.concurrency import together
 
 _REPORT_SECONDS = 2.0

@@ -16,9 +16,9 @@ from envrig_rigger.live.scouts import Scouts
 from envrig_rigger.live.shares import shares
 from envrig_rigger.loop.entries import TaskEntry
 from envrig_rigger.loop.pool import MOST_TASKS, Pool
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.loop.steering import BANNED
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.steering import BANNED
 from envrig_rigger.workbench.designer import ModelDesigner
 
 # Work beyond this is skipped, so that the rigger never falls behind a fast trainer.

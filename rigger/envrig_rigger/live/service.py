@@ -20,12 +20,12 @@ from envrig_rigger.live.proxies import Proxies
 from envrig_rigger.live.rigger import CurriculumBounds, LiveRigger
 from envrig_rigger.live.status import LiveStatus
 from envrig_rigger.loop.pool import Pool
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.loop.steering import send
 from envrig_rigger.options import RigOptions
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.solutions.report import SolutionReport
 from envrig_rigger.solutions.sources import Sources, open_sources
-from envrig_rigger.steering import send
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.workbench.designer import ModelDesigner, open_model_designer
 from envrig_rigger.write.base import CandidateDesigner

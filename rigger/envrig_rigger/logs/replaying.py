@@ -9,14 +9,14 @@ import dataclasses
 from envrig import SetupError, Tool
 from envrig.errors import suggest
 from envrig.schemas import members
+from envrig_rigger.diagnose.proving import Prover
 from envrig_rigger.logs.episode import RESPOND, LoggedEpisode, LoggedStep, play_of
 from envrig_rigger.logs.reading import Logs
 from envrig_rigger.observe.routes import Route
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.observe.traces import digest
+from envrig_rigger.play.replays import Replayer
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.repair.edits import digest
-from envrig_rigger.repair.proving import Prover
-from envrig_rigger.solutions.replays import Replayer
 from envrig_rigger.support.concurrency import together
 
 _PLAYS_TRIED = 3

@@ -3,7 +3,7 @@
 import math
 
 from envrig_rigger.loop.groups import Group
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.play.runner import EpisodeRunner
 
 _SHARE_OF_THE_TRAINERS_STEPS = 0.35
 # Nothing can be drawn until it is certified, so this many episodes' worth is given in advance.

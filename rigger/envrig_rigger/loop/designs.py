@@ -4,13 +4,13 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from envrig_rigger.certify.replays import TaskReplayer
+from envrig_rigger.certify.survey import Sample
 from envrig_rigger.loop.groups import Group
 from envrig_rigger.loop.ladders import OpenLadder
+from envrig_rigger.loop.open_ladders import designed_ladder
 from envrig_rigger.perturbations.certifying import PerturbationCertifier
 from envrig_rigger.perturbations.designed import Designed
-from envrig_rigger.perturbations.survey import Sample
 from envrig_rigger.records import Candidate
-from envrig_rigger.write.open_ladders import designed_ladder
 
 if TYPE_CHECKING:
     from envrig_rigger.loop.pool import Pool

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from envrig import RequestError
 from envrig_rigger.diagnose.symptoms import FINDERS
 from envrig_rigger.loop.entries import TaskEntry
-from envrig_rigger.loop.ladders import OpenLadder, TaskLadder
+from envrig_rigger.loop.ladders import OpenLadder
+from envrig_rigger.loop.steering import BANNED
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord
-from envrig_rigger.steering import BANNED
 from envrig_rigger.write.base import DesignerFailure, FullBrief
-from envrig_rigger.write.task_ladders import decisive_start, task_ladders
+from envrig_rigger.write.task_ladders import TaskLadder, decisive_start, task_ladders
 
 if TYPE_CHECKING:
     from envrig_rigger.loop.pool import Pool

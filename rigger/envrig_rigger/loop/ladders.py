@@ -6,7 +6,7 @@ for that task, and only their level is pooled.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from cachetools import FIFOCache
@@ -17,6 +17,7 @@ from envrig_rigger.loop.groups import Group, GroupCounts
 from envrig_rigger.loop.retiring import CareTest
 from envrig_rigger.observe.band import Band, Tally
 from envrig_rigger.records import Candidate
+from envrig_rigger.write.task_ladders import TaskLadder
 
 # Trouble that the agent copes with is still drawn this rarely, so that a relapse is noticed.
 _LEAST_NEED = 0.01
@@ -155,23 +156,6 @@ class OpenLadder:
         wins, losses = sum(each.wins for each in tallies), sum(each.losses for each in tallies)
         least = _LEAST_CHANCE * (1 if wins else _HOPE_LEFT_BY_A_ROLLOUT**losses)
         return max(least, (counts.mixed + 0.5) / (counts.groups - counts.all_passed + 1))
-
-
-@dataclass(frozen=True)
-class TaskLadder:
-    """Harnesses for one task, the easiest first.
-
-    `start` is the strength to try first, and `chance` that of a group within the band, while no
-    task has any results to go by.
-    """
-
-    rungs: Sequence[Candidate]
-    start: float
-    chance: float
-
-    @property
-    def name(self) -> str:
-        return self.rungs[0].ladder
 
 
 @dataclass

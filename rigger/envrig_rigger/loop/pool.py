@@ -11,6 +11,7 @@ from collections.abc import Callable
 from cachetools import FIFOCache
 
 from envrig import EnvironmentInfo, SetupError
+from envrig_rigger.diagnose.proving import repair_task
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
 from envrig_rigger.loop.allowance import CheckAllowance
 from envrig_rigger.loop.decisions import DecisionLog
@@ -21,17 +22,16 @@ from envrig_rigger.loop.groups import Group, GroupCounts
 from envrig_rigger.loop.ladders import Level, OpenLadder
 from envrig_rigger.loop.retiring import CareTest
 from envrig_rigger.loop.screening import Screener
+from envrig_rigger.loop.steering import LoopSteering
 from envrig_rigger.loop.writing import LadderWriter
 from envrig_rigger.models.providers import names_model
 from envrig_rigger.observe.lessons import lesson
-from envrig_rigger.observe.runner import OUTAGE_FAULTS, EpisodeRunner
 from envrig_rigger.observe.traces import WHOLE
 from envrig_rigger.options import RigOptions
+from envrig_rigger.play.runner import OUTAGE_FAULTS, EpisodeRunner
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
-from envrig_rigger.repair.proving import repair_task
 from envrig_rigger.repair.usage import Usage
 from envrig_rigger.solutions.bank import SolutionBank
-from envrig_rigger.steering import LoopSteering
 from envrig_rigger.support.journal import Journal
 from envrig_rigger.write.aim import Aim, aim
 from envrig_rigger.write.base import CandidateDesigner, FullBrief

@@ -12,9 +12,9 @@ from envrig_rigger.certify.fairness import usual_pairs
 from envrig_rigger.certify.luck import draws_luck
 from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import TaskReplayer
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.observe.traces import digest
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord
-from envrig_rigger.repair.edits import digest
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal, remember
 from envrig_rigger.write.base import FullBrief

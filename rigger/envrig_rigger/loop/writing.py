@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from envrig import Action, Fault, RequestError
 from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import TaskReplayer
+from envrig_rigger.certify.survey import Survey
+from envrig_rigger.loop import open_ladders
 from envrig_rigger.loop.groups import Group
 from envrig_rigger.loop.ladders import OpenLadder
 from envrig_rigger.loop.screening import fullest_pass
-from envrig_rigger.observe.runner import is_outage
 from envrig_rigger.perturbations.bad_start import BadStart
 from envrig_rigger.perturbations.base import Perturbation
 from envrig_rigger.perturbations.catalog import load_perturbations
@@ -24,11 +25,11 @@ from envrig_rigger.perturbations.sampling import (
     survey_tasks,
     with_few_wins,
 )
-from envrig_rigger.perturbations.survey import Survey
+from envrig_rigger.play.runner import is_outage
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord
 from envrig_rigger.repair.passing import passing_traces
 from envrig_rigger.support.concurrency import together
-from envrig_rigger.write import hints, open_ladders
+from envrig_rigger.write import hints
 
 if TYPE_CHECKING:
     from envrig_rigger.loop.pool import Pool

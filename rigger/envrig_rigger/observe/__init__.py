@@ -1,1 +1,1 @@
-"""Observe: plays rollouts, and keeps what happened in them as traces."""
+"""Observe: keeps what happened in episodes as traces, and reads them."""

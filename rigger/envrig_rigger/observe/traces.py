@@ -1,7 +1,9 @@
 """A trace: what the rigger keeps of an episode. It is plain data, small enough to journal."""
 
 import hashlib
+import json
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -193,3 +195,8 @@ def _as_step(turn: pb.Turn) -> admin.TrajectoryStep:
 
 def _all_text(observation: pb.Observation) -> str:
     return f"{observation.text}\n{observation.data_json}\n{observation.hint}"
+
+
+def digest(actions: Iterable[Action]) -> str:
+    text = json.dumps([[action.tool, action.args] for action in actions], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -4,12 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from envrig import SetupError
 from envrig_common.files import replace_file
 from envrig_common.harness_yaml import harness_text
-from envrig_rigger.offline.results import OfflineResults
 from envrig_rigger.report.page import render
-from envrig_rigger.support.journal import Journal
+from envrig_rigger.report.results import OfflineResults
+from envrig_rigger.support.journal import Journal, open_journal
 
 
 class OutputFolder:
@@ -35,16 +34,3 @@ class OutputFolder:
                 replace_file(file, text)
         replace_file(self.report, render(results, texts))
         replace_file(self.summary, json.dumps(results.summary(), indent=2) + "\n")
-
-
-def open_journal(journal: Path, settings: dict[str, Any], summary: str = "") -> Journal:
-    """A run that will write a `summary` refuses a folder with one, or a report, of another's."""
-    folder = journal.parent
-    try:
-        taken = [name for name in (summary, "report.html") if (folder / name).exists()]
-        if summary and taken and not journal.exists():
-            raise SetupError(f"{folder} has a {taken[0]} already; choose another --out")
-        (folder / "harnesses").mkdir(parents=True, exist_ok=True)
-        return Journal(journal, settings)
-    except OSError as error:
-        raise SetupError(f"cannot write to {folder}: {error.strerror}") from None

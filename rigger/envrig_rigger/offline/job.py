@@ -16,20 +16,20 @@ from envrig_rigger.audit.findings import flagged_tasks
 from envrig_rigger.diagnose.weaknesses import diagnose
 from envrig_rigger.jobs import PolicyJob, hashed
 from envrig_rigger.loop.pool import Pool
+from envrig_rigger.loop.steering import LoopSteering, send
 from envrig_rigger.models.providers import names_model
-from envrig_rigger.observe.evaluation import choose_tasks
-from envrig_rigger.observe.runner import EpisodeRunner, require_proxy
-from envrig_rigger.offline.budget import RolloutBudget
 from envrig_rigger.offline.folder import OutputFolder
 from envrig_rigger.offline.player import Player
-from envrig_rigger.offline.repeating import require_same_verdicts
-from envrig_rigger.offline.results import LadderResult, OfflineResults
 from envrig_rigger.options import RigOptions
 from envrig_rigger.perturbations import ladder_file
+from envrig_rigger.play.budget import RolloutBudget
+from envrig_rigger.play.evaluation import choose_tasks
+from envrig_rigger.play.repeating import require_same_verdicts
+from envrig_rigger.play.runner import EpisodeRunner, require_proxy
 from envrig_rigger.records import Candidate, TaskRecord
+from envrig_rigger.report.results import LadderResult, OfflineResults
 from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.solutions.sources import open_sources
-from envrig_rigger.steering import LoopSteering, send
 from envrig_rigger.workbench.designer import open_model_designer
 from envrig_rigger.write.naming import own_designer
 

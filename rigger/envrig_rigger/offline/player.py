@@ -9,9 +9,9 @@ from envrig_rigger.loop.groups import Group
 from envrig_rigger.loop.ladders import OpenLadder
 from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.band import GROUP, Band, Tally
-from envrig_rigger.offline.advice import OUT_OF_BUDGET
-from envrig_rigger.offline.budget import OutOfBudget, RolloutBudget
+from envrig_rigger.play.budget import OutOfBudget, RolloutBudget
 from envrig_rigger.records import HarnessedVariant, TaskRecord, Variant
+from envrig_rigger.report.advice import OUT_OF_BUDGET
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.workbench.designer import ModelDesigner
 

@@ -4,8 +4,8 @@ import math
 
 from envrig_rigger.certify.plays import Call, Play
 from envrig_rigger.certify.replays import Script
+from envrig_rigger.certify.survey import Sample
 from envrig_rigger.perturbations.base import Perturbation, Unfit
-from envrig_rigger.perturbations.survey import Sample
 from envrig_rigger.records import Layers
 
 _NO_FAILURE = "the agent has no failure with a write in it"

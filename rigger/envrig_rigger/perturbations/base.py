@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from envrig_rigger.certify.replays import Script
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.observe.routes import Route, literal
-from envrig_rigger.perturbations.survey import Sample, Survey
 
 T = TypeVar("T")
 

@@ -17,14 +17,14 @@ from envrig_rigger.certify.examiner import Examiner
 from envrig_rigger.certify.fairness import usual_pairs
 from envrig_rigger.certify.replays import TaskReplayer
 from envrig_rigger.certify.supplied_plays import SuppliedPlayCertifier
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.certify.survey import Sample
+from envrig_rigger.observe.traces import digest
 from envrig_rigger.perturbations.base import Perturbation, Unfit
 from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.perturbations.sampling import Surveyed
-from envrig_rigger.perturbations.survey import Sample
+from envrig_rigger.play.replays import OutOfReplays
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.records import Candidate
-from envrig_rigger.repair.edits import digest
-from envrig_rigger.solutions.replays import OutOfReplays
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal, remember
 

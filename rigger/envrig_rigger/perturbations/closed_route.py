@@ -14,9 +14,9 @@ from envrig.protocol.arguments import argument_problem
 from envrig.schemas import members
 from envrig_rigger.certify.fairness import hidden_value
 from envrig_rigger.certify.replays import Script
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.observe.routes import Route
 from envrig_rigger.perturbations.base import Perturbation, Unfit, rules
-from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
 _REFUSAL = "403: {} is disabled here, and is no longer available."

@@ -7,9 +7,9 @@ from envrig_common.steering.bans import DESIGNED
 from envrig_rigger.certify.play_code import plays_in, script_of
 from envrig_rigger.certify.replays import Script
 from envrig_rigger.certify.shown import hints_in
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.perturbations.base import Perturbation, Unfit
 from envrig_rigger.perturbations.ladder_file import LadderSpec
-from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Candidate, Layers
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from envrig_rigger.certify.replays import ReactiveScript
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.observe.routes import Route
 from envrig_rigger.perturbations.base import Perturbation, Unfit, answered, rules
-from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
 _ERROR = "503: the service is temporarily unavailable. The call was not carried out."

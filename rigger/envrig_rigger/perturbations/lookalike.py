@@ -5,8 +5,8 @@ from typing import Any
 
 from envrig import Action
 from envrig_rigger.certify.replays import Script
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.perturbations.base import Perturbation, Unfit, rules
-from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
 _WARNING = (

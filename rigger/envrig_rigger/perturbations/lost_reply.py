@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, ClassVar
 
 from envrig_rigger.certify.replays import ReactiveScript
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.observe.routes import Route
 from envrig_rigger.perturbations.base import (
     SENTENCES_IN_A_LESSON,
@@ -12,7 +13,6 @@ from envrig_rigger.perturbations.base import (
     answered,
     rules,
 )
-from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
 _TIMEOUT = "504: gateway timeout. The request timed out, and no reply came."

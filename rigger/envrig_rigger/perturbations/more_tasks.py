@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from envrig_rigger.certify.replays import Script
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.perturbations.base import Perturbation, Unfit
-from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
 _MOST_FURTHER_TASKS = 2

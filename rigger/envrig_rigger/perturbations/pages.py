@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from envrig import READ_MORE, Action
 from envrig_rigger.certify.replays import ReactiveScript
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.observe.provenance import OPENING
 from envrig_rigger.observe.routes import Route
 from envrig_rigger.perturbations.base import Perturbation, Unfit, rules
-from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
 _MOST_PARTS = 4

@@ -9,10 +9,10 @@ from envrig import Action, Observation
 from envrig.schemas import members
 from envrig_common.random_actions import random_action
 from envrig_rigger.certify.replays import ReactiveScript
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.observe.routes import literal
 from envrig_rigger.perturbations.base import Perturbation, Unfit
 from envrig_rigger.perturbations.hook_code import can_hold_a_note, code, listed
-from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
 # From the mildest to the most insistent.

@@ -15,9 +15,9 @@ from envrig.protocol.arguments import argument_problem
 from envrig.schemas import members
 from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import TaskReplayer
+from envrig_rigger.certify.survey import Survey
 from envrig_rigger.observe.provenance import values_in, words_in
 from envrig_rigger.observe.routes import Route
-from envrig_rigger.perturbations.survey import Survey
 
 _MOST_REPLAYS_FOR_A_TASK = 20
 # A kind of read that has missed this often, and never told, is tried only where a play makes it.

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Self
 from envrig import Action
 from envrig.schemas import members
 from envrig_rigger.certify.replays import Script
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.observe.routes import Route
 from envrig_rigger.perturbations.base import Perturbation, Unfit
 from envrig_rigger.perturbations.hook_code import code, listed
-from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
 _REFUSAL = "Refused for good: this was tried without the check that it needs."

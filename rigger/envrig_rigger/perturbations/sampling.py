@@ -7,10 +7,10 @@ from envrig import Action, Fault
 from envrig.protocol import wire
 from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import TaskReplayer
-from envrig_rigger.observe.runner import EpisodeRunner, is_outage
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.observe.traces import Trace
-from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.perturbations.surveying import make_survey
+from envrig_rigger.play.runner import EpisodeRunner, is_outage
 from envrig_rigger.records import TaskRecord, Variant
 from envrig_rigger.repair.passing import passing_traces
 from envrig_rigger.solutions.files import SolutionFile

@@ -6,10 +6,10 @@ from typing import Any
 
 from envrig import Action
 from envrig_rigger.certify.replays import ReactiveScript
+from envrig_rigger.certify.survey import Sample
 from envrig_rigger.observe.routes import literal
 from envrig_rigger.perturbations.base import Perturbation, Unfit
 from envrig_rigger.perturbations.hook_code import code, listed
-from envrig_rigger.perturbations.survey import Sample
 from envrig_rigger.records import Layers
 
 _CUE = "This is a cached result. It may be stale, and lack recent changes."

@@ -14,10 +14,10 @@ from envrig import EnvironmentInfo
 from envrig.schemas import members
 from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import TaskReplayer
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.observe.provenance import mentions, values_in, words_in
 from envrig_rigger.observe.routes import Route
 from envrig_rigger.perturbations.read_backs import ReadBackFinder
-from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.support.concurrency import together
 
 # A write may happen not to matter in one task, so a route is tried in a few.

@@ -7,8 +7,8 @@ from typing import Any, Self
 from envrig import Action
 from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import Script
+from envrig_rigger.certify.survey import Sample, Survey
 from envrig_rigger.perturbations.base import Perturbation, Unfit
-from envrig_rigger.perturbations.survey import Sample, Survey
 from envrig_rigger.records import Layers
 
 # At full strength an agent has half as many steps again as it needs, and at least three more.

@@ -1,8 +1,6 @@
 """Lays a failure beside a passing play, and lists the edits that turn the one into the other."""
 
-import hashlib
 import itertools
-import json
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -112,11 +110,6 @@ def changes(
 def differing_arguments(call: Action, other: Action) -> list[str]:
     names = other.args | call.args
     return [name for name in names if call.args.get(name, ...) != other.args.get(name, ...)]
-
-
-def digest(actions: Iterable[Action]) -> str:
-    text = json.dumps([[action.tool, action.args] for action in actions], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def likeness(call: Action, other: Action, kinds: ActionKinds) -> tuple[bool, int]:

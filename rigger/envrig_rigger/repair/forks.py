@@ -12,14 +12,14 @@ import math
 from collections.abc import Iterator, Sequence
 
 from envrig import Action
-from envrig_rigger.observe.rollouts import Rollout
-from envrig_rigger.observe.runner import EpisodeRunner
-from envrig_rigger.observe.traces import Trace
+from envrig_rigger.observe.traces import Trace, digest
+from envrig_rigger.play.replays import Replayer
+from envrig_rigger.play.rollouts import Rollout
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.base import RolloutPolicy
 from envrig_rigger.records import Candidate, ForkTest, TaskRecord, stage
-from envrig_rigger.repair.edits import changes, digest
+from envrig_rigger.repair.edits import changes
 from envrig_rigger.repair.usage import Usage
-from envrig_rigger.solutions.replays import Replayer
 from envrig_rigger.support.concurrency import together
 
 _SIGNIFICANCE = 0.05

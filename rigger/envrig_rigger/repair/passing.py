@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 from envrig import Action
 from envrig_rigger.observe.routes import exact_key
-from envrig_rigger.observe.traces import Trace
+from envrig_rigger.observe.traces import Trace, digest
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.repair.edits import digest
 
 _MOST_SUCCESSES = 6
 

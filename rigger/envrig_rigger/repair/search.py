@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from envrig import Action
 from envrig_rigger.observe.results import alike
-from envrig_rigger.observe.traces import Trace, TracedTurn
+from envrig_rigger.observe.traces import Trace, TracedTurn, digest
+from envrig_rigger.play.replays import Replayer
 from envrig_rigger.records import ForkTest, TaskRecord
 from envrig_rigger.repair import own_edits
-from envrig_rigger.repair.edits import Edit, differing_arguments, digest, edited, edits_between
+from envrig_rigger.repair.edits import Edit, differing_arguments, edited, edits_between
 from envrig_rigger.repair.passing import passing_plays
 from envrig_rigger.repair.usage import Usage
-from envrig_rigger.solutions.replays import Replayer
 
 _MOST_REFERENCES = 3
 # Plays that differ in more ways have gone about the task otherwise, and only replays can tell more.

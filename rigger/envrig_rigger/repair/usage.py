@@ -9,9 +9,8 @@ from envrig import Action, Tool
 from envrig_rigger.observe.provenance import OPENING
 from envrig_rigger.observe.results import alike, form_of, masked
 from envrig_rigger.observe.routes import ActionKinds, Route, exact_key
-from envrig_rigger.observe.traces import Trace, TracedTurn
+from envrig_rigger.observe.traces import Trace, TracedTurn, digest
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.repair.edits import digest
 from envrig_rigger.repair.passing import needed_calls, passing_plays, passing_traces, successes_of
 
 _MOST_MODELS_ALIKE = 6

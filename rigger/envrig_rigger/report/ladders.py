@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from envrig_common.pages.chart import Point, legend, plot
 from envrig_common.pages.markup import Content, Markup, table, tag, with_code
 from envrig_rigger.observe.band import Tally
-from envrig_rigger.offline.results import LadderResult
 from envrig_rigger.records import Candidate
+from envrig_rigger.report.results import LadderResult
 
 _LEGEND = legend({"harnessed": "success under it", "strength": "strength, on the right"})
 

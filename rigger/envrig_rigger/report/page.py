@@ -16,12 +16,12 @@ from envrig_common.pages.markup import (
 from envrig_common.wording import count
 from envrig_rigger.observe.lessons import lesson, winner_and_loser
 from envrig_rigger.observe.routes import ActionKinds
-from envrig_rigger.offline.results import OfflineResults
 from envrig_rigger.records import HarnessedVariant, TaskRecord
 from envrig_rigger.report.episodes import episode
 from envrig_rigger.report.findings import finding_in_words, rule, why_not_kept
 from envrig_rigger.report.ladders import ladder_cards
 from envrig_rigger.report.plot import before_and_after
+from envrig_rigger.report.results import OfflineResults
 from envrig_rigger.report.weaknesses import cards
 
 

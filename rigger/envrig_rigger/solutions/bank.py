@@ -9,23 +9,23 @@ from typing import Any
 from cachetools import FIFOCache
 
 from envrig import Action, EnvironmentInfo, SetupError
-from envrig_rigger.observe.rollouts import STEPS_WITHOUT_LIMIT, Rollout
 from envrig_rigger.observe.routes import ActionKinds
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.observe.solution import Solution, Source
 from envrig_rigger.observe.traces import Trace
+from envrig_rigger.play.replays import Replayer
+from envrig_rigger.play.rollouts import STEPS_WITHOUT_LIMIT, Rollout
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.builtin import ExpertPolicy
 from envrig_rigger.records import Candidate, TaskRecord
-from envrig_rigger.repair.analogies import by_analogy
-from envrig_rigger.repair.probing import by_a_lookup
 from envrig_rigger.repair.usage import Usage
+from envrig_rigger.solutions.analogies import by_analogy
 from envrig_rigger.solutions.checking import SolutionChecker
 from envrig_rigger.solutions.editing import edit_failures
 from envrig_rigger.solutions.memory import Memory
+from envrig_rigger.solutions.probing import by_a_lookup
 from envrig_rigger.solutions.ranking import best_of, may_beat
-from envrig_rigger.solutions.replays import Replayer
 from envrig_rigger.solutions.report import SolutionReport
 from envrig_rigger.solutions.search import search
-from envrig_rigger.solutions.solution import Solution, Source
 from envrig_rigger.solutions.sources import Sources, environments_solution
 from envrig_rigger.solutions.successes import bare_actions, promising_successes
 from envrig_rigger.solutions.teacher import TeacherUnavailable

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from envrig import Action
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.observe.solution import Solution, Source
+from envrig_rigger.observe.traces import digest
 from envrig_rigger.options import SolutionOptions
+from envrig_rigger.play.replays import Allowance, Replayer
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.repair.edits import digest
 from envrig_rigger.solutions.checks import unmade_steps, with_checks
 from envrig_rigger.solutions.lookups import ground, known_lookups
 from envrig_rigger.solutions.memory import Memory
-from envrig_rigger.solutions.replays import Allowance, Replayer
-from envrig_rigger.solutions.solution import Solution, Source
 from envrig_rigger.solutions.trimming import needed_turns, trim
 
 

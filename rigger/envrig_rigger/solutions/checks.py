@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from envrig import Action
 from envrig_rigger.observe.provenance import values_in
 from envrig_rigger.observe.results import alike
+from envrig_rigger.observe.solution import Solution
 from envrig_rigger.observe.traces import Trace, TracedTurn
+from envrig_rigger.play.replays import Replayer
 from envrig_rigger.repair.own_edits import calls_of
-from envrig_rigger.solutions.replays import Replayer
-from envrig_rigger.solutions.solution import Solution
 
 _MOST_STEPS = 2
 _MADE_UP = "zq9x7"

@@ -8,12 +8,12 @@ import itertools
 from collections.abc import Iterator
 
 from envrig import Action
-from envrig_rigger.observe.traces import Trace
+from envrig_rigger.observe.traces import Trace, digest
+from envrig_rigger.play.replays import Replayer
 from envrig_rigger.repair import own_edits
-from envrig_rigger.repair.edits import Edit, digest, edited
+from envrig_rigger.repair.edits import Edit, edited
 from envrig_rigger.repair.usage import Usage
 from envrig_rigger.solutions.checks import check_for
-from envrig_rigger.solutions.replays import Replayer
 
 _MOST_FAILURES = 3
 

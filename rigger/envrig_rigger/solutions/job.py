@@ -11,11 +11,11 @@ from typing import Any
 from envrig import AsyncClient, EnvironmentInfo, Fault, SetupError
 from envrig.transport.admin import AdminConnection
 from envrig_rigger.audit.findings import flagged_tasks
-from envrig_rigger.observe.evaluation import choose_tasks
-from envrig_rigger.observe.runner import EpisodeRunner, require_proxy
+from envrig_rigger.observe.traces import digest
 from envrig_rigger.options import SolutionOptions
+from envrig_rigger.play.evaluation import choose_tasks
+from envrig_rigger.play.runner import EpisodeRunner, require_proxy
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.repair.edits import digest
 from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.solutions.output import OutputFile, SolvedLine
 from envrig_rigger.solutions.rechecking import Rechecker, replayed

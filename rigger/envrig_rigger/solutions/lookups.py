@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from envrig import Action, AsyncEpisode, EnvironmentInfo, Observation
 from envrig_rigger.observe.provenance import mentions
 from envrig_rigger.observe.routes import ActionKinds, Route
+from envrig_rigger.observe.sight import Sight, text_of
+from envrig_rigger.observe.solution import Solution
 from envrig_rigger.observe.traces import Trace
+from envrig_rigger.play.replays import Replay, Replayer
 from envrig_rigger.policies.base import Player, PolicyMove, RolloutPolicy
 from envrig_rigger.solutions.calls import CallMaker
-from envrig_rigger.solutions.replays import Replay, Replayer
-from envrig_rigger.solutions.sight import Sight, text_of
-from envrig_rigger.solutions.solution import Solution
 
 _MOST_KNOWN = 8
 _MOST_CALLS = 64

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from envrig import Action
 from envrig_rigger.observe.routes import ActionKinds, Route
-from envrig_rigger.solutions.solution import Solution
+from envrig_rigger.observe.solution import Solution
 
 
 def best_of(solutions: Iterable[Solution | None]) -> Solution | None:

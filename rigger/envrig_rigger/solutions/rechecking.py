@@ -6,10 +6,10 @@ from typing import Any
 
 from envrig import Action
 from envrig_common.wording import count
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.play.replays import Replayer
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.output import OutputFile, SolvedLine, example_fields
-from envrig_rigger.solutions.replays import Replayer
 from envrig_rigger.support.concurrency import together
 
 

@@ -12,11 +12,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from envrig import Action, AsyncEpisode, EnvironmentInfo, Observation
-from envrig_rigger.observe.rollouts import Rollout
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.observe.sight import text_of
+from envrig_rigger.play.rollouts import Rollout
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.base import Player, PolicyMove, RolloutPolicy
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.solutions.sight import text_of
 from envrig_rigger.support.concurrency import together
 
 # An episode is given up after this many steps that reach no new state.

@@ -8,8 +8,8 @@ from envrig import Action, AsyncClient, EnvironmentInfo, Fault
 from envrig.protocol import wire
 from envrig.transport.admin import AdminConnection
 from envrig_common.wording import count
-from envrig_rigger.observe.runner import OUTAGE_FAULTS, EpisodeRunner
 from envrig_rigger.options import SolutionOptions
+from envrig_rigger.play.runner import OUTAGE_FAULTS, EpisodeRunner
 from envrig_rigger.policies.naming import make_policy
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.files import SolutionFile

@@ -7,8 +7,8 @@ from typing import Any
 
 from envrig_common.plugins import is_python_file
 from envrig_rigger.models.faults import EndpointUnavailable
-from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import SolutionOptions
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.base import RolloutPolicy
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.report import SolutionReport

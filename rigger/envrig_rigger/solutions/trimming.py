@@ -12,7 +12,7 @@ from collections.abc import Collection
 from envrig_rigger.observe.results import alike
 from envrig_rigger.observe.routes import ActionKinds
 from envrig_rigger.observe.traces import Trace
-from envrig_rigger.solutions.replays import Replay, Replayer
+from envrig_rigger.play.replays import Replay, Replayer
 from envrig_rigger.support.concurrency import together
 
 

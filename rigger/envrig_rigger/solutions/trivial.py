@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from envrig import Action, AsyncEpisode, EnvironmentInfo
-from envrig_rigger.observe.rollouts import Rollout
-from envrig_rigger.observe.runner import EpisodeRunner
+from envrig_rigger.play.rollouts import Rollout
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.base import Player, PolicyMove
 from envrig_rigger.policies.builtin import RandomPolicy, ScriptedPolicy
 from envrig_rigger.records import TaskRecord

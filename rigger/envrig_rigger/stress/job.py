@@ -13,26 +13,26 @@ from envrig import AsyncClient, EnvironmentInfo, Fault, SetupError
 from envrig.transport.admin import AdminConnection
 from envrig_common.files import replace_file
 from envrig_common.harness_yaml import harness_text
+from envrig_rigger.certify.survey import Survey
 from envrig_rigger.jobs import PolicyJob
 from envrig_rigger.models.settings import AGENT
 from envrig_rigger.observe.comparison import TaskChange
-from envrig_rigger.observe.evaluation import choose_tasks
-from envrig_rigger.observe.runner import EpisodeRunner, require_proxy
 from envrig_rigger.observe.traces import Trace
-from envrig_rigger.offline.budget import RolloutBudget
-from envrig_rigger.offline.folder import open_journal
-from envrig_rigger.offline.repeating import require_same_verdicts
 from envrig_rigger.perturbations.base import Perturbation
 from envrig_rigger.perturbations.certifying import Certified, PerturbationCertifier
 from envrig_rigger.perturbations.more_tasks import MoreTasks
 from envrig_rigger.perturbations.sampling import Surveyed, survey_tasks
-from envrig_rigger.perturbations.survey import Survey
+from envrig_rigger.play.budget import RolloutBudget
+from envrig_rigger.play.evaluation import choose_tasks
+from envrig_rigger.play.repeating import require_same_verdicts
+from envrig_rigger.play.runner import EpisodeRunner, require_proxy
 from envrig_rigger.records import TaskRecord, Variant
 from envrig_rigger.solutions.files import SolutionFile
 from envrig_rigger.stress.page import render
 from envrig_rigger.stress.plan import BARE, Plan, Planned
 from envrig_rigger.stress.profile import Drop, Played, Profile, tallies
 from envrig_rigger.support.concurrency import together
+from envrig_rigger.support.journal import open_journal
 
 _SUMMARY = "profile.json"
 # Not the rigger's name for it, so that neither command takes the other's folder for its own.

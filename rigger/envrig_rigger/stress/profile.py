@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from envrig_common.intervals import ClusteredRate, Interval
+from envrig_rigger.certify.survey import Survey
 from envrig_rigger.observe.band import Tally
 from envrig_rigger.observe.comparison import TaskChange, paired_interval
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.perturbations.certifying import Certified
-from envrig_rigger.perturbations.survey import Survey
 from envrig_rigger.records import Candidate
 
 VERSION = 1

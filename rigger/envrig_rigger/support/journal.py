@@ -117,6 +117,19 @@ class Journal:
         append_whole(self._file, json.dumps(entry, separators=(",", ":")).encode() + b"\n")
 
 
+def open_journal(journal: Path, settings: dict[str, Any], summary: str = "") -> Journal:
+    """A run that will write a `summary` refuses a folder with one, or a report, of another's."""
+    folder = journal.parent
+    try:
+        taken = [name for name in (summary, "report.html") if (folder / name).exists()]
+        if summary and taken and not journal.exists():
+            raise SetupError(f"{folder} has a {taken[0]} already; choose another --out")
+        (folder / "harnesses").mkdir(parents=True, exist_ok=True)
+        return Journal(journal, settings)
+    except OSError as error:
+        raise SetupError(f"cannot write to {folder}: {error.strerror}") from None
+
+
 async def remember(journal: Journal | None, key: str, work: Callable[[], Awaitable[T]]) -> T:
     """The JSON value that some free work gives. With a journal, the work is done only once."""
     if journal is None:

@@ -11,11 +11,11 @@ from envrig_common.files import replace_file, writing_errors
 from envrig_common.harness_yaml import harness_text
 from envrig_rigger.certify.replays import Script, TaskReplayer
 from envrig_rigger.observe.band import Band
-from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.observe.traces import Trace
-from envrig_rigger.offline.budget import BARE, OutOfBudget, RolloutBudget, rollout_key
 from envrig_rigger.perturbations import ladder_file
 from envrig_rigger.perturbations.designed import Designed
+from envrig_rigger.play.budget import BARE, OutOfBudget, RolloutBudget, rollout_key
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.records import Candidate, Layers, TaskRecord
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.support.journal import Journal

@@ -20,12 +20,11 @@ from envrig_rigger.jobs import hashed
 from envrig_rigger.loop.pool import Pool
 from envrig_rigger.models.providers import names_model
 from envrig_rigger.models.settings import USUAL_CONTEXT_TOKENS
-from envrig_rigger.offline.budget import RolloutBudget
-from envrig_rigger.offline.folder import open_journal
 from envrig_rigger.options import RigOptions
 from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.perturbations.ladder_file import load_ladder
-from envrig_rigger.support.journal import Journal
+from envrig_rigger.play.budget import RolloutBudget
+from envrig_rigger.support.journal import Journal, open_journal
 from envrig_rigger.workbench.bench import Terms, Workbench
 from envrig_rigger.workbench.calls import Toolbox
 from envrig_rigger.workbench.evidence import Evidence

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from envrig import Action, SetupError
+from envrig_rigger.certify.survey import Survey
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
-from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.perturbations.catalog import BUILT_IN
 from envrig_rigger.perturbations.certifying import PerturbationCertifier
 from envrig_rigger.perturbations.sampling import survey_tasks, with_few_wins
-from envrig_rigger.perturbations.survey import Survey
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.files import SolutionFile
 from envrig_rigger.support.journal import Journal

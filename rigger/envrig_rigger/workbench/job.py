@@ -13,16 +13,16 @@ from envrig import AsyncClient, EnvironmentInfo, SetupError
 from envrig.transport.admin import AdminConnection
 from envrig_rigger.jobs import PolicyJob
 from envrig_rigger.observe.band import Band
-from envrig_rigger.observe.evaluation import choose_tasks
-from envrig_rigger.observe.runner import EpisodeRunner, require_proxy
 from envrig_rigger.observe.traces import WHOLE
-from envrig_rigger.offline.budget import OutOfBudget, RolloutBudget
-from envrig_rigger.offline.folder import open_journal
-from envrig_rigger.offline.repeating import require_same_verdicts
 from envrig_rigger.options import LAYER_KINDS
+from envrig_rigger.play.budget import OutOfBudget, RolloutBudget
+from envrig_rigger.play.evaluation import choose_tasks
+from envrig_rigger.play.repeating import require_same_verdicts
+from envrig_rigger.play.runner import EpisodeRunner, require_proxy
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.files import SolutionFile
 from envrig_rigger.support.concurrency import together
+from envrig_rigger.support.journal import open_journal
 from envrig_rigger.workbench.bench import Terms, Workbench
 from envrig_rigger.workbench.calls import Toolbox
 from envrig_rigger.workbench.evidence import TASKS_CERTIFIED, Evidence

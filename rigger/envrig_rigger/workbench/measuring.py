@@ -11,10 +11,9 @@ from dataclasses import replace
 from envrig_common.wording import count
 from envrig_rigger.certify import luck
 from envrig_rigger.observe.band import Band, Tally
-from envrig_rigger.observe.traces import Trace
+from envrig_rigger.observe.traces import Trace, digest
 from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.records import Candidate
-from envrig_rigger.repair.edits import digest
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.workbench.bench import Mistake, Workbench
 from envrig_rigger.workbench.drafts import Judgement

@@ -2,16 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from envrig_common.wording import count
 from envrig_rigger.diagnose import symptoms
 from envrig_rigger.diagnose.catalog import PROBED
-from envrig_rigger.loop.ladders import TaskLadder
+from envrig_rigger.observe.solution import Solution
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.records import USES_OF_A_MOVE, Candidate, stage
-from envrig_rigger.solutions.solution import Solution
 from envrig_rigger.write import hints
 from envrig_rigger.write.base import FullBrief
 
@@ -29,6 +28,23 @@ def on_observation(observation, context):
         kept = random.sample(others, min(OTHERS, len(others))) + [DUE]
         return {"choices": [choice for choice in choices if choice in kept]}
 """
+
+
+@dataclass(frozen=True)
+class TaskLadder:
+    """Harnesses for one task, the easiest first.
+
+    `start` is the strength to try first, and `chance` that of a group within the band, while no
+    task has any results to go by.
+    """
+
+    rungs: Sequence[Candidate]
+    start: float
+    chance: float
+
+    @property
+    def name(self) -> str:
+        return self.rungs[0].ladder
 
 
 def task_ladders(brief: FullBrief) -> list[TaskLadder]:

@@ -12,8 +12,8 @@ from envrig_rigger.experiment.examples import solution_bank
 from envrig_rigger.experiment.history import PlayedGroup
 from envrig_rigger.live.rigger import CurriculumBounds, LiveRigger
 from envrig_rigger.loop.pool import Pool
-from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.options import RigOptions
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.workbench.designer import open_model_designer
 from envrig_rigger.write.naming import own_designer
 

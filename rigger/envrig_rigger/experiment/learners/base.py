@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from envrig_rigger.observe.rollouts import Rollout
+from envrig_rigger.play.rollouts import Rollout
 from envrig_rigger.policies.base import RolloutPolicy
 
 RolloutGroup = Sequence[Rollout]

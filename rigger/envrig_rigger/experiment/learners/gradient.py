@@ -17,7 +17,7 @@ from envrig_rigger.experiment.learners.base import RolloutGroup, RolloutLearner
 from envrig_rigger.experiment.learners.choice_readers import GridReader, WordReader
 from envrig_rigger.experiment.learners.decisions import Decision, FeatureReader, Pick
 from envrig_rigger.experiment.learners.tool_reader import ToolReader
-from envrig_rigger.observe.rollouts import Rollout, history_of
+from envrig_rigger.play.rollouts import Rollout, history_of
 from envrig_rigger.policies.base import Player, PolicyMove
 
 Places = NDArray[np.int64]

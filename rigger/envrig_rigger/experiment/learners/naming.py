@@ -3,7 +3,7 @@
 import importlib.util
 
 from envrig import EnvironmentInfo, SetupError
-from envrig_rigger.experiment.arms.names import WARM_START
+from envrig_rigger.experiment.arm_names import WARM_START
 from envrig_rigger.experiment.config import ExperimentConfig
 from envrig_rigger.experiment.learners.base import RolloutLearner
 from envrig_rigger.experiment.learners.plugin import PluginLearner, load_learner

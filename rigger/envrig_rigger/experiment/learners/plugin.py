@@ -9,7 +9,7 @@ from envrig import AsyncEpisode, EnvironmentInfo, SetupError
 from envrig_rigger.experiment.config import CustomConfig
 from envrig_rigger.experiment.learners.base import RolloutGroup, RolloutLearner
 from envrig_rigger.learner import Learner, TrainingRollout, TrainingStep
-from envrig_rigger.observe.rollouts import Rollout
+from envrig_rigger.play.rollouts import Rollout
 from envrig_rigger.policies.base import Player
 from envrig_rigger.policies.plugin import PluginPolicy, as_policy_fault
 from envrig_rigger.support.files import make_empty_folder

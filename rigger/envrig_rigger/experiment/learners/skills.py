@@ -23,8 +23,8 @@ from envrig_rigger.lessons.wording import LessonWriter
 from envrig_rigger.models.client import ModelClient
 from envrig_rigger.models.faults import EndpointUnavailable
 from envrig_rigger.models.settings import ChatSettings, ModelSettings
-from envrig_rigger.observe.rollouts import Rollout
 from envrig_rigger.observe.traces import Trace, TracedObservation, TracedTurn
+from envrig_rigger.play.rollouts import Rollout
 from envrig_rigger.policies.base import Player
 from envrig_rigger.policies.chat import ChatPolicy
 from envrig_rigger.support.concurrency import together

@@ -17,8 +17,8 @@ from envrig_rigger.experiment.learners.base import RolloutGroup, RolloutLearner
 from envrig_rigger.experiment.learners.language_model import calls, updates
 from envrig_rigger.experiment.learners.language_model.sampling import Sampler
 from envrig_rigger.experiment.learners.language_model.transcript import ChatFormat, Transcript
-from envrig_rigger.observe.rollouts import Rollout, history_of
 from envrig_rigger.observe.winners import differ
+from envrig_rigger.play.rollouts import Rollout, history_of
 from envrig_rigger.policies.base import Player, PolicyMove
 from envrig_rigger.support.files import make_empty_folder
 

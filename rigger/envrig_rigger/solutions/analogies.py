@@ -11,10 +11,10 @@ from envrig import Action, AsyncEpisode, EnvironmentInfo
 from envrig_rigger.observe.provenance import tokens_in
 from envrig_rigger.observe.results import alike, form_of
 from envrig_rigger.observe.traces import Trace
+from envrig_rigger.play.replays import Replayer
 from envrig_rigger.policies.base import Player, PolicyMove, RolloutPolicy
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.repair.usage import Usage
-from envrig_rigger.solutions.replays import Replayer
 
 _MOST_MODELS = 4
 _MOST_TOKENS = 400

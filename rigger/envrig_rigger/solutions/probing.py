@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from envrig import Action
 from envrig_rigger.observe.provenance import is_value, tokens_in
 from envrig_rigger.observe.traces import Trace
+from envrig_rigger.play.replays import Replayer
 from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.repair.usage import Usage
 from envrig_rigger.solutions.calls import CallMaker
-from envrig_rigger.solutions.replays import Replayer
 
 _MOST_LOOKUPS = 6
 _MOST_VALUES = 3

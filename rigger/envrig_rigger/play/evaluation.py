@@ -12,8 +12,8 @@ from envrig import AsyncClient, EnvironmentInfo, Fault, SetupError, Task
 from envrig.errors import suggest
 from envrig_common.intervals import ClusteredRate
 from envrig_rigger.observe.band import Tally
-from envrig_rigger.observe.rollouts import Assignment, Rollout, roll_out
-from envrig_rigger.observe.runner import is_outage
+from envrig_rigger.play.rollouts import Assignment, Rollout, roll_out
+from envrig_rigger.play.runner import is_outage
 from envrig_rigger.policies.base import RolloutPolicy
 from envrig_rigger.support.concurrency import together
 

@@ -6,9 +6,9 @@ A fingerprint misses what the environment finds for itself, such as a file that 
 import itertools
 from collections.abc import Iterator, Sequence
 
-from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.observe.traces import Trace
-from envrig_rigger.offline.budget import BARE, rollout_key
+from envrig_rigger.play.budget import BARE, rollout_key
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.support.concurrency import together

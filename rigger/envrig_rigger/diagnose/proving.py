@@ -16,19 +16,19 @@ from typing import Any
 from envrig import Action, SetupError
 from envrig_rigger.certify.luck import draws_luck
 from envrig_rigger.diagnose.explaining import mistakes_of
-from envrig_rigger.observe.runner import EpisodeRunner
-from envrig_rigger.observe.traces import Trace
+from envrig_rigger.observe.traces import Trace, digest
+from envrig_rigger.play.replays import Allowance, OutOfReplays, Replayer
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.records import TaskRecord
 from envrig_rigger.repair import own_edits
-from envrig_rigger.repair.analogies import by_analogy
-from envrig_rigger.repair.edits import Edit, digest
+from envrig_rigger.repair.edits import Edit
 from envrig_rigger.repair.passing import passing_plays, passing_traces, successes_of
-from envrig_rigger.repair.probing import by_a_lookup
 from envrig_rigger.repair.search import Repair, RepairSearch
 from envrig_rigger.repair.usage import Usage
+from envrig_rigger.solutions.analogies import by_analogy
 from envrig_rigger.solutions.checking import SolutionChecker
 from envrig_rigger.solutions.memory import Memory
-from envrig_rigger.solutions.replays import Allowance, OutOfReplays, Replayer
+from envrig_rigger.solutions.probing import by_a_lookup
 from envrig_rigger.solutions.sources import environments_solution
 from envrig_rigger.support.concurrency import together
 

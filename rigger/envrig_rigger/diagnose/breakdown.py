@@ -11,14 +11,14 @@ from envrig import Error, Task
 from envrig.transport.admin import AdminConnection
 from envrig.v1.admin_pb2 import ListTrajectoriesRequest
 from envrig_common.intervals import ClusteredRate
+from envrig_rigger.diagnose.proving import Prover
 from envrig_rigger.diagnose.recorded import records_of
 from envrig_rigger.diagnose.weaknesses import Weakness, diagnose
 from envrig_rigger.observe.band import Tally
 from envrig_rigger.observe.comparison import tallies_by_mark
-from envrig_rigger.observe.evaluation import Evaluation, RolloutResult, success_of, tallies_by_task
-from envrig_rigger.observe.runner import EpisodeRunner
-from envrig_rigger.repair.proving import Prover
-from envrig_rigger.solutions.replays import OutOfReplays
+from envrig_rigger.play.evaluation import Evaluation, RolloutResult, success_of, tallies_by_task
+from envrig_rigger.play.replays import OutOfReplays
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.support.concurrency import together
 
 _MOST_DIAGNOSED = 256

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from envrig import Action
-from envrig_rigger.observe.rollouts import Rollout
 from envrig_rigger.observe.routes import ActionKinds
-from envrig_rigger.observe.runner import EpisodeRunner
-from envrig_rigger.observe.traces import Trace
+from envrig_rigger.observe.sight import Sight, text_of
+from envrig_rigger.observe.traces import Trace, digest
 from envrig_rigger.options import SolutionOptions
+from envrig_rigger.play.rollouts import Rollout
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.base import RolloutPolicy
 from envrig_rigger.policies.builtin import ScriptedPolicy
 from envrig_rigger.records import TaskRecord
-from envrig_rigger.repair.edits import digest
-from envrig_rigger.solutions.sight import Sight, text_of
 
 # A replay of more steps than this counts as several.
 _STEPS_IN_A_REPLAY = 32

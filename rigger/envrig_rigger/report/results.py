@@ -13,9 +13,9 @@ from envrig_rigger.diagnose.weaknesses import Weakness
 from envrig_rigger.loop.ladders import OpenLadder
 from envrig_rigger.loop.pool import Pool
 from envrig_rigger.observe.band import Tally
-from envrig_rigger.offline.advice import advice
 from envrig_rigger.options import RigOptions
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
+from envrig_rigger.report.advice import advice
 from envrig_rigger.solutions.report import SolutionReport
 
 # Trouble that costs less success than this is taken to be coped with.

@@ -5,8 +5,8 @@ import zlib
 from collections.abc import Callable
 
 from envrig import Fault
-from envrig_rigger.observe.runner import EpisodeRunner
 from envrig_rigger.observe.traces import Trace
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.base import RolloutPolicy
 from envrig_rigger.records import Candidate, TaskRecord
 from envrig_rigger.support.concurrency import together

@@ -20,10 +20,9 @@ from envrig_rigger.diagnose.explaining import mistakes_of
 from envrig_rigger.observe.provenance import mentions, values_in
 from envrig_rigger.observe.results import masked
 from envrig_rigger.observe.routes import Route
-from envrig_rigger.observe.runner import EpisodeRunner
-from envrig_rigger.observe.traces import Trace, TracedTurn
+from envrig_rigger.observe.traces import Trace, TracedTurn, digest
+from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.records import Layers, TaskRecord
-from envrig_rigger.repair.edits import digest
 from envrig_rigger.repair.own_edits import calls_of
 from envrig_rigger.repair.passing import passing_traces
 from envrig_rigger.repair.search import Repair, repair_of

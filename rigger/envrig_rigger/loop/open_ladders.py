@@ -10,6 +10,7 @@ from envrig import READ_MORE, Action
 from envrig.schemas import members
 from envrig_rigger.certify.plays import Play, without_page_line
 from envrig_rigger.certify.replays import ReactiveScript
+from envrig_rigger.certify.survey import Survey
 from envrig_rigger.diagnose.weaknesses import Weakness
 from envrig_rigger.loop.ladders import OpenLadder
 from envrig_rigger.observe.routes import Route, literal
@@ -17,7 +18,6 @@ from envrig_rigger.perturbations.base import Perturbation, rules
 from envrig_rigger.perturbations.certifying import Certified
 from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.perturbations.requires_check import RequiresCheck
-from envrig_rigger.perturbations.survey import Survey
 from envrig_rigger.records import Candidate, Layers
 from envrig_rigger.write.aim import Aim
 

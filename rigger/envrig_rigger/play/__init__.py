@@ -1,0 +1,1 @@
+"""Plays episodes through a proxy: a policy's rollouts, and replays of recorded actions."""
