@@ -25,7 +25,8 @@ def launched(tmp_path_factory):
 
 
 async def test_the_manuals_script_of_15_lines_runs(tmp_path):
-    script = re.search(r"```python\n(.*?)```", (ROOT / "docs/client.md").read_text(), re.DOTALL)[1]
+    page = (ROOT / "docs/reference/protocol.md").read_text()
+    script = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     assert len([line for line in script.splitlines() if line]) <= 15
     (tmp_path / "lamp.py").write_text(script)
     assert (

@@ -81,7 +81,11 @@ def export(
     ] = None,
     as_json: Annotated[bool, flag("json", "Changes nothing: it is always JSON Lines.")] = True,
 ) -> None:
-    """Write a store's episodes as JSON Lines, also while its proxy runs."""
+    """Write a store's episodes as JSON Lines, also while its proxy runs.
+
+    Times are in UTC unless they name a zone. The replays that envrig played as checks come only
+    with --group envrig:check. --out is replaced only by a whole export that is not empty.
+    """
     from envrig_server.store import preferences
     from envrig_server.store.atif import as_atif
     from envrig_server.store.chats import FORMATS, chat_of, successes

@@ -1,4 +1,8 @@
-"""How each ladder's strength, and the agent's success under it, have gone over the run."""
+"""How each ladder's strength, and the agent's success under it, have gone over the run.
+
+The two must be read together. Level success at a rising strength means that the agent is improving.
+At strength 1, the gap to bare success is what the perturbation still costs.
+"""
 
 import bisect
 import itertools

@@ -1,4 +1,9 @@
-"""The weaknesses that a ladder's trouble brings out, and that bare episodes may never show."""
+"""The weaknesses that a ladder's trouble brings out, and that bare episodes may never show.
+
+A weakness is listed once the ladder's hardest harness has clearly cost success: in all of its draws
+or in either half of them, its 95% interval lies below that of the uniform draws of the same time.
+So a weakness stays listed after it has been trained away.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""The doors on a proxy's HTTP address. Each is a thin translation onto `service.episodes`."""
+"""A proxy's HTTP endpoints. Each translates its protocol into calls of `service.episodes`."""

@@ -1,4 +1,4 @@
-"""How a door calls the service, and how it shows an observation."""
+"""How an HTTP endpoint calls the service, and how it shows an observation."""
 
 import base64
 from dataclasses import asdict
@@ -18,7 +18,7 @@ _BY_REQUEST = {method.input_type.name: method for method in METHODS.values()}
 
 
 class ServiceCaller:
-    """Lets a door call EnvironmentService within this process, under the same rules as gRPC."""
+    """Lets an endpoint call EnvironmentService within this process, under gRPC's rules."""
 
     def __init__(self, episodes: Episodes) -> None:
         self.episodes = episodes

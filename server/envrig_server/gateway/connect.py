@@ -1,4 +1,9 @@
-"""The door for HTTP and JSON: the unary calls of the Connect protocol."""
+"""The endpoint for HTTP and JSON: the unary calls of the Connect protocol.
+
+A body is in protobuf's JSON mapping, or is `application/proto`. Keys may be spelled `episodeId` or
+`episode_id`, and an unknown key is refused. The header `Connect-Timeout-Ms` bounds the wait for a
+free slot.
+"""
 
 import base64
 from typing import Any

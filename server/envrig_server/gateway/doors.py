@@ -18,7 +18,7 @@ from envrig_server.service.mcp_urls import McpUrls
 
 
 class Doors:
-    """The HTTP routes for agents and trainers. Each checks its caller, then calls its door."""
+    """The HTTP routes for agents and trainers. Each checks its caller, and then serves it."""
 
     def __init__(
         self, caller: ServiceCaller, mcp_urls: McpUrls | None, token: str | None, message_bytes: int
@@ -46,7 +46,7 @@ class Doors:
         return await connect.serve(self._caller, self._message_bytes, request)
 
     async def _mcp(self, request: Request) -> Any:
-        """The URL is the only credential, since the trainer's token would open every other door."""
+        """The URL is the only credential, since the trainer's token opens every other route."""
         guard.refuse_other_origins(request.headers)
         urls = self._mcp_urls
         if urls is None or (episode_id := urls.connect(request.path_params["token"])) is None:

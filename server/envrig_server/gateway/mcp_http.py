@@ -1,4 +1,4 @@
-"""The door for MCP over streamable HTTP. A session is only a name, so a reconnect loses nothing."""
+"""Serves MCP over streamable HTTP. A session is only a name, so a reconnect loses nothing."""
 
 import secrets
 from collections.abc import Awaitable

@@ -1,4 +1,8 @@
-"""The door for OpenEnv's clients: a WebSocket that plays one episode at a time."""
+"""The endpoint for OpenEnv's clients: a WebSocket that plays one episode at a time.
+
+The episode is closed when the socket drops. An observation has `text`, and any `data`, `choices`
+and `parts`; after a step, those are under `result`.
+"""
 
 import contextlib
 import json

@@ -1,4 +1,10 @@
-"""Reads what the previous proxy left in the store: episodes to resume, and leases to close."""
+"""Reads what the previous proxy left in the store: episodes to resume, and leases to close.
+
+To resume an episode, the proxy runs its harness again on the recorded answers, and checks that the
+agent would have seen the same. It then goes on with the backend's own episode, or replays it if
+that is gone or has moved on. Without exact replay, the episode goes on only if the backend is at
+most one action ahead and the client repeats that call. A verdict is remembered for one lease.
+"""
 
 import contextlib
 import functools

@@ -55,7 +55,7 @@ class Exchange:
         self._queue: deque[rpc.Call] = deque()
         self._call_bytes = 0
         """The mean size of the calls in the queue."""
-        # Calls that wait for a place count apart, or they would shut out those that free one.
+        # Calls that wait for a slot count apart, or they would shut out those that free one.
         self._openings, self._others = _Load(), _Load()
         self._turn_ends = 0.0
         self._reading = True

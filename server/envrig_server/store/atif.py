@@ -1,4 +1,16 @@
-"""Episodes in ATIF, Harbor's Agent Trajectory Interchange Format."""
+"""Episodes in ATIF, Harbor's Agent Trajectory Interchange Format.
+
+The instructions become a `system` step, and the task a `user` step. Each action becomes an `agent`
+step with its call and result, and each hint a `user` step with `extra.hint`. The turns of a shown
+Stage have `is_copied_context`, so Harbor makes no examples of them.
+
+What ATIF has no field for goes under `extra`: the plain export's keys on the trajectory, the reward
+and flags on a step, and the data and unshown parts on a result. The calls that reached the
+environment are only in the plain export.
+
+In JSON Lines a picture is a `data:` URL, which Harbor's tools cannot open. `AtifFolder` writes
+pictures as files.
+"""
 
 import base64
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,9 @@
-"""Tells the successes under a harness that owe nothing to care, and so are no examples."""
+"""Finds the episodes that passed by luck, which must not become examples for fine-tuning.
+
+A harness may hide whether a write went through. A success then counts as lucky if the agent's next
+move was to end the episode, to make the same kind of call again, or to do what only failures did
+when the write went the other way.
+"""
 
 import functools
 import itertools

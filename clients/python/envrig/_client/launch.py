@@ -27,7 +27,8 @@ def launch(
     Args:
         env: An `Environment` class, or what `envrig up` takes, such as "babyai"; or a list of
             those. A class from a script or a notebook is copied to the server, with the global
-            variables that it uses as they are now.
+            variables that it uses as they are now. Make what cannot be pickled, such as a
+            connection, in its `setup` or `reset`.
         options: The environments' options, such as `{"levels": "GoToLocal"}`. Each goes to each
             environment that takes it, and one named like "babyai.levels" to that one alone.
         harnesses: Harnesses, or their files, to offer by name.
@@ -70,7 +71,7 @@ class LaunchedClient(AdminClient):
         self.admin_address: str = admin
         """Its admin address, as `connect_admin` and `--admin` take it."""
         self.url: str = url
-        """Its HTTP address, which serves the doors."""
+        """Its HTTP address, which serves JSON, MCP and OpenEnv clients."""
         self.dashboard: str = dashboard
         """A link to its dashboard, which needs no password. Keep it from agents."""
         self._servers = servers

@@ -43,6 +43,8 @@ def connect(
 ) -> "Client":
     """Makes a client that any number of threads may share, also beside a running event loop.
 
+    gRPC does not survive `fork()`, so start child processes with `spawn`, and connect in each.
+
     Args:
         address: A proxy's or an environment server's, as HOST:PORT.
         token: The bearer token, if the server asks for one.

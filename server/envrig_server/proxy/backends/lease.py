@@ -82,7 +82,7 @@ class BackendLease:
         return await (remote.close() if remote else close_episode(self.replica.connection, self.id))
 
     async def _close_when_possible(self) -> None:
-        """A server that thaws still has the episode, which would hold its place for a lease."""
+        """A server that thaws still has the episode, which would hold its slot for a lease."""
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(LEASE_SECONDS):

@@ -34,7 +34,7 @@ class Retries:
     async def wait(self, fault: Fault, replica: Replica, deadline: float | None = None) -> None:
         """Returns when it is time to try again, or raises.
 
-        A call that takes a place has a `deadline`, and is repeated after refusals until then.
+        A call that takes a slot has a `deadline`, and is repeated after refusals until then.
         """
         if not fault.retryable:
             raise fault
