@@ -39,6 +39,9 @@ def connect_async(
 ) -> "AsyncClient":
     """Makes a client for one event loop: the one that first calls it. Any other is refused.
 
+    A step that you cancel still runs on the server. The same action again gives its result,
+    and any other action is taken after it.
+
     Args:
         address: A proxy's or an environment server's, as HOST:PORT.
         token: The bearer token, if the server asks for one.

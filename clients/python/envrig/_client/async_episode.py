@@ -100,9 +100,6 @@ class AsyncEpisode(Unpicklable):
     ) -> Step:
         """Takes one action. A mistake, such as an unknown tool, is an `invalid` step and no error.
 
-        A step that you cancel still runs on the server. The same action again gives its result,
-        and any other action is taken after it.
-
         Args:
             action: An `Action`, or a tool's name.
             args: With a tool's name, its arguments as JSON data.
