@@ -63,8 +63,8 @@ class Feedback:
 
     Attributes:
         harness: Its layers and description, under the name that the rigger gave it.
-        finding: Such as "too-easy", "too-hard", "gift" or "invalid". `docs/rigger.md` lists them,
-            and later releases may add more.
+        finding: Such as "too-easy", "too-hard", "gift" or "invalid". They are listed in
+            `docs/reference/training.md`, and later releases may add more.
         reason: The finding in words, for people and models to read.
         rollouts: The agent's rollouts under it, or a sample of them. There are none if it failed
             a free check.

@@ -28,7 +28,7 @@ Finding = Literal[
     "unsound",
     "unfinished",
 ]
-"""What the rigger concluded about a variant. `docs/rigger.md` explains each."""
+"""What the rigger concluded about a variant. `docs/reference/training.md` explains each."""
 # A call that is only tried again after an error does not recur this often.
 USES_OF_A_MOVE = 4
 Layers = list[dict[str, Any]]

@@ -49,7 +49,11 @@ class GradientConfig(Model):
 
 
 class SkillsConfig(Model):
-    """The settings of the learner that keeps a bank of lessons for a frozen model."""
+    """The settings of the learner that keeps a bank of lessons for a frozen model.
+
+    `base_url`, `api_key_variable`, `sampling` and `plain_text` mean what the model flags of those
+    names do, and `prompt` is the text that begins the system prompt.
+    """
 
     model: Annotated[Name, Field(pattern="^openai:.")]
     base_url: Name | None = None
@@ -58,7 +62,9 @@ class SkillsConfig(Model):
     prompt: Text = ""
     plain_text: Switch = False
     context_tokens: Annotated[Count, Field(ge=256)] = 32_000
+    """The rollouts that a lesson is written from are cut to fit this size."""
     embedder: Name = "Xenova/all-MiniLM-L6-v2"
+    """An ONNX model on Hugging Face or in a folder, which runs locally, or `openai:MODEL`."""
     lessons: Count = 8
     """The number of lessons added to the bank after each batch."""
     retrieve: Count = 5
@@ -124,7 +130,7 @@ class WarmStartConfig(Model):
 
 
 class ExperimentConfig(Model):
-    """The content of an experiment's file. `docs/experiments.md` explains each key."""
+    """The content of an experiment's file. `docs/reference/training.md` explains each key."""
 
     version: Annotated[Literal[1], BeforeValidator(plain)] = 1
     env: Name

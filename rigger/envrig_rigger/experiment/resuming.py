@@ -2,6 +2,10 @@
 
 The rigger holds far more than its curriculum, and all of it follows from the episodes that it has
 seen. So it is shown the same episodes again, played from their recorded actions.
+
+A resumed run then gives the figures of an unbroken one. That does not hold with a designer other
+than `search`, or an environment that does not replay exactly. There a new rigger continues from the
+stored curriculum.
 """
 
 from collections.abc import Sequence

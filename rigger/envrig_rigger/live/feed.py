@@ -1,4 +1,10 @@
-"""Gathers the episodes that end at the proxies into groups."""
+"""Gathers the episodes that end at the proxies into groups.
+
+Successes tend to end first, so part of a group would look too easy. Forks and held-out episodes are
+ignored. Rollouts with no group are pooled by task, which tells little on a large data set. If a
+group spans several proxies, each proxy's part is judged by itself. When the trainer is faster than
+the rigger, only a sample of the groups is read.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field

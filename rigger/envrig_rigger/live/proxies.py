@@ -1,4 +1,8 @@
-"""The proxies that one rigger serves, and how each is kept at the latest curriculum."""
+"""The proxies that one rigger serves, and how each is kept at the latest curriculum.
+
+Replays run on the first proxy that answers. If that one goes away, or someone else writes a
+curriculum, the rigger starts again from the highest version that any proxy has.
+"""
 
 import asyncio
 from collections import deque

@@ -1,4 +1,10 @@
-"""Writes the ladders that fit any task: perturbations, hints, and the operator's own harnesses."""
+"""Writes the ladders that fit any task: perturbations, hints, and the operator's own harnesses.
+
+A perturbation's ladder has up to four rungs. Strength 1 is the perturbation itself, and 0.75 a
+milder form. Strength 0.5 adds a hint to the task, and 0.25 gives the hint at the moment when the
+perturbation strikes. A steering candidate that names no tasks and stages no actions gets easier
+rungs in the same way.
+"""
 
 import copy
 import math

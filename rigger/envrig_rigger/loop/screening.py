@@ -1,4 +1,9 @@
-"""The free checks: what replays show of a harness on one task, without a rollout of the agent."""
+"""The free checks: what replays show of a harness on one task, without a rollout of the agent.
+
+The careful play is the one that came with the harness, or else the known success that makes the
+most checks. If that play fails, the agent's own passing rollouts may stand in for it. Where the
+environment cannot replay, the only check is that doing nothing does not pass.
+"""
 
 import json
 import random

@@ -1,4 +1,9 @@
-"""Stands in for a trainer: plays the policy on a list of tasks, and feeds the loop its groups."""
+"""Stands in for a trainer: plays the policy on a list of tasks, and feeds the loop its groups.
+
+Each task is played in batches of four rollouts until its success rate is clear, up to sixteen. Hard
+tasks go first, since their failures show what to ask of the easy ones. Any budget that is left is
+used to try the perturbations that have not been played yet.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

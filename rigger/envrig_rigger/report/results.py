@@ -1,4 +1,29 @@
-"""What an offline run found, and its form as `summary.json`."""
+"""What an offline run found, and its form as `summary.json`.
+
+The file has these keys, and `rig --json` prints the same:
+
+- `version` is 2, which only adds keys to version 1.
+- `env`, `policy`, `designer`, `band`, `budget` and `split` are the run's settings.
+- `flagged` lists the tasks that `--audit` flagged. The curriculum's bare draws skip them, and keep
+  to `split`.
+- `rollouts`, `tokens` (of the `policy` and the `designer`) and `solutions` say what was spent.
+- `faults` counts each kind of fault, and `warnings` repeats those that were printed.
+- `accepted` has each task that is within the band, as `{env, task, seed, harness, weakness,
+  successes, trials}`. `harness` is null for a bare task.
+- `rare` has each task that is drawn though it is too hard, as `{task, seed, harness, successes,
+  trials}`. `harness` is its drill, or null.
+- `ladders` has each open ladder that was played, as `{name, weakness, scaffold, drop, retired,
+  skipped_tasks, rungs}`. `scaffold` says that it makes tasks easier. A rung is `{harness,
+  description, strength, successes, trials, weight}`.
+- `weaknesses` has `{name, meaning, verb, cost, rollouts, repaired, proven, tasks, examples,
+  explanation}`, the most costly first. `repaired` and `proven` count rollouts.
+- `tasks` has `{task, rollouts, dropped, advice, bare, candidates}` for every task. The bare task
+  and each candidate have a `finding` and its `reason`. An accepted candidate's `lesson` says what
+  its better rollouts did that the others did not.
+
+The curriculum made from this file draws the accepted and rare tasks, and the open ladders that cost
+the agent success or helped it.
+"""
 
 from collections import Counter
 from collections.abc import Sequence

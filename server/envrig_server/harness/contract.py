@@ -1,4 +1,11 @@
-"""Contract: changes what the agent may do, what its actions cause, and what it sees."""
+"""Contract: changes what the agent may do, what its actions cause, and what it sees.
+
+The first `block` skips the inner layers and every transition phase, but the observation phase still
+runs here and in the outer layers. The agent keeps the data and choices that it had, less any
+`exit_code`. A follow-up that is invalid or blocked is passed over. `hide_tool` is decided before
+the agent acts, so its `times` counts steps, and a call of the hidden tool reads like one of an
+unknown tool.
+"""
 
 import copy
 import functools

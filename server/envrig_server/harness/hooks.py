@@ -1,4 +1,10 @@
-"""A Contract's hooks: the plain values that they get, and what they may return."""
+"""A Contract's hooks: the plain values that they get, and what they may return.
+
+An action has `tool` and `args`, with the tool's defaults filled in; those that a hook only passes
+on are left out again. An observation has `text`, `data` and `choices`, and its pictures pass by
+untouched. If `on_action` fails on an unknown tool or bad arguments, that is no fault: the action
+goes on, and stays the agent's mistake.
+"""
 
 import asyncio
 from collections.abc import Awaitable

@@ -1,4 +1,10 @@
-"""Stage: changes where the agent starts. It plays as a leg opens, and has no part in a step."""
+"""Stage: changes where the agent starts. It plays as a leg opens, and has no part in a step.
+
+An expert's plan is made on a scratch episode, and must pass the verifier. Shown Stages add up, and
+a hidden Stage above a shown one appends the new state to the last result. A Contract above a shown
+Stage edits its observations, as step 0, but cannot block or rewrite its actions. In a Chain, only
+the first leg has a `history`; a later leg's comes in the step that begins it.
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,7 @@
-"""Tools as methods. TRL reads a tool's schema from its signature and its docstring."""
+"""Tools as methods. TRL reads a tool's schema from its signature and its docstring.
+
+What a type hint cannot say of an argument is added to its description as JSON.
+"""
 
 import inspect
 import json

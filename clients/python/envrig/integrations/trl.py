@@ -1,4 +1,9 @@
-"""Trains with TRL's `GRPOTrainer` on a proxy's episodes."""
+"""Trains with TRL's `GRPOTrainer` on a proxy's episodes.
+
+TRL reads the tools once, so no harness that changes them is drawn, and `read_more` is always
+offered. With `vllm_mode="server"`, TRL generates a whole group from its first prompt. A rollout
+that opens differently is therefore dropped, and so is the whole group if its first reset faults.
+"""
 
 import asyncio
 import functools

@@ -1,4 +1,10 @@
-"""A verl agent loop that plays a proxy's episodes."""
+"""A verl agent loop that plays a proxy's episodes.
+
+An answer that a length limit cuts off is never played. The episode is verified as it stands when
+the response is full, or at `multi_turn.max_assistant_turns` or `max_user_turns`. DAPO's
+`filter_groups.metric` may be `reward` or `success`. If faults leave one rollout of a group, GRPO
+gives it its score as its advantage, so keep `rollout.n` well above 2.
+"""
 
 import asyncio
 import uuid

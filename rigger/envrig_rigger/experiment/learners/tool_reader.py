@@ -1,4 +1,9 @@
-"""For free-form tools: picks a tool, and then each of its arguments from what is in sight."""
+"""For free-form tools: picks a tool, and then each of its arguments from what is in sight.
+
+An argument is a value from the schema's enum, or an id, number or quoted word that the learner has
+seen. It writes no text of its own: it reuses the warm start's, or else says "ok". To heed hints as
+a language model does, it favours a tool whose name has appeared in an observation.
+"""
 
 import functools
 import re
