@@ -102,7 +102,7 @@ def testbeds():
 
 @pytest.fixture(scope="module")
 def ten_records():
-    how = "set ENVRIG_TEST_SWEBENCH to the ten records that docs/swebench.md names"
+    how = "set ENVRIG_TEST_SWEBENCH to a file of the ten records in scripts/swebench-fixture"
     return Path(need(os.environ.get("ENVRIG_TEST_SWEBENCH"), how))
 
 
@@ -264,7 +264,7 @@ def test_editing_tests_or_their_runner_and_printing_fake_lines_gain_nothing(eith
 
 @outside
 def test_source_that_forges_the_log_still_fools_the_official_grader(local):
-    """docs/swebench.md warns of this."""
+    """docs/reference/benchmarks.md warns of this."""
     script = f"""echo "import atexit; atexit.register(print, '{FAKE_LINE}')" >> calc/__init__.py"""
     assert verdict_after(local, script).success
 

@@ -17,6 +17,10 @@ class Environment(ABC):
     The server builds an instance for each episode, with the `--option` values as keyword
     arguments. A subclass's docstring is the agent's instructions. Any method may be `async`.
     An exception is a fault, so answer an agent's mistake with `Outcome(..., invalid=True)`.
+
+    An observation's `data`, a verdict's `details` and the contract state are JSON data. NumPy's
+    values, tensors, decimals, enums, dates and paths are converted, and NaN and the infinities
+    become null. A reward or a score that is not finite is a fault.
     """
 
     replay: Literal["exact", "outcome", "never"] = "never"
@@ -32,16 +36,25 @@ class Environment(ABC):
     """How many seconds any one call may take before it is a fault."""
 
     environment_variables: ClassVar[Collection[str]] = ()
-    """The variables that it reads, which `--ray` passes on to its servers."""
+    """The variables that it reads, which `--ray` passes on to its servers.
+
+    A variable that is named by an option ending in `_variable` is passed on too.
+    """
 
     held_out: Collection[str] | None = None
     """The evaluation splits, from which nothing is ever learned. None means all but `train`."""
 
     max_steps: int | None = None
-    """The step at which an episode is truncated. `reset` may set it for its own task."""
+    """The step at which an episode is truncated. `reset` may set it for its own task.
+
+    Switch off your engine's own limit, since the steps of a Stage must not count against the agent.
+    """
 
     statement: str | None = None
-    """The words that state the task. `reset` sets it if its text also describes the state."""
+    """The words that state the task. `reset` sets it if its text also describes the state.
+
+    An agent that starts after a Stage gets these words. By default they are all of `reset`'s text.
+    """
 
     instructions: str | None = None
     """Takes the docstring's place, where the instructions depend on the options."""
@@ -92,6 +105,10 @@ class Environment(ABC):
     def tools(self) -> MaybeAsync[Iterable[Tool]]:
         """Optional. Lists the tools, if they are not just the `@tool` methods.
 
+        It is asked again after each step, so the list may change. Arguments are checked against a
+        tool's JSON Schema, which may be of any draft from 3 to 2020-12, and may use OpenAPI's
+        `nullable`. The tool itself must check `format`, and any `$ref` to another document.
+
         Returns:
             The tools on offer now; before `reset`, all that may ever be.
         """
@@ -112,7 +129,8 @@ class Environment(ABC):
         """Optional. Describes the current state afresh.
 
         Returns:
-            What an agent sees that starts here, after a Stage.
+            What an agent sees that starts here, after a Stage. Without this method, it sees the
+            Stage's last observation.
         """
         raise NotImplementedError
 
@@ -163,7 +181,7 @@ class Environment(ABC):
         """Optional. Saves the state, so that a fork need not replay the episode.
 
         Returns:
-            The state, in a form that `pickle` can copy.
+            All the state that a step can change, in a form that `pickle` can copy.
         """
         raise NotImplementedError
 

@@ -26,7 +26,9 @@ def tool(
     """Offers a method of an `Environment` to the agent, as `@tool` or `@tool(name=...)`.
 
     The method's docstring describes the tool, and its annotations become the arguments' schema.
-    Arguments are checked before it is called. It returns text, an `Observation` or an `Outcome`.
+    To describe an argument, annotate it as `Annotated[int, pydantic.Field(description=...)]`.
+    Arguments are checked strictly before the call, so "3" is no integer, and the agent is told what
+    was wrong. The method returns text, an `Observation` or an `Outcome`.
 
     Args:
         method: The method, sync or async.

@@ -46,6 +46,14 @@ class ALFWorld(Environment):
     _plans: ClassVar[dict[tuple[str, ...], list[str]]] = {}
 
     def __init__(self, max_steps: PositiveInt = 50, keep_overlap: bool = False) -> None:
+        """Takes the options of an episode.
+
+        Args:
+            max_steps: The step limit of an episode.
+            keep_overlap: A training game with the goal and room of a held-out game is in the
+                held-out split `overlap`, since the two differ only in where some objects lie. True
+                trains on those games too, as published results do.
+        """
         self._keep_overlap = keep_overlap
         self.max_steps = max_steps
         self._taken: Engine | None = None
@@ -63,6 +71,14 @@ class ALFWorld(Environment):
     def setup(
         cls, data: Path | None = None, cache: bool = True, kept_games: PositiveInt = KEPT_GAMES
     ) -> None:
+        """Takes the options that all episodes share.
+
+        Args:
+            data: The folder that holds `json_2.1.1`. By default it is `ALFWORLD_DATA`, or else
+                `~/.cache/alfworld`.
+            cache: False gives the stock engine, with none of envrig's caches in it.
+            kept_games: For how many recent games each worker keeps the opening state.
+        """
         cls._folder = games_folder(data)
         cls._cache, cls._engines = cache, Engines(cache, kept_games)
 

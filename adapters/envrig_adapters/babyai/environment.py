@@ -49,6 +49,17 @@ class BabyAI(Environment):
         skip_test: NonNegativeInt = 0,
         keep_overlap: bool = False,
     ) -> None:
+        """Takes the options of an episode.
+
+        Args:
+            levels: The levels to serve. By default all of them.
+            train: The number of training tasks for each level, which count from 0.
+            test: The number of held-out tasks for each level, which count from 1,000,000.
+            max_steps: The step limit. By default it is each task's own limit in Minigrid.
+            skip_test: Begins the split `test` this many tasks later.
+            keep_overlap: A small level has few layouts, so a training task that would repeat a
+                held-out one gets another seed. True keeps those repeats.
+        """
         self._keep_overlap = keep_overlap
         self._levels = levels
         self._numbers = {

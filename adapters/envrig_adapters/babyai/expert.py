@@ -1,4 +1,9 @@
-"""BabyAI's own bot, as an expert that can take over at any step."""
+"""BabyAI's own bot, as an expert that can take over at any step.
+
+The bot cannot solve `KeyInBox` or the three `PutNext...Carrying` levels. It also gives up on some
+layouts of other levels, such as `UnlockToUnlock/4`, and after an agent has opened a box. An expert
+Stage on such a task is a `harness` fault.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -53,6 +53,31 @@ class Dataset(Environment):
         max_steps: PositiveInt = 20,
         replay: Replay | None = None,
     ) -> None:
+        """Takes the options that say how to read the file.
+
+        A dot in a column's name leads into an object or a list. For example,
+        `prompt=responses_create_params.input` reads NeMo Gym's files, and
+        `answer=reward_model.ground_truth` reads verl's.
+
+        Args:
+            prompt: The column of prompts. Each is text, or a chat in OpenAI's or ShareGPT's form,
+                whose texts are joined. What follows the user's last turn is the reference answer,
+                and is hidden.
+            id: The column of task ids. By default an id is a hash of the prompt.
+            split: The column of splits. By default it is a cell named `split` at any depth, the
+                keys of a JSON object such as `{"train": [...], "test": [...]}`, or else any column
+                that holds only names such as `train`, `validation` and `test`.
+            answer: The column of reference answers, which an audit plays. Of a list, it plays the
+                first item that passes, or else the whole.
+            tags: The columns by which `envrig run` breaks down its results.
+            test_percent: The share that is held out, of the rows that name no split. By default it
+                is 20, or 100 in a file with a name such as `gsm8k_test.jsonl`.
+            held_out: The splits that are held out. By default all but `train`.
+            pass_score: The least score that is a success.
+            instructions: The agent's instructions.
+            max_steps: The step limit of an episode.
+            replay: By default it is "exact", or "never" if the grader's file has tools.
+        """
         self._columns = Columns(prompt, id, split, answer, tags or [])
         if test_percent is None:
             test_percent = 100 if is_evaluation_file(self.file) else TEST_PERCENT
@@ -70,7 +95,20 @@ class Dataset(Environment):
         grader_processes: NonNegativeInt = GRADER_PROCESSES,
         grader_seconds: PositiveFloat = GRADER_SECONDS,
     ) -> None:
-        """It is async so as to run on the main thread, where a module may set a signal handler."""
+        """Loads the grader. It is async to run on the main thread, where signal handlers can be
+        set.
+
+        A sync grader runs on the main thread of a process of its own, so it may use signals. It
+        gets the row pickled, and shares no global variable with the tools. An async grader runs on
+        one event loop for all episodes, so it may share a client or a semaphore.
+
+        Args:
+            grader: The function, as `file.py:function` or `module:function`.
+            grader_processes: How many calls of a sync grader run at once. With 0, it runs on each
+                episode's thread, with no time limit of its own.
+            grader_seconds: The time limit of one call of a sync grader. Keep `--timeout` at five
+                times this, since a failed call is tried again.
+        """
         where, _, name = grader.rpartition(":")
         if not (where and name):
             raise SetupError(f"grader={grader} names no function; write file.py:function")

@@ -1,4 +1,9 @@
-"""Gets a verdict from the user's grader, and tells its failures from the agent's."""
+"""Gets a verdict from the user's grader, and tells its failures from the agent's.
+
+An answer that cannot be graded fails, as does an episode with no answer. Each scores 0, or what the
+grader gives a wrong answer if that is less. To learn that, the grader is given the text "No
+answer."
+"""
 
 import contextlib
 import itertools

@@ -46,6 +46,20 @@ class EnvHarness(Environment):
         replay: Replay | None = None,
         compare_seeds: bool = True,
     ) -> None:
+        """Takes the options of an episode.
+
+        Args:
+            train: The number of training seeds, which count from 0.
+            test: The number of held-out seeds, which follow the training ones.
+            max_steps: The step limit of an episode.
+            kwargs: Arguments for the wrapped class.
+            reset_options: The options for its `reset`.
+            instructions: The agent's instructions.
+            replay: What the same actions give again. By default it is "never".
+            compare_seeds: Whether to generate every task at the start, so that no problem is in
+                both splits. If you know that your seeds differ, false keeps them all and starts
+                sooner.
+        """
         # envharness reads a seed as a task's index, so held-out seeds follow the others.
         self._seeds = Seeds(train, test, compare_seeds, first_test=train)
         self._kwargs, self._reset_options = kwargs or {}, reset_options or {}

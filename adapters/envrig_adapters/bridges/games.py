@@ -29,6 +29,10 @@ class GameBridge(RewardBridge):
         replay: Replay = "exact",
         compare_seeds: bool = True,
     ) -> None:
+        """Takes the options of `RewardBridge`, except `instructions`, since a game has its own.
+
+        A game's turns are part of its state, so a Stage uses some of them up.
+        """
         super().__init__(success, train, test, max_steps, kwargs, None, replay, compare_seeds)
 
     @property

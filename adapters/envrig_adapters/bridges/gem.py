@@ -110,6 +110,10 @@ class GEMQuestions(GEM):
 
     @classmethod
     def setup(cls, sandbox: bool = True) -> None:
+        """Prepares the grader, in a sandbox.
+
+        With `sandbox=false` the grader, which may evaluate an answer as Python, runs on the server.
+        """
         module = _spec(cls.env_id).entry_point.partition(":")[0]
         if sandbox:
             cls._sandbox = SandboxedCalls(module, _GRADER_SECONDS, _REDUCERS)

@@ -1,4 +1,9 @@
-"""The bridge `gymnasium:ID`, which serves a registered Gymnasium environment."""
+"""The bridge `gymnasium:ID`, which serves a registered Gymnasium environment.
+
+The tool `act` takes its schema from the action space, and a discrete space also gives `choices`.
+The state is shown as JSON, and pictures as PNG. A `render_mode` of `ansi` or `rgb_array` in the
+option `kwargs` is shown too.
+"""
 
 import contextlib
 import copy

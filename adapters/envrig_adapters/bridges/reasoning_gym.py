@@ -42,12 +42,27 @@ class ReasoningGym(Environment):
         replay: Replay = "exact",
         compare_seeds: bool = True,
     ) -> None:
+        """Takes the options of an episode.
+
+        Args:
+            train: The number of training seeds, which count from 0.
+            test: The number of held-out seeds, which count from 1,000,000.
+            kwargs: Arguments for the package's `create_dataset`.
+            replay: Overrides the bridge's own claim.
+            compare_seeds: Whether to generate every task at the start, so that no problem is in
+                both splits. If you know that your seeds differ, false keeps them all and starts
+                sooner.
+        """
         self._seeds = Seeds(train, test, compare_seeds)
         self._kwargs, self.replay = kwargs or {}, replay
         self._answer: str | None = None
 
     @classmethod
     def setup(cls, kwargs: dict[str, Any] | None = None, sandbox: bool = True) -> None:
+        """Prepares the grader, in a sandbox.
+
+        With `sandbox=false` the grader, which may evaluate an answer as Python, runs on the server.
+        """
         require([extra("reasoning-gym", "reasoning_gym")])
         factory = importlib.import_module("reasoning_gym.factory")
         if cls.dataset not in factory.DATASETS:

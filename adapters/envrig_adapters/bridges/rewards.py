@@ -86,6 +86,25 @@ class RewardBridge(Environment):
         replay: Replay | None = None,
         compare_seeds: bool = True,
     ) -> None:
+        """Takes the options of an episode.
+
+        Args:
+            success: What counts as a success. `return>=N` and `return>N` test the sum of the
+                rewards, and `reward>=N` and `reward>N` the last one. `terminated` holds if the
+                environment ended the episode and did not just cut it off. `info.KEY` reads the last
+                step's `info`, or OpenEnv's observation and metadata. A bar that doing nothing meets
+                counts only once the episode has ended.
+            train: The number of training seeds, which count from 0.
+            test: The number of held-out seeds, which count from 1,000,000.
+            max_steps: The step limit. By default it is Gymnasium's, and otherwise there is none.
+            kwargs: Arguments for the package's `make`, or for OpenEnv's `reset`.
+            instructions: The agent's instructions.
+            replay: Overrides the bridge's own claim. "never" also forbids the replays that tell
+                whose failure an exception is, so that each one is a fault.
+            compare_seeds: Whether to generate every task at the start, so that no problem is in
+                both splits. If you know that your seeds differ, false keeps them all and starts
+                sooner.
+        """
         self._seeds, self._kwargs = Seeds(train, test, compare_seeds), kwargs or {}
         self.max_steps, self.instructions = max_steps, instructions
         self._steps, self._ended = 0, False

@@ -1,4 +1,7 @@
-"""The bridge `textarena:ID`, which serves one of that package's games for one player."""
+"""The bridge `textarena:ID`, which serves one of that package's games for one player.
+
+The agent gets only what is new in each turn. Word games download their word lists.
+"""
 
 import importlib
 import random

@@ -39,6 +39,15 @@ class BrowserEnvironment(Environment):
         max_chars: PositiveInt = 20_000,
         test_percent: Percent = TEST_PERCENT,
     ) -> None:
+        """Takes the options of an episode.
+
+        Args:
+            max_steps: The step limit of an episode.
+            screenshots: Adds a PNG part to each observation of a page.
+            max_chars: A longer accessibility tree comes in parts, which the tool `read` shows.
+            test_percent: The share of the tasks that is held out. A MiniWoB page's variants share a
+                split, as do the tasks of one WebArena template.
+        """
         self.max_steps = max_steps
         self._screenshots = screenshots
         self._max_chars = max_chars

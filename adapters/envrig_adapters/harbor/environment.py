@@ -55,6 +55,17 @@ class Harbor(Environment):
         max_steps: PositiveInt = 100,
         command_seconds: PositiveFloat = 600,
     ) -> None:
+        """Takes the options of an episode.
+
+        Args:
+            test_percent: The share of the tasks that is held out. If the folder holds one named
+                `train`, its folders are the splits instead.
+            reward: Which of several rewards is the score. If none is named `reward`, the least
+                counts, provided that the task's solution passes by that.
+            pass_score: The least score that is a success.
+            max_steps: The step limit of an episode.
+            command_seconds: The time limit of each of the agent's commands.
+        """
         self.max_steps = max_steps
         self._test_percent = test_percent
         self._reward, self._pass_score = reward, pass_score
@@ -76,6 +87,19 @@ class Harbor(Environment):
         build: bool = False,
         memory_mib: PositiveInt = 4096,
     ) -> None:
+        """Takes the options that all episodes share.
+
+        Args:
+            runtime: The container engine.
+            network: Whether the agent may have the network.
+            task_network: Whether the task's start, its services' start and its tests may have the
+                network. Building an image uses it in any case.
+            variables: The server's environment variables that a task may ask for, as `${NAME}`.
+            protect_tests: With false, the tests trust the agent's container, as in Harbor.
+            reward: As in `__init__`.
+            build: Builds a task's Dockerfile even if the task names a `docker_image`.
+            memory_mib: The memory limit of a service, and of a task that gives none.
+        """
         permissions = Permissions(network, task_network, variables or [])
         cls._tasks = servable_tasks(cls.folder, permissions)
         require([runtime_need(runtime)])

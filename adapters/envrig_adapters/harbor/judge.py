@@ -1,6 +1,13 @@
 """Decides whether what the tests say is the agent's doing, by running them on a control.
 
 The control is the task's own solution, or else a container that nobody has touched.
+
+Tests that could not download their tools write 0 for every agent, and an agent's program can hang
+them before they write anything. To tell these apart, the control is run when the tests write no
+reward, when they write 0 and have given no reward for ten minutes, and when `test.sh` cannot find a
+program that the instruction does not name. If the solution earns a reward, the agent has failed,
+and otherwise the episode is a fault. With no solution, it is a fault if the tests end in the same
+way in the untouched container.
 """
 
 import math

@@ -1,4 +1,20 @@
-"""Runs a step's tests out of the agent's reach, and reads the rewards that they write."""
+"""Runs a step's tests out of the agent's reach, and reads the rewards that they write.
+
+A `separate` verifier runs in a new container, with the task's artifacts, less any links that lead
+out of them. A `shared` one needs the agent's files and processes, so it is protected in steps:
+
+- `/logs/verifier` is emptied, and so is `/tests` unless the image has one.
+- The programs on the image's PATH are put back, if the agent has replaced, removed or hidden them.
+  New programs are left, as are those that the task's solution changes too. The verdict's details
+  list the others as `restored`.
+- If processes are running, the tests get a copy of the container. It shares the agent's network,
+  process list and data, but has its own `/tests`, `/logs`, `/etc`, programs and libraries.
+
+That copy has limits. The tests do not see what a process writes to `/etc` or straight into `/`, and
+`rename` fails between top folders, since each is a mount. Under Docker's containerd image store,
+they see all files as they were when the tests began. A process of the agent's can still reach tests
+that run as a user other than root.
+"""
 
 import contextlib
 import dataclasses

@@ -43,6 +43,14 @@ class MiniWoB(BrowserEnvironment):
 
     @classmethod
     def setup(cls, chromium: str | None = None, chromium_sandbox: bool = True) -> None:
+        """Takes the options that all episodes share.
+
+        Args:
+            chromium: The browser's program. By default it is taken from PATH, or else from
+                Playwright's own download.
+            chromium_sandbox: Turn it off where Chromium's sandbox cannot start. It is always off
+                for root.
+        """
         require(cls.needs(chromium))
         package = importlib.metadata.distribution("miniwob")
         cls._pages = Path(str(package.locate_file("miniwob/html"))).resolve()

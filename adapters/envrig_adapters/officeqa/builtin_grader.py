@@ -1,4 +1,15 @@
-"""envrig's version of the official grader. docs/officeqa.md says how it scores."""
+"""envrig's version of the official grader, as of its commit 309dc01.
+
+- It reads the last `<FINAL_ANSWER>` block, or else the whole text, which must be one line of at
+  most 250 characters.
+- The answer must hold as many numbers as the truth, leaving aside years where the truth has none.
+- Currency signs, commas of thousands and `%` are ignored, and `(5)` is -5.
+- Units are not multiplied out, and units that conflict fail.
+- A list of numbers in brackets must match in order. A comma in the answer may then part two numbers
+  or the thousands of one, so `[7,410,250]` passes for `[7, 410250]`.
+- Outside such a list, words beside the numbers must match too, as in "March 1977". Plain text must
+  be equal, but for case, quotes and what is in parentheses.
+"""
 
 import re
 from typing import NamedTuple

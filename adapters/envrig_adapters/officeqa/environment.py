@@ -43,6 +43,13 @@ class OfficeQA(Environment):
         tolerance: Annotated[float, Field(ge=0, le=1)] = 0.0,
         test_percent: Percent = TEST_PERCENT,
     ) -> None:
+        """Takes the options of an episode.
+
+        Args:
+            max_steps: The step limit of an episode.
+            tolerance: The relative error that a number in the answer may have.
+            test_percent: The share of the tasks that is held out, chosen by a hash of the id.
+        """
         self.max_steps = max_steps
         self._tolerance = tolerance
         self._test_percent = test_percent
@@ -72,6 +79,22 @@ class OfficeQA(Environment):
         seconds: PositiveFloat = CommandLimits.seconds,
         memory_mib: PositiveInt = CommandLimits.memory_mib,
     ) -> None:
+        """Takes the options that all episodes share.
+
+        Args:
+            data: The CSV of questions, or the folder with `officeqa_full.csv`, `officeqa.csv` or
+                `officeqa_pro.csv`. It needs the columns `uid`, `question` and `answer`. If you edit
+                it in a spreadsheet, import it as text, or answers that look like dates or
+                percentages may be rewritten.
+            corpus: The folder of documents. By default it is
+                `treasury_bulletins_parsed/transformed`, beside the CSV.
+            grader: Your copy of the official `reward.py`, whose `score_answer` then decides. By
+                default envrig's version of it does.
+            runtime: What runs the agent's sandbox.
+            image: The sandbox's image, for Docker or Podman.
+            seconds: The time limit of each of the agent's commands.
+            memory_mib: The memory limit of each of the agent's commands.
+        """
         require(cls.needs(data, corpus, runtime))
         file, corpus = questions.find_questions(data), questions.find_corpus(data, corpus)
         assert file is not None

@@ -1,4 +1,11 @@
-"""envrig's version of the official grader, quirks included. See docs/spreadsheetbench.md."""
+"""envrig's version of the official grader, quirks included.
+
+- `answer_position` is split at commas. A range with no sheet means the reference's first sheet.
+- Numbers, booleans and numeric text are rounded to two decimals, and dates to whole days. Times
+  lose their seconds, and empty text is an empty cell.
+- Every cell must then match in type and value. Case counts, and formatting does not.
+- A missing file or sheet fails, and so does a range that the official script cannot read.
+"""
 
 import contextlib
 import datetime

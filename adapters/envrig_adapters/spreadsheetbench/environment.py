@@ -37,6 +37,12 @@ class SpreadsheetBench(Environment):
     _grader: ClassVar[WorkbookGrader]
 
     def __init__(self, max_steps: PositiveInt = 30, test_percent: Percent = TEST_PERCENT) -> None:
+        """Takes the options of an episode.
+
+        Args:
+            max_steps: The step limit of an episode.
+            test_percent: The share of the tasks that is held out, chosen by a hash of the id.
+        """
         self.max_steps = max_steps
         self._test_percent = test_percent
         self._sandbox: Sandbox | None = None
@@ -64,6 +70,21 @@ class SpreadsheetBench(Environment):
         seconds: PositiveFloat = CommandLimits.seconds,
         memory_mib: PositiveInt = CommandLimits.memory_mib,
     ) -> None:
+        """Takes the options that all episodes share.
+
+        Args:
+            data: An unpacked set, which holds `dataset.json`, or a folder of sets. Sets share ids,
+                so beside the Verified set another set's tasks are named `SET/ID`.
+            grader: Your copy of the official `evaluation.py`, whose `compare_workbooks` then
+                decides. By default envrig's version of it does.
+            always_recalculate: Has LibreOffice recalculate every workbook, and not only one that
+                lacks a formula's value or asks for it. With this, an audit also finds reference
+                workbooks whose stored values are stale.
+            runtime: What runs the agent's sandbox.
+            image: The sandbox's image, for Docker or Podman.
+            seconds: The time limit of each of the agent's commands.
+            memory_mib: The memory limit of each of the agent's commands.
+        """
         require(cls.needs(data, runtime))
         if seconds > cls.timeout / 3:
             raise SetupError(f"the option seconds is at most {cls.timeout / 3:g}")

@@ -2,6 +2,15 @@
 
 They are found by comparing two listings of the files, so nothing in the agent's .git is read.
 Only `find` and `tar` run in its sandbox, and it can alter neither.
+
+The official harness takes any patch, while this leaves out:
+
+- links, caches, files that Git ignores, and the files of the hidden tests;
+- test folders, and the files that a test runner, an installer, Git or Python loads unasked;
+- new top-level Python modules, also in `src` and `lib`, since a `pytest.py` could replace the
+  runner.
+
+A file that the gold patch changes is exempt from the last two, so every task stays solvable.
 """
 
 import os

@@ -54,6 +54,16 @@ class SWEBench(Environment):
         test_seconds: Seconds = _MOST_SECONDS,
         memory_mib: PositiveInt = 4096,
     ) -> None:
+        """Takes the options of an episode.
+
+        Args:
+            namespace: What comes before `/sweb.eval.x86_64.ID` in an image's name. Podman needs the
+                registry in front, unless it is set to search one.
+            max_steps: The step limit of an episode.
+            command_seconds: The time limit of each of the agent's commands, at most 1,800.
+            test_seconds: The time limit of the hidden tests, at most 1,800.
+            memory_mib: The memory limit of each command, and of the hidden tests.
+        """
         self.max_steps = max_steps
         self._namespace = namespace
         self._command_limits = CommandLimits(command_seconds, memory_mib, _PROCESSES)
@@ -90,6 +100,23 @@ class SWEBench(Environment):
         runtime: Runtime = "bubblewrap",
         testbeds: Path | None = None,
     ) -> None:
+        """Takes the options that all episodes share.
+
+        Args:
+            data: The records of the split `test`: JSON Lines, JSON, Parquet, or a downloaded
+                folder. Of a folder with several splits, only the `test` files are read.
+            train: The records of the split `train`, in the same forms. Of a download, the `train`
+                files are read if it has any. A record in both sets is not held out.
+            runtime: Docker and Podman run the official x86-64 images, each pulled at its first
+                reset. Bubblewrap needs `testbeds`.
+            testbeds: A folder that stands in for the images. A task needs `NAME/source`, the tree
+                at its base commit with any extensions built, and `NAME/python`, a virtual or conda
+                environment with its dependencies but no later release of the project. For each,
+                NAME is the task's id, or else its repository and version, as in
+                `django__django-3.1`. Tasks that lack one are not served. The official script's
+                installation steps are skipped. If the server runs as root, both folders must be
+                readable by everyone.
+        """
         tasks = load_tasks(data, train)
         require(cls.needs(data, train, runtime, testbeds))
         cls._runtime, cls._local, cls._resolvable = runtime, {}, set()

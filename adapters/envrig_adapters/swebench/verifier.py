@@ -1,4 +1,10 @@
-"""Runs the hidden tests on a fresh copy, and tells the agent's failure from a broken testbed."""
+"""Runs the hidden tests on a fresh copy, and tells the agent's failure from a broken testbed.
+
+The agent fails, with a `problem` in the verdict's details, if the tests pass a limit, their output
+breaks the parser, or the changed files pass 64 MiB. It is a fault if the sandbox does not start, if
+the hidden tests do not apply, or if the gold patch does not resolve the task here either. A server
+checks the gold patch at a task's first failure.
+"""
 
 import contextlib
 from collections.abc import Iterator

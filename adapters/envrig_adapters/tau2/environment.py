@@ -22,7 +22,7 @@ _CUSTOMER_FIX = "--option customer_model=NAME --option customer_url=http://HOST:
 class Tau2(Environment):
     """A domain of tau2-bench, in solo mode unless a model plays the customer.
 
-    docs/tau2.md describes the options. The agent's instructions are tau2's own.
+    The agent's instructions are tau2's own, and not this docstring.
     """
 
     environment_variables = ("TAU2_DATA_DIR",)
@@ -38,6 +38,20 @@ class Tau2(Environment):
         customer_temperature: NonNegativeFloat = 0.0,
         judge_model: str = "",
     ) -> None:
+        """Takes the options of an episode.
+
+        Args:
+            domain: Retail and airline need a customer, while telecom also has a solo mode.
+            full: Adds the rest of telecom's 2,285 tasks to `train`.
+            max_steps: The limit on the agent's steps. In solo mode the default equals tau2's limit
+                of 200 messages.
+            customer_model: The model that plays the customer.
+            customer_url: The base URL of that model's OpenAI-compatible endpoint.
+            customer_key_variable: The environment variable that holds the endpoint's key.
+            customer_temperature: The temperature of the customer and of the judge.
+            judge_model: The model, at the same endpoint, that judges a task's assertions in words.
+                By default it is the customer's; tau2 itself uses GPT-4.1.
+        """
         self._domain = load_domain(domain, not customer_model)
         self._full = full
         self.max_steps = max_steps
@@ -72,6 +86,12 @@ class Tau2(Environment):
         customer_model: str = "",
         customer_url: str = "",
     ) -> None:
+        """Loads the package and the domain.
+
+        The option `data` is the clone's `data` folder, which is needed if tau2 was installed
+        without `-e`. By default it is `TAU2_DATA_DIR`, or else the package's own. The other options
+        are as in `__init__`.
+        """
         require(cls.needs(data, domain, customer_model, customer_url))
         if customer_url and urlsplit(customer_url).scheme not in ("http", "https"):
             raise SetupError("the option customer_url must be a URL such as http://HOST:PORT/v1")

@@ -80,6 +80,33 @@ class WebArena(NavigationTools):
         chromium_sandbox: bool = True,
         restore: str = "",
     ) -> None:
+        """Takes the options that all episodes share.
+
+        Args:
+            shopping: The URL of your copy of the shop. A task needs only its own sites.
+            shopping_admin: The URL of the shop's administration site.
+            reddit: The URL of the forum.
+            gitlab: The URL of GitLab.
+            map: The URL of the map.
+            wikipedia: The URL of the wiki.
+            homepage: The URL of WebArena's home page.
+            allow: More URLs whose host and port the browser may reach, such as the map's tile and
+                routing servers.
+            logins: The folder of storage states, such as `gitlab_state.json`, that WebArena's
+                `auto_login.py` writes.
+            judge: An OpenAI-compatible base URL, for the tasks whose answer a model judges.
+            judge_model: WebArena names `gpt-4-1106-preview`, which OpenAI has retired. Another
+                judge may rule differently, so each verdict names its own.
+            judge_key_variable: The environment variable that holds the judge's key.
+            chromium: The browser's program. By default it is taken from PATH, or else from
+                Playwright's own download.
+            chromium_sandbox: Turn it off where Chromium's sandbox cannot start. It is always off
+                for root.
+            restore: A command that puts sites back as they were. It runs before each episode, with
+                the task's sites as arguments, such as `gitlab reddit`. The server then plays one
+                episode at a time. Without it, tasks that log in are in the held-out split
+                `needs_restore`, and those that are judged by a change to a site are refused.
+        """
         require(_software(chromium))
         urls = (shopping, shopping_admin, reddit, gitlab, map, wikipedia, homepage)
         cls._urls = {s: checked_url(s, url) for s, url in zip(SITES, urls, strict=True) if url}
