@@ -25,7 +25,7 @@ BOUNDS = {
     "envrig_rigger.live.feed": "_MOST_WAITING",
     "envrig_rigger.live.proxies": "_VERSIONS_KEPT",
     "envrig_rigger.loop.ladders": "_MOST_TASKS_SKIPPED",
-    "envrig_rigger.loop.pool": "MOST_TASKS",
+    "envrig_rigger.loop.state": "MOST_TASKS",
     "envrig_rigger.play.runner": "_MOST_DIGESTS_KEPT",
     "envrig_rigger.solutions.bank": "_TASKS_KEPT",
     "envrig_rigger.solutions.memory": "_ANSWERS_KEPT",

@@ -15,7 +15,8 @@ from envrig_rigger.live.proxies import Proxies
 from envrig_rigger.live.scouts import Scouts
 from envrig_rigger.live.shares import shares
 from envrig_rigger.loop.entries import TaskEntry
-from envrig_rigger.loop.pool import MOST_TASKS, Pool
+from envrig_rigger.loop.pool import Pool
+from envrig_rigger.loop.state import MOST_TASKS
 from envrig_rigger.loop.steering import BANNED
 from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.records import TaskRecord

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from envrig_rigger.live.scouts import Scouts
-from envrig_rigger.loop.pool import MOST_TASKS, Pool
+from envrig_rigger.loop.pool import Pool
+from envrig_rigger.loop.state import MOST_TASKS
 
 _USUAL_BARE_SHARE = 0.2
 # A smaller share is enough while scouts bring in the new tasks.

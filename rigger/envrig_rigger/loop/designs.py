@@ -1,19 +1,17 @@
 """Keeps the ladders from files: it certifies each, and examines the first groups under it."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
 
 from envrig_rigger.certify.replays import TaskReplayer
 from envrig_rigger.certify.survey import Sample
 from envrig_rigger.loop.groups import Group
 from envrig_rigger.loop.ladders import OpenLadder
 from envrig_rigger.loop.open_ladders import designed_ladder
+from envrig_rigger.loop.state import PoolState
 from envrig_rigger.perturbations.certifying import PerturbationCertifier
 from envrig_rigger.perturbations.designed import Designed
 from envrig_rigger.records import Candidate
-
-if TYPE_CHECKING:
-    from envrig_rigger.loop.pool import Pool
 
 _GROUPS_EXAMINED = 4
 _ROLLOUTS_OF_AN_OUTCOME = 3
@@ -22,8 +20,9 @@ _ROLLOUTS_OF_AN_OUTCOME = 3
 class Designs:
     """A designer's plays cannot vouch for what its harness does to the agent's own."""
 
-    def __init__(self, pool: "Pool") -> None:
+    def __init__(self, pool: PoolState, put: Callable[[OpenLadder], Awaitable[bool]]) -> None:
         self._pool = pool
+        self._put = put
         self._added: dict[str, tuple[type[Designed], PerturbationCertifier]] = {}
         self._noted: Counter[str] = Counter()
         self._waiting: list[tuple[OpenLadder, Candidate, Group]] = []
@@ -37,7 +36,7 @@ class Designs:
         if isinstance(ladder, str):
             pool.decisions.add("rejected", "", None, f"{kind.name}: {ladder}")
             pool.warn(f"{kind.name} is not used: {ladder}")
-        elif await pool.writer.put(ladder):
+        elif await self._put(ladder):
             self._added[kind.name] = kind, certifier
         else:
             pool.warn(f"{kind.name} is not used: --allow bars a layer of its hardest rung")

@@ -2,21 +2,19 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from envrig import RequestError
 from envrig_rigger.diagnose.symptoms import FINDERS
 from envrig_rigger.loop.entries import TaskEntry
 from envrig_rigger.loop.ladders import OpenLadder
+from envrig_rigger.loop.state import PoolState
 from envrig_rigger.loop.steering import BANNED
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord
 from envrig_rigger.write.base import DesignerFailure, FullBrief
 from envrig_rigger.write.task_ladders import TaskLadder, decisive_start, task_ladders
-
-if TYPE_CHECKING:
-    from envrig_rigger.loop.pool import Pool
 
 WEAK_VERIFIER = "its verifier is weak"
 DESIGNER_FAILED = "the designer failed"
@@ -48,8 +46,9 @@ class Offer(NamedTuple):
 class Fitter:
     """The operator's own candidates come first, and then a designer's or the pool's ladders."""
 
-    def __init__(self, pool: "Pool") -> None:
+    def __init__(self, pool: PoolState, may_solve: Callable[[], bool]) -> None:
         self._pool = pool
+        self._may_solve = may_solve
 
     async def refit(self, entry: TaskEntry) -> None:
         """Replaces the task's entry. One whose harness is still in use may stay as it is."""
@@ -114,7 +113,7 @@ class Fitter:
         current = entry.variant if entry.harness and entry.variant.finding in _IN_USE else None
         is_hard = record.bare.finding == "too-hard"
         # A success under the last harness may be the task's first solution, or a shorter one.
-        if is_hard and pool.may_solve():
+        if is_hard and self._may_solve():
             await pool.solutions.solve(record, asks_teacher=bool(record.bare.scored))
         if route := pool.solutions.report.weak_verifiers.get(record.task):
             return f"{WEAK_VERIFIER}: {route}"

@@ -4,16 +4,17 @@ import contextlib
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from envrig import Action, Fault, RequestError
 from envrig_rigger.certify.plays import Play
 from envrig_rigger.certify.replays import TaskReplayer
 from envrig_rigger.certify.survey import Survey
 from envrig_rigger.loop import open_ladders
+from envrig_rigger.loop.designs import Designs
 from envrig_rigger.loop.groups import Group
 from envrig_rigger.loop.ladders import OpenLadder
 from envrig_rigger.loop.screening import fullest_pass
+from envrig_rigger.loop.state import PoolState
 from envrig_rigger.perturbations.bad_start import BadStart
 from envrig_rigger.perturbations.base import Perturbation
 from envrig_rigger.perturbations.catalog import load_perturbations
@@ -31,9 +32,6 @@ from envrig_rigger.repair.passing import passing_traces
 from envrig_rigger.support.concurrency import together
 from envrig_rigger.write import hints
 
-if TYPE_CHECKING:
-    from envrig_rigger.loop.pool import Pool
-
 _TASKS_SURVEYED, _TASKS_SURVEYED_OFFLINE = 4, 24
 # A ladder from a file may strike only some kinds of task, which four could miss.
 _TASKS_SURVEYED_FOR_FILES = 12
@@ -49,8 +47,9 @@ _UNSOUND = ("invalid", "gift", "unsound")
 class LadderWriter:
     """`write` does whatever is due, and nothing if it is called again at once."""
 
-    def __init__(self, pool: "Pool") -> None:
+    def __init__(self, pool: PoolState) -> None:
         self._pool = pool
+        self.designs = Designs(pool, self.put)
         kinds = load_perturbations(pool.options.perturbations)
         # A bad start holds one task's values, so it is one of that task's own ladders.
         self._kinds = {kind.name: kind for kind in kinds if kind is not BadStart}
@@ -81,7 +80,7 @@ class LadderWriter:
             self._to_confirm[ladder.name] = rung, group
 
     async def write(self) -> None:
-        await self._pool.designs.examine()
+        await self.designs.examine()
         await self._write_own()
         if self._pool.designer is None:
             await self._write_hints()
@@ -139,7 +138,7 @@ class LadderWriter:
         self, certifier: PerturbationCertifier, name: str, kind: type[Perturbation]
     ) -> None:
         if issubclass(kind, Designed):
-            return await self._pool.designs.add(kind, certifier)
+            return await self.designs.add(kind, certifier)
         pool, trained = self._pool, [*kind.weaknesses] or [kind.name]
         wanted = pool.aim.names if pool.aim else [*(w.name for w in pool.weaknesses), trained[0]]
         if not (weakness := next((each for each in wanted if each in trained), None)):

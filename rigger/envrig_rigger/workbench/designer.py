@@ -138,7 +138,9 @@ class ModelDesigner:
         """The files are what counts, so a user may edit or delete one before a run resumes."""
         for file in bench.accepted:
             try:
-                await pool.designs.add(Designed.of(load_ladder(file)), bench.evidence.certifier)
+                await pool.writer.designs.add(
+                    Designed.of(load_ladder(file)), bench.evidence.certifier
+                )
             except SetupError as error:
                 pool.warn(f"a ladder is not used: {error}")
         # Its replays are limited by its own budget, and should not starve the loop's.

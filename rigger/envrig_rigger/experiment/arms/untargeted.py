@@ -44,7 +44,7 @@ class _RandomFitter(Fitter):
     """Picks evenly among all the harnesses that the rigger could write for the task."""
 
     def __init__(self, pool: Pool, seed: int) -> None:
-        super().__init__(pool)
+        super().__init__(pool, pool.may_solve)
         self._seed = seed
         self._asked: dict[str, int] = {}
 
