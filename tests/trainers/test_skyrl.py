@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import threading
 import weakref
 from unittest import mock
 
@@ -94,6 +95,35 @@ async def test_a_batch_that_cannot_take_turns_is_refused_with_the_remedy(setting
         assert len((await generate(small, {"task": "1"}, 2, **settings))["rewards"]) == 2
         with pytest.raises(envrig.SetupError, match=r"room for 2.*max_env_workers"):
             await generate(small, {"task": "1"}, 3, **settings)
+
+
+async def test_other_environments_stay_on_skyrls_pool(tally):
+    gym = SkyRLGymConfig(max_env_workers=1)
+    config = GeneratorConfig(max_turns=5, max_input_length=4000)
+    generator = SkyRLGymGenerator(config, gym, Engine("Action: add 1"), load_tokenizer())
+    only_thread = generator.env_executor.submit(threading.get_ident).result()
+    batch = {
+        "prompts": [[]],
+        "env_classes": ["envrig"],
+        "env_extras": [{"task": "1", "address": tally.listen}],
+    }
+    await asyncio.to_thread(asyncio.run, generator.generate(batch, disable_tqdm=True))
+    assert generator.env_executor.submit(threading.get_ident).result() == only_thread
+
+
+async def test_another_generators_pool_is_refused_a_wait_and_whole_threads_take_turns():
+    def play(front):
+        env = skyrl_env(front, task="1")
+        env.init([])
+        return env.step("Action: add 1")["reward"]
+
+    async with server("Tally", max_episodes=1) as small:
+        assert await asyncio.gather(*(asyncio.to_thread(play, small) for _ in range(4))) == [1] * 4
+        first, second = (skyrl_env(small, task="1") for _ in range(2))
+        await asyncio.to_thread(first.init, [])
+        with pytest.raises(envrig.SetupError, match=r"room for 1.*SkyRL's own generator"):
+            await asyncio.to_thread(second.init, [])
+        await asyncio.to_thread(first.close)
 
 
 async def test_an_environment_that_is_never_closed_gives_its_place_back():

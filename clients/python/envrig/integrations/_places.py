@@ -43,7 +43,8 @@ class Places:
         if caller is not None and self._held[caller] >= self._size:
             raise SetupError(
                 f"a batch opens all its episodes before it closes any, and {room_of(info)}. In "
-                "SkyRL, generator.batched=false and max_env_workers above 0 let them take turns"
+                "SkyRL's own generator, generator.batched=false and max_env_workers above 0 let "
+                "them take turns"
             )
         try:
             async with self._queue, asyncio.timeout(_STALL_SECONDS):

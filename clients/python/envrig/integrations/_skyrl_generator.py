@@ -17,6 +17,7 @@ from typing import Any, Self
 from cachetools import FIFOCache
 
 from envrig.chat.reply import Message
+from envrig.integrations._skyrl_executor import SplitExecutor
 
 _LOOPS = ("agent_loop", "generate_batched")
 _TAIL_TOKENS = 8
@@ -63,6 +64,15 @@ class GeneratorView:
             if task and is_skyrl and frame.f_code.co_name in _LOOPS:
                 return cls(frame, task)
         return None
+
+    def allow_waiting(self, env_class: type) -> bool:
+        """Lets this class's methods wait without holding up other trajectories.
+
+        Returns False where they cannot, since the generator calls them on its event loop.
+        """
+        if (pool := self._generator.env_executor) and not isinstance(pool, SplitExecutor):
+            self._generator.env_executor = SplitExecutor(pool, env_class)
+        return pool is not None
 
     def name_round(self) -> str | None:
         """A name that this prompt's rollouts share, and no other epoch's. Ask once for each."""

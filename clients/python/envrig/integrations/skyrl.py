@@ -10,7 +10,7 @@ import skyrl_gym
 from skyrl_gym.envs.base_text_env import BaseTextEnv, BaseTextEnvStepOutput
 
 from envrig import AsyncEpisode, SetupError
-from envrig.integrations import _rollout, _thread_pool
+from envrig.integrations import _rollout
 from envrig.integrations._skyrl_generator import GeneratorView
 from envrig.text.answers import read_answer
 
@@ -46,7 +46,8 @@ class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
     """One rollout for SkyRL. Its reward is the verdict's score.
 
     SkyRL cannot drop a rollout, and a 0 would be learned from, so its methods raise a `Fault`.
-    Trajectories that outnumber the environment's places take turns.
+    Trajectories that outnumber the environment's places take turns. Under a generator of your own
+    they do so only if each is made and played on a thread of its own.
 
     Args:
         env_config: May hold the proxy's `address`, and the `env`.
@@ -69,8 +70,11 @@ class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
         self._client = _rollout.shared_client(row.get("address") or _setting(env_config, "address"))
         self._dialogue: _rollout.Dialogue | None = None
         self._metrics: dict[str, Any] = {}
-        self._maker = _current_task()
-        self._generator = GeneratorView.of_caller(self._maker)
+        task = _current_task()
+        self._generator = GeneratorView.of_caller(task)
+        # A wait holds up only SkyRL's task. Under another caller it may hold up the whole thread.
+        waits_apart = self._generator and self._generator.allow_waiting(SkyRLEnv)
+        self._caller = task if waits_apart else threading.current_thread()
         if row.get("rigged") and row.get("task"):
             self._round = self._generator and self._generator.name_round()
             if not (name := self._round or row.get("group")):
@@ -96,15 +100,8 @@ class SkyRLEnv(BaseTextEnv):  # type: ignore[misc]
         """
         self.close()
         self.turns, self._metrics = 0, {}
-        # On a pool, the task that made this object waits for it; elsewhere, the whole thread does.
-        is_handed_over = _thread_pool.current_pool() and not _current_task()
-        caller = self._maker if is_handed_over else threading.current_thread()
-        work = _rollout.Dialogue.open(self._client._client, self._env, self._row, caller)
-        opening = self._client._start(work)
-        try:
-            self._dialogue = dialogue = _thread_pool.wait_with_spare(opening)
-        finally:
-            opening.cancel()
+        work = _rollout.Dialogue.open(self._client._client, self._env, self._row, self._caller)
+        self._dialogue = dialogue = self._client._run(work)
         messages, generator = dialogue.opening(list(prompt)), self._generator
         limit = generator and generator.max_input_length
         if generator and limit and (length := generator.prompt_length(messages)) > limit:
