@@ -3,9 +3,7 @@
 import functools
 import math
 import statistics
-from bisect import bisect
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
 
 Interval = tuple[float, float]
 Cluster = tuple[int, int]
@@ -73,11 +71,12 @@ def t_interval(values: Sequence[float]) -> Interval | None:
 
 @functools.cache
 def _t_95(freedom: int) -> float:
-    """Student's two-sided 95% quantile, by numerical integration.
+    """Student's two-sided 95% quantile."""
+    # Imported here, since most commands need no such interval.
+    import mpmath
 
-    With t = sqrt(freedom) * tan(x), the density of x is proportional to a power of cos(x).
-    """
-    slices = 20_000
-    width = math.pi / 2 / slices
-    areas = list(accumulate(math.cos((n + 0.5) * width) ** (freedom - 1) for n in range(slices)))
-    return math.sqrt(freedom) * math.tan((bisect(areas, 0.95 * areas[-1]) + 0.5) * width)
+    def coverage(t: float) -> float:
+        return float(mpmath.betainc(0.5, freedom / 2, 0, t**2 / (freedom + t**2), regularized=True))
+
+    # The quantile lies above the normal one, and the search cannot overshoot it from there.
+    return float(mpmath.findroot(lambda t: coverage(t) - 0.95, _Z_95, tol=1e-18))
