@@ -204,7 +204,7 @@ async def test_mistakes_are_named(envrig, tmp_path, flags, complaint):
 
 async def test_the_manuals_own_perturbation_works(stress):
     example = ROOT / "examples" / "expires.py"
-    assert example.read_text() in (ROOT / "docs" / "stress.md").read_text()
+    assert example.read_text() in (ROOT / "docs" / "guides" / "stress.md").read_text()
     flags = "--tasks", 2, "--rollouts", 1, "--perturbation", f"{example}:Expires"
     profile = await stress("payables", f"{PAYABLES}:CarefulBookkeeper", flags=flags)
     assert rows(profile)["expires"]["drop"] == 1
