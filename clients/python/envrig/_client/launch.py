@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from envrig._client.admin_client import AdminClient, connect_admin
 from envrig._client.sync_client import threaded
+from envrig.errors import SetupError
 from envrig.harness.value import Harness
 from envrig.transport.credentials import NONE
 
@@ -43,8 +44,13 @@ def launch(
         SetupError: Something cannot start, such as an environment that lacks its data.
         RequestError: One of the `harnesses` fits no environment.
     """
-    # Imported here, so that a client which launches nothing needs none of the server's packages.
-    from envrig_server.local.stack import running_locally
+    # Imported here, since it is slow to import and most clients launch nothing.
+    from importlib import metadata
+
+    launchers = metadata.entry_points(group="envrig.launchers")
+    if "local" not in launchers.names:
+        raise SetupError("launch needs envrig's server, which is not installed")
+    running_locally = launchers["local"].load()
 
     envs = [env] if isinstance(env, str | type) else list(env)
     offered = [each if isinstance(each, Harness) else Harness.load(each) for each in harnesses]
