@@ -1,14 +1,18 @@
 """A model's endpoint that answers from a script. It streams in each provider's format."""
 
+import asyncio
 import http.server
+import inspect
+import itertools
 import json
 
 import model_streams
+from envrig import Observation, Tool
 from envrig_rigger.models.settings import ChatSettings, ModelSettings
 
 
-def calling(tool, arguments, content=None):
-    call = {"id": "c1", "type": "function", "function": {"name": tool, "arguments": arguments}}
+def calling(tool, arguments, content=None, call_id="c1"):
+    call = {"id": call_id, "type": "function", "function": {"name": tool, "arguments": arguments}}
     return {"role": "assistant", "content": content, "tool_calls": [call]}
 
 
@@ -20,11 +24,43 @@ def finishing(reason, **message):
     return 200, {"choices": [{"finish_reason": reason, "message": message}]}
 
 
+def claude(*blocks, reason="end_turn"):
+    """A reply of Anthropic's Messages, which costs 7 tokens."""
+    usage = {"input_tokens": 1, "cache_read_input_tokens": 2, "output_tokens": 4}
+    return 200, {"content": blocks, "stop_reason": reason, "usage": usage}
+
+
+def gemini(*parts, reason="STOP"):
+    """A reply of Gemini's generateContent, which costs 7 tokens."""
+    candidate = {"content": {"role": "model", "parts": parts}, "finishReason": reason}
+    return 200, {"candidates": [candidate], "usageMetadata": {"totalTokenCount": 7}}
+
+
+def playing_as(policy_class):
+    """An answer that plays as the policy would. The ids of its calls carry the rollout's seed."""
+    seeds = itertools.count()
+
+    async def act(messages, tools):
+        answers = [m for m in messages if m["role"] == "assistant"]
+        seed = answers[-1]["tool_calls"][0]["id"] if answers else f"c{next(seeds)}"
+        policy = policy_class(tools=tools, seed=seed)
+        for message in [messages[1], *(m for m in messages if m["role"] == "tool")]:
+            action = policy.act(Observation(message["content"]))
+            action = await action if inspect.isawaitable(action) else action
+        return calling(action.tool, json.dumps(action.args), call_id=seed)
+
+    def answer(request):
+        tools = [Tool(**tool["function"]) for tool in request["tools"]]
+        return asyncio.run(act(request["messages"], tools))
+
+    return answer
+
+
 class Endpoint(http.server.ThreadingHTTPServer):
     """A scripted model: each request gets the next answer, and the last one for ever after.
 
     An answer is a text, a message, an error's status, a status with a whole body, or a function
-    from the request to one of those.
+    from the request to one of those. `ConnectionError` hangs up.
     """
 
     script = ()
@@ -56,6 +92,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         answer = endpoint.script[min(len(endpoint.requests), len(endpoint.script) - 1)]
         endpoint.requests.append(json.loads(request))
         endpoint.heads.append((self.path, self.headers))
+        if answer is ConnectionError:
+            return None
         if callable(answer):
             answer = answer(json.loads(request))
         if isinstance(answer, tuple):

@@ -16,7 +16,7 @@ from envrig_rigger.lessons.screening import Screen
 from envrig_rigger.lessons.trials import evidence
 from envrig_rigger.observe.traces import Trace, TracedObservation, TracedTurn
 from exports import chats
-from scripted_model import calling
+from scripted_model import calling, gemini
 from support import ROOT, command, contract, proxy, server
 
 CLERKS = f"{ROOT}/tests/clerks.py"
@@ -157,13 +157,18 @@ async def test_a_skill_reaches_a_model_just_as_it_was_tested(
     text = "\ufeff---\r\nname: a\r\ndescription: b\r\n--- \r\n\r\n- Look.\r\n---\r\n- Leap.\r\n"
     (tmp_path / "SKILL.md").write_bytes(text.encode())
     hint = await front.put(contract({"hint": "- Look.\n---\n- Leap."}))
-    model.script = [calling("finish", "{}")]
+    finish = gemini({"functionCall": {"name": "finish"}})
+    model.script = [finish if provider == "gemini" else calling("finish", "{}")]
     for given in (["--skill", tmp_path], ["--harness", hint]):
         playing = "--task", "train-0", "--base-url", model.url, "--max-steps", 1
         await envrig("run", *playing, *flags, *given, policy=f"{provider}:any")
     with_skill, with_hint = model.requests
     assert with_skill == with_hint
-    assert with_skill["messages"][1]["content"].endswith("it.\n\n- Look.\n---\n- Leap.")
+    if provider == "gemini":
+        task = with_skill["contents"][0]["parts"][0]["text"]
+    else:
+        task = with_skill["messages"][1]["content"]
+    assert task.endswith("it.\n\n- Look.\n---\n- Leap.")
 
 
 async def test_an_agents_command_gets_the_skill_with_its_statement(envrig, tmp_path):

@@ -17,7 +17,7 @@ from envrig_rigger.options import RigOptions
 from envrig_rigger.workbench.designer import open_model_designer
 from refunds import DECLINED, FAIR, Cashier, ladder
 from rigger_support import rig_vault, rigger_of
-from scripted_model import calling, finishing
+from scripted_model import calling, finishing, gemini
 from support import ENVRIG, command, eventually, proxy, server
 from workbench_support import REFUNDS, TASKS
 
@@ -129,6 +129,17 @@ async def test_at_anthropic_its_reasoning_and_its_calls_go_back_as_they_came(des
     _, answer, result = model.requests[1]["messages"]
     assert answer["content"] == [thinking, call]
     assert "Rung 1 is certified" in result["content"][0]["content"]
+
+
+async def test_at_gemini_the_results_of_several_calls_are_one_turn(design, model):
+    draft = {"functionCall": {"name": "write_draft", "args": {"ladder": FAIR}}}
+    parts = [draft | {"thoughtSignature": "c2ln"}, {"functionCall": {"name": "overview"}}]
+    await design(gemini(*parts), gemini({"text": LAST_WORDS}), designer="gemini:m")
+    _, answer, results = model.requests[1]["contents"]
+    assert answer["parts"] == parts
+    first, second = (part["functionResponse"] for part in results["parts"])
+    assert (first["name"], second["name"]) == ("write_draft", "overview")
+    assert "Rung 1 is certified" in first["response"]["output"]
 
 
 async def test_a_ladder_that_the_user_has_spoilt_costs_only_itself(design, tmp_path):

@@ -1,4 +1,4 @@
-"""Each provider's own rules, as a scripted endpoint enforces them."""
+"""The rules of OpenAI-compatible providers, as a scripted endpoint enforces them."""
 
 import itertools
 
@@ -10,7 +10,6 @@ import envrig
 from envrig.chat.refusals import is_overflow, quota_wait
 from envrig.integrations.chat import rollout
 from envrig_adapters.webarena.judge import Judge
-from envrig_rigger.models.client import ModelClient
 from envrig_rigger.models.providers import names_model, url_and_key
 from envrig_rigger.models.settings import ModelSettings
 from scripted_model import calling, finishing, refusing
@@ -38,6 +37,9 @@ RULES = {
     "property 'reasoning_content' is unsupported": lambda request: any(
         "reasoning_content" in answer for answer in answers(request)
     ),
+    "Invalid `signature` in `thinking` block": lambda request: any(
+        "reasoning_content" in answer for answer in answers(request)
+    ),
     "Unsupported parameter: 'parallel_tool_calls'.": lambda r: "parallel_tool_calls" in r,
     "'max_tokens' is not supported. Use 'max_completion_tokens'.": lambda r: "max_tokens" in r,
     NEEDS_RESPONSES: lambda request: request.get("reasoning_effort") != "none",
@@ -55,11 +57,11 @@ async def test_a_providers_rule_is_learned_from_one_refusal(rig, model, words):
     assert (result.successes, result.faults, len(model.requests)) == (1, {}, 4)
 
 
-async def test_a_models_own_signature_is_sent_back(rig, model):
+async def test_gemini_at_a_compatible_endpoint_gets_its_own_signature_back(rig, model):
     signed = ADD_ONE["tool_calls"][0] | {"extra_content": {"google": {"thought_signature": "own"}}}
     status, error = refusing("missing a thought_signature")
     model.script = [(status, [error]), {"tool_calls": [signed]}]
-    assert (await run_policy(rig, "gemini:m", model.settings(), HEAD_START)).successes == 1
+    assert (await run_policy(rig, "openai:m", model.settings(), HEAD_START)).successes == 1
     staged, own = (answer["tool_calls"][0] for answer in answers(model.requests[-1]))
     assert own == signed
     assert staged["extra_content"]["google"]["thought_signature"].startswith("skip_")
@@ -147,46 +149,10 @@ async def test_reasoning_that_is_asked_for_goes_there_and_back_through_responses
     assert (thought, picture["content"][0]["type"]) == (THOUGHT, "input_image")
 
 
-async def test_anthropics_own_api_is_played_with_its_own_key(rig, model, monkeypatch):
-    def using(name, **arguments):
-        thinking = {"type": "thinking", "thinking": "Hm.", "signature": "s"}
-        content = [thinking, {"type": "tool_use", "id": name, "name": name, "input": arguments}]
-        usage = {"input_tokens": 1, "cache_read_input_tokens": 2, "output_tokens": 4}
-        return 200, {"content": content, "stop_reason": "tool_use", "usage": usage}
-
-    monkeypatch.setenv("ANTHROPIC_API_KEY", "theirs")
-    model.script = [using("picture", size=3), using("add", n=2)]
-    result = await run_policy(rig, "anthropic:m", model.settings(), HEAD_START, env="unruly")
-    assert (result.successes, result.tokens) == (1, 14)
-    (path, headers), last = model.heads[-1], model.requests[-1]
-    assert (path, headers["x-api-key"], headers["Authorization"]) == (
-        "/v1/messages",
-        "theirs",
-        None,
-    )
-    assert last["tool_choice"] == {"type": "auto", "disable_parallel_tool_use": True}
-    assert last["tools"][0].keys() == {"name", "description", "input_schema"}
-    kinds = [block["type"] for message in last["messages"] for block in message["content"]]
-    staged, own = ["tool_use", "tool_result"], ["thinking", "tool_use", "tool_result"]
-    assert kinds == ["text", *staged, *own, "image"]
-    assert last["messages"][3]["content"] == model.script[0][1]["content"]
-
-
-async def test_a_designer_at_anthropic_gets_the_answer_without_the_reasoning(model):
-    content = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "{}"}]
-    model.script = [(200, {"content": content, "stop_reason": "end_turn"})]
-    client = ModelClient.named("anthropic:m", model.settings().model)
-    form = {"type": "json_schema", "json_schema": {"schema": {"type": "object"}}}
-    reply = await client.answer([{"role": "user", "content": "Write."}], response_format=form)
-    await client.close()
-    assert reply.content == "{}"
-    assert model.requests[0]["output_config"]["format"]["schema"] == {"type": "object"}
-
-
 def test_a_provider_takes_only_its_own_variables(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "other")
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1/v1")
-    for variable in ("GOOGLE_API_KEY", "GEMINI_API_KEY"):
+    for variable in ("GOOGLE_API_KEY", "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"):
         monkeypatch.delenv(variable, raising=False)
     with pytest.raises(envrig.SetupError, match="set GEMINI_API_KEY"):
         url_and_key("gemini", "m", ModelSettings())

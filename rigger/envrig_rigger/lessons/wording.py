@@ -6,9 +6,10 @@ from importlib import resources
 from string import Template
 
 from envrig import Tool
+from envrig.chat.context import CHARACTERS_PER_TOKEN
 from envrig_common.wording import clip
 from envrig_rigger.jobs import hashed
-from envrig_rigger.models.client import CHARACTERS_PER_TOKEN, ModelClient
+from envrig_rigger.models.client import ModelClient
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.support.journal import Journal
 

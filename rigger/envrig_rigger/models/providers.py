@@ -14,7 +14,7 @@ class Provider:
 
     url: str
     key_variables: tuple[str, ...]
-    url_variable: str | None = None
+    url_variable: str
 
 
 PROVIDERS = {
@@ -23,8 +23,9 @@ PROVIDERS = {
         "https://api.anthropic.com", ("ANTHROPIC_API_KEY",), "ANTHROPIC_BASE_URL"
     ),
     "gemini": Provider(
-        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "https://generativelanguage.googleapis.com",
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        "GOOGLE_GEMINI_BASE_URL",
     ),
 }
 MODEL_FORMS = [f"{provider}:MODEL" for provider in PROVIDERS]
@@ -44,19 +45,16 @@ def names_class(spec: str) -> bool:
 def url_and_key(provider: str, model: str, settings: ModelSettings) -> tuple[str, str]:
     """Raises SetupError. OpenAI's key and URL apply to no other provider."""
     usual = PROVIDERS[provider]
-    url = settings.base_url or os.environ.get(usual.url_variable or "")
+    url = settings.base_url or os.environ.get(usual.url_variable)
     is_chosen = settings.api_key_variable != ModelSettings.api_key_variable
     variables = (settings.api_key_variable,) if is_chosen else usual.key_variables
     key = next(filter(None, map(os.environ.get, variables)), None)
     if not (key or url):
-        own = f"{usual.url_variable or 'a base URL'} for an endpoint of your own"
+        own = f"{usual.url_variable} for an endpoint of your own"
         raise SetupError(
             f"{provider}:{model} has no endpoint to call; set {variables[-1]}, or {own}"
         )
     url = url or usual.url
     if not url.startswith(("http://", "https://")):
         raise SetupError(f"the endpoint {url!r} must begin with http:// or https://")
-    if provider == "anthropic":
-        # Anthropic's own SDK takes the URL without its version.
-        url = url.rstrip("/").removesuffix("/v1") + "/v1"
     return url, key or "unused"

@@ -1,4 +1,4 @@
-"""How to call a model. This is not in `client`, since the OpenAI SDK is slow to import."""
+"""How to call a model."""
 
 from dataclasses import dataclass, field
 from typing import Any

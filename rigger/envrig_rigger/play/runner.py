@@ -9,10 +9,10 @@ from typing import TypeVar
 from cachetools import FIFOCache
 
 from envrig import AsyncClient, EnvironmentInfo, Fault, RequestError, SetupError
+from envrig.chat.faults import EndpointUnavailable
 from envrig.protocol.replay import CHECK_GROUP
 from envrig.transport.admin import AdminConnection
 from envrig.v1 import admin_pb2
-from envrig_rigger.models.faults import EndpointUnavailable
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.play.rollouts import STEPS_WITHOUT_LIMIT, Assignment, Rollout, roll_out
 from envrig_rigger.policies.base import RolloutPolicy

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from envrig.chat.faults import EndpointUnavailable
 from envrig_common.plugins import is_python_file
-from envrig_rigger.models.faults import EndpointUnavailable
 from envrig_rigger.options import SolutionOptions
 from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.base import RolloutPolicy

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from envrig import Fault
 from envrig.chat import context
+from envrig.chat.faults import ContextOverflow
 from envrig.chat.reading import CUT_OFF, name_and_arguments
 from envrig.chat.reply import Message, Reply
 from envrig.chat.tools import as_functions
 from envrig.text.actions import parse_args
 from envrig_rigger.models.client import ModelClient
-from envrig_rigger.models.faults import ContextOverflow
 from envrig_rigger.support.journal import Journal, remember
 from envrig_rigger.workbench.calls import Toolbox
 from envrig_rigger.write.base import DesignerFailure

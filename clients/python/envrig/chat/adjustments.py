@@ -1,4 +1,4 @@
-"""Changes to a request that some endpoints demand, and others refuse.
+"""Changes to a request that some OpenAI-compatible endpoints demand, and others refuse.
 
 A model's name says little behind a gateway, so each is made only once an error has asked for it.
 """
@@ -97,6 +97,6 @@ _ALL = (
     Adjustment(".*thought.?signature", _each_answer(_sign)),
     Adjustment(".*reasoning_content", _each_answer(_add_reasoning)),
     Adjustment(".*(after role .{0,2}tool|roles must alternate)", _answer_after_tools),
-    # Anthropic binds reasoning to the messages before it, which trimming changes.
+    # Behind a gateway, Claude's reasoning is signed for messages that shortening changes.
     Adjustment(".*(signature.{0,20}thinking|block is bound)", _each_answer(_keep_standard_fields)),
 )

@@ -1,10 +1,16 @@
-"""The ways in which an endpoint fails. They are not in `endpoint`, which is slow to import."""
+"""The ways in which an endpoint fails."""
 
 from envrig.errors import Fault
 
 
 class EndpointUnavailable(Fault):
     """No request would have been answered: the endpoint is down, overloaded or closed to us."""
+
+
+class RateLimited(EndpointUnavailable):
+    """A quota is spent, and should be back in `seconds`."""
+
+    seconds = 0.0
 
 
 class RequestRefused(Fault):

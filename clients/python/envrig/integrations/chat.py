@@ -8,6 +8,7 @@ from envrig import AsyncEpisode, Verdict
 from envrig.chat.conversation import Conversation
 from envrig.chat.endpoint import Endpoint
 from envrig.chat.messages import Layout
+from envrig.chat.openai_api import OpenAIApi
 
 __all__ = ["ChatRollout", "rollout"]
 
@@ -64,7 +65,7 @@ async def rollout(
     served = await episode._client.describe()
     (instructions,) = [info.instructions for info in served if info.name == episode.env]
     sampling |= sampling.pop("extra_body", None) or {}
-    endpoint = Endpoint(openai_client, model, sampling)
+    endpoint = Endpoint(OpenAIApi(openai_client), model, sampling)
     layout = Layout(plain_text=plain_text, system_prompt=prompt)
     conversation = Conversation(
         endpoint,

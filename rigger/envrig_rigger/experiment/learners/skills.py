@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from envrig import AsyncEpisode, EnvironmentInfo, Fault
+from envrig.chat.faults import EndpointUnavailable
 from envrig_common.json_lines import json_lines, parse_line
 from envrig_common.wording import clip
 from envrig_rigger.experiment.config import SkillsConfig
@@ -20,8 +21,7 @@ from envrig_rigger.experiment.learners.embedders import Embed, Vectors, local_em
 from envrig_rigger.lessons.screening import Screen
 from envrig_rigger.lessons.skill_file import listed
 from envrig_rigger.lessons.wording import LessonWriter
-from envrig_rigger.models.client import ModelClient
-from envrig_rigger.models.faults import EndpointUnavailable
+from envrig_rigger.models.client import Embedder, ModelClient
 from envrig_rigger.models.settings import ChatSettings, ModelSettings
 from envrig_rigger.observe.traces import Trace, TracedObservation, TracedTurn
 from envrig_rigger.play.rollouts import Rollout
@@ -74,8 +74,9 @@ class SkillLearner(RolloutLearner):
         self._models = [ModelClient(config.model.removeprefix("openai:"), settings)]
         self._writer = LessonWriter(self._models[0], config.context_tokens)
         if config.embedder.startswith("openai:"):
-            self._models.append(ModelClient(config.embedder.removeprefix("openai:"), settings))
-            self._embed: Embed = self._models[-1].embed
+            embedder = Embedder(config.embedder.removeprefix("openai:"), settings)
+            self._models.append(embedder)
+            self._embed: Embed = embedder.embed
         else:
             self._embed = local_embedder(config.embedder)
         self._given = _read_bank(Path(config.bank)) if config.bank else []
