@@ -17,7 +17,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo docs test test-all test-outside test-trainers test-slow peers typescript lint stubs bench sizing chaos scale-out soak
 
 demo: .venv/.base
-	$(BIN)/envrig demo stress
+	$(BIN)/envrig demo
 
 test: .venv/.test
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal

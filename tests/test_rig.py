@@ -246,7 +246,7 @@ def test_a_harness_file_holds_any_text_exactly(text):
 @pytest.mark.slow
 def test_the_demo_ends_with_the_weaknesses_the_harnesses_and_the_report(tmp_path):
     take_time()
-    shown = command("demo", "--out", tmp_path, timeout=None).stdout
+    shown = command("demo", "babyai", "--out", tmp_path, timeout=None).stdout
     assert "\nWeaknesses\n  assumes-success" in shown
     summary = json.loads((tmp_path / "summary.json").read_text())
     ladders = {

@@ -52,7 +52,7 @@ def demo(
             metavar="[NAME]",
             help="stress: profile a good agent. tools, babyai: rig a help desk, or a grid game.",
         ),
-    ] = "babyai",
+    ] = "stress",
     out: Annotated[
         Path | None, flag("out", "Where to write. [default: a new temporary folder]", "DIR")
     ] = None,
@@ -82,9 +82,7 @@ def _stress(out: Path, as_json: bool) -> None:
         rollouts=3,
         concurrency=128,
     )
-    profile = run_async(
-        stress.run_job(TargetFlags(envs=["envrig_adapters.payables:Payables"]), job)
-    )
+    profile = run_async(stress.run_job(TargetFlags(envs=["payables"]), job))
     if as_json:
         output.print_json(profile.to_json())
     else:

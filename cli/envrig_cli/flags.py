@@ -51,7 +51,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     return gathering
 
 
-ENV_HELP = "A name such as babyai, module:Class, file.py:Class, or a bridge such as gem:ID."
+ENV_HELP = "A name such as payables, module:Class, file.py:Class, or a bridge such as gem:ID."
 
 Json = Annotated[bool, flag("json", "Print JSON.")]
 Data = Annotated[str | None, flag("data", "The benchmark's data folder.", "DIR")]

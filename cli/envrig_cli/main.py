@@ -88,6 +88,6 @@ def _root(
 ) -> None:
     """Reshape agent benchmarks into training environments, and leave their verifiers alone.
 
-    Start with `envrig demo stress`. Every flag can come from a variable: --max-episodes from
+    Start with `envrig demo`. Every flag can come from a variable: --max-episodes from
     ENVRIG_MAX_EPISODES, and so on.
     """

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from importlib import metadata
 
-from envrig import SetupError
+from envrig.errors import from_extra
 from envrig_adapters.alfworld.cache import KEPT_GAMES, EngineCache
 from envrig_adapters.alfworld.library import shortened_library
 
@@ -95,12 +95,9 @@ class Engines:
     """A process's engines. Each open episode has one to itself."""
 
     def __init__(self, cache: bool, kept_games: int = KEPT_GAMES) -> None:
-        try:
+        with from_extra("alfworld"):
             self._cache = EngineCache(kept_games) if cache else None
             self._idle = [Engine(self._cache)]
-        except ImportError as error:
-            fix = "in envrig's folder, run: pip install '.[alfworld]'"
-            raise SetupError(f"it needs the `alfworld` extra ({error}); {fix}") from None
 
     @functools.cached_property
     def versions(self) -> dict[str, str]:

@@ -12,6 +12,7 @@ from envrig_adapters.babyai import view
 from envrig_adapters.babyai.expert import BotExpert
 from envrig_adapters.babyai.levels import COMMANDS, generate, level_specs
 from envrig_adapters.babyai.overlap import training_seed
+from envrig_adapters.shared.needs import Need, extra, require
 from envrig_server import Environment, tool
 
 # Held-out tasks are numbered from here, so that no value of the option `train` reaches them.
@@ -72,7 +73,12 @@ class BabyAI(Environment):
         self._expert: BotExpert | None = None
         self._ended = self._won = False
 
+    @classmethod
+    def needs(cls) -> list[Need]:
+        return [extra("babyai", "minigrid")]
+
     def tasks(self) -> list[Task]:
+        require(self.needs())
         known = level_specs()
         for level in self._levels or []:
             if level not in known:

@@ -11,13 +11,16 @@ import json
 from importlib import metadata
 from typing import Any
 
-import gymnasium
-
 from envrig import Action, Observation, Outcome, Part, SetupError, Task, Tool
-from envrig_adapters.bridges import spaces
+from envrig.errors import from_extra
 from envrig_adapters.bridges.rewards import LOSS, RewardBridge, RewardVerifier
 from envrig_adapters.shared.blame import CONTROLS, is_agents_failure_sync, lost
 from envrig_server import Environment
+
+with from_extra("gymnasium"):
+    import gymnasium
+
+    from envrig_adapters.bridges import spaces
 
 _MOST_CHOICES = 256
 _PLAYOUTS = 8

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from envrig import SetupError
+from envrig.errors import from_extra
 from envrig_common.json_lines import decode_lines
 
 _LONGEST_CELL = 2**30
@@ -83,10 +84,8 @@ def _text_of(file: Path) -> str:
 
 
 def _parquet_rows(file: Path, extra: str) -> list[Any]:
-    try:
+    with from_extra(extra):
         from pyarrow import parquet
-    except ImportError:
-        raise SetupError(f"Parquet needs the extra: pip install '.[{extra}]'") from None
     return list(parquet.read_table(file).to_pylist())
 
 

@@ -1,8 +1,9 @@
 """The errors that envrig raises."""
 
+import contextlib
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -50,6 +51,16 @@ class RequestError(Error):
 
 class SetupError(Error):
     """Something cannot start as configured. The message says what to change."""
+
+
+@contextlib.contextmanager
+def from_extra(name: str, project: str = ".") -> Iterator[None]:
+    """Goes around imports that only a pip extra provides, and names it if one of them fails."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        fix = f"pip install '{project}[{name}]'"
+        raise SetupError(f"{error.name} is missing, and comes with an extra: {fix}") from None
 
 
 def printable(text: str) -> str:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from envrig import SetupError
-from envrig.errors import summarize
+from envrig.errors import from_extra, summarize
 from envrig_common.config import ServerConfig
 from envrig_common.launching import launch_children
 from envrig_server.host.surroundings import Surroundings
@@ -123,10 +123,8 @@ async def place(
     configs: Sequence[ServerConfig], placement: Placement
 ) -> AsyncIterator[list[Actors]]:
     """The actors end with this process, however it ends."""
-    try:
+    with from_extra("ray"):
         import ray
-    except ImportError:
-        raise SetupError("--ray needs the extra ray: pip install '.[ray]'") from None
     try:
         # On a thread, where it leaves the signal handlers alone.
         await asyncio.to_thread(ray.init, placement.address, logging_level=logging.ERROR)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from envrig import Fault, SetupError
+from envrig.errors import from_extra
 
 tracer: Any = None
 
@@ -15,13 +16,11 @@ def configure(service: str) -> None:
         return
     if not endpoint.startswith(("http://", "https://")):
         raise SetupError("--otlp-endpoint takes a URL, such as http://127.0.0.1:4318")
-    try:
+    with from_extra("otel"):
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from opentelemetry.sdk.resources import Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
-    except ImportError:
-        raise SetupError("--otlp-endpoint needs the extra otel: pip install '.[otel]'") from None
     provider = TracerProvider(resource=Resource.create({"service.name": service}))
     exporter = OTLPSpanExporter(f"{endpoint.rstrip('/').removesuffix('/v1/traces')}/v1/traces")
     provider.add_span_processor(BatchSpanProcessor(exporter))

@@ -7,7 +7,7 @@ from google.protobuf.message import Message
 
 from envrig._client.sync_client import Client, threaded
 from envrig.curriculum import Curriculum, CurriculumEntry
-from envrig.errors import RequestError
+from envrig.errors import RequestError, from_extra
 from envrig.harness.value import Harness
 from envrig.protocol import json_fields, wire
 from envrig.trajectories import as_plain
@@ -72,7 +72,8 @@ class AdminClient(Client):
         Raises:
             RequestError: The proxy has no such harness.
         """
-        from envrig.harness.load import load_stored
+        with from_extra("harness", "./clients/python"):
+            from envrig.harness.load import load_stored
 
         found = self._call(admin.GetHarnessRequest(harness=reference), admin.GetHarnessResponse)
         return Harness._of(load_stored(found.harness.content_json))

@@ -49,7 +49,7 @@ def launch(
 
     launchers = metadata.entry_points(group="envrig.launchers")
     if "local" not in launchers.names:
-        raise SetupError("launch needs envrig's server, which is not installed")
+        raise SetupError("launch needs the servers, so install envrig in place of envrig-client")
     running_locally = launchers["local"].load()
 
     envs = [env] if isinstance(env, str | type) else list(env)

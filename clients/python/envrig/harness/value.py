@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from envrig.errors import SetupError
+from envrig.errors import SetupError, from_extra
 from envrig.values import Action
 
 if TYPE_CHECKING:
@@ -27,7 +27,8 @@ class Harness:
     """
 
     def __init__(self, content: Mapping[str, Any]) -> None:
-        from envrig.harness.load import load_json
+        with from_extra("harness", "./clients/python"):
+            from envrig.harness.load import load_json
 
         if not isinstance(content, Mapping):
             fix = "to read a file, use Harness.load(path)"
@@ -51,7 +52,8 @@ class Harness:
         Raises:
             SetupError: The file cannot be read or is invalid. Each problem comes with its line.
         """
-        from envrig.harness.load import load_file
+        with from_extra("harness", "./clients/python"):
+            from envrig.harness.load import load_file
 
         return cls._of(load_file(path))
 

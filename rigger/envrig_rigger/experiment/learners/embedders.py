@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from envrig import SetupError
-from envrig.errors import summarize
+from envrig.errors import from_extra, summarize
 
 Vectors = NDArray[np.float64]
 Embed = Callable[[Sequence[str]], Awaitable[Any]]
@@ -26,13 +26,10 @@ def unit(vectors: Any) -> Vectors:
 @functools.cache
 def local_embedder(name: str) -> Embed:
     """`name` is a folder or a model on Hugging Face, with tokenizer.json and onnx/model.onnx."""
-    try:
+    with from_extra("skills"):
         import onnxruntime
         import tokenizers
         from huggingface_hub import hf_hub_download
-    except ImportError as error:
-        fix = "install envrig with the `skills` extra, or set `embedder: openai:MODEL`"
-        raise SetupError(f"the embedder needs {error.name}; {fix}") from None
 
     def file(path: str) -> str:
         return str(Path(name, path)) if Path(name).is_dir() else hf_hub_download(name, path)

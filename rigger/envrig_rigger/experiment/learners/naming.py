@@ -3,6 +3,7 @@
 import importlib.util
 
 from envrig import EnvironmentInfo, SetupError
+from envrig.errors import from_extra
 from envrig_rigger.experiment.arm_names import WARM_START
 from envrig_rigger.experiment.config import ExperimentConfig
 from envrig_rigger.experiment.learners.base import RolloutLearner
@@ -15,6 +16,9 @@ def check_learner(config: ExperimentConfig) -> None:
         raise SetupError("the `trl` learner needs TRL; run: pip install trl")
     if config.learner.custom:
         load_learner(config.learner.custom, imitates=WARM_START in config.rows)
+    else:
+        with from_extra("experiment"):
+            importlib.import_module("numpy")
 
 
 async def make_learner(
