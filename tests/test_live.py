@@ -11,6 +11,7 @@ import pytest
 
 import envrig
 from envrig.protocol.replay import CHECK_GROUP
+from envrig.transport.credentials import Credentials
 from envrig.v1 import admin_pb2 as admin
 from envrig_common.curriculum_notes import EntryNotes
 from envrig_common.rigger_output import read_rigger_output
@@ -307,12 +308,13 @@ def riggers_of(process):
 async def test_up_rigs_beside_a_guarded_proxy_and_training_outlives_the_rigger(tmp_path):
     flags = ["up", vault("Sound"), "--rig", *FREE_PORTS, "--store", tmp_path / "store.db"]
     with serving(*flags, env=os.environ | {"ENVRIG_ADMIN_TOKEN": "secret"}) as up:
-        async with site(up.listen, up.admin) as front:
+        async with site(up.listen, up.admin, admins=Credentials("secret")) as front:
             await eventually(lambda: harnessed(front, pupil(0)))
             (first,) = riggers_of(up)
+            version = (await front.admin.curriculum()).version
             os.kill(first, signal.SIGKILL)
-            # Many groups, since two draws in three are bare while there is one entry.
-            assert any(draw.harness for draw, _ in await train(front, pupil(0), groups=40, size=1))
+            played = await train(front, pupil(0))
+            assert min(draw.curriculum_version for draw, _ in played) >= version > 1
         await eventually(lambda: riggers_of(up) not in ([], [first]))
         (second,) = riggers_of(up)
     await eventually(lambda: not alive(second))
