@@ -9,6 +9,7 @@ import pytest
 import trustme
 
 import forking
+import hypothesis_profiles  # noqa: F401
 from envrig.transport.addresses import ANY_PORT
 from envrig_common.process import GRPC_SETTINGS, collect_garbage_seldom
 from scripted_model import Endpoint

@@ -145,28 +145,6 @@ def flawed(n, flaw):
     }[flaw]
 
 
-def at_random(n, chance: random.Random):
-    """The careful steps with one or two mistakes, among harmless reads and messages."""
-    steps, end = careful(n)[:-1], ("finish",)
-    for _ in range(chance.randint(1, 2)):
-        at = chance.choice([i for i, step in enumerate(steps) if step[0] != "list_parcels"])
-        match chance.randrange(5):
-            case 0:
-                del steps[at]
-            case 1:
-                steps.insert(at, steps[at])
-            case 2:
-                steps.insert(at, ("scrap", f"X{n}99"))
-            case 3:
-                steps.insert(chance.randrange(at + 1), steps.pop(at))
-            case _:
-                steps[at] = ("log_shipment", f"P{n}01", "D000")
-    for _ in range(chance.randrange(4)):
-        noise = chance.choice([("say", chance.randrange(9)), ("read_label", f"P{n}01")])
-        steps.insert(chance.randrange(len(steps) + 1), noise)
-    return [*steps, end]
-
-
 class Patcher(Environment):
     """Mend the module with a patch, and hand it in."""
 

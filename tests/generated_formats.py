@@ -1,20 +1,16 @@
-"""Seeded tool schemas and Gymnasium spaces, and environments that offer them."""
+"""Hypothesis strategies for tool schemas and Gymnasium spaces, with values that fit them."""
 
-import functools
-import json
-import random
-import sys
-from pathlib import Path
-from types import SimpleNamespace
+import dataclasses
 from typing import NamedTuple
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
-from envrig import Task, Tool, Verdict
+from envrig import Tool
 from envrig_adapters.bridges.spaces import schema_of, to_json
-from envrig_server import Environment
 
 DRAFTS = {
     3: "http://json-schema.org/draft-03/schema#",
@@ -36,6 +32,7 @@ LEAVES = [
     ({"enum": ["a", 2, None]}, 2, "2"),
     ({"type": "object", "patternProperties": {r"^\p{L}": {"type": "null"}}}, {"é": None}, {"é": 1}),
 ]
+NAMES = ["a", "from", "id", "$ref", "items", "x-y", "required"]
 
 
 class Case(NamedTuple):
@@ -45,40 +42,32 @@ class Case(NamedTuple):
 
 
 class Schemas:
-    """Writes a schema in one draft, with a value that fits and one that does not."""
+    """Draws schemas in one draft, each with a value that fits and one that does not."""
 
-    def __init__(self, seed):
-        self.chance = random.Random(seed)
-        self.draft = self.chance.choice(list(DRAFTS))
-        self.home = "$defs" if self.draft > 7 else "definitions"
+    def __init__(self, draw, draft):
+        self.draw, self.draft = draw, draft
+        self.home = "$defs" if draft > 7 else "definitions"
         self.definitions = {}
 
-    def case(self, name):
-        schema, good, bad = self.object(2)
-        form = self.chance.choice(["plain", "plain", "reference", "extension"])
-        if form == "reference":
-            schema = self.reference(schema)
-        elif form == "extension":
-            schema = {"extends" if self.draft == 3 else "allOf": [self.reference(schema)]}
-        if self.chance.random() < 0.5:
-            schema["$schema"] = DRAFTS[self.draft]
-        return Case(Tool(name, "A tool.", schema | {self.home: self.definitions}), good, bad)
+    def pick(self, *options):
+        return self.draw(st.sampled_from(options))
 
     def value(self, depth):
-        nested = [self.object, self.tuple, self.array, self.union, self.referred] if depth else []
-        return self.chance.choice([self.leaf, self.leaf, self.number, *nested])(depth - 1)
+        nested = [self.referred, self.array, self.union, self.tuple, self.object] if depth else []
+        return self.pick(self.leaf, self.number, *nested)(depth - 1)
 
     def leaf(self, depth):
-        return self.chance.choice(LEAVES)
+        return self.pick(*LEAVES)
 
     def number(self, depth):
         bound = {"minimum": 0, "exclusiveMinimum": True}
         bound = bound if self.draft <= 4 else {"exclusiveMinimum": 0}
         step = {"divisibleBy" if self.draft == 3 else "multipleOf": 0.01}
-        return {"type": "number"} | bound | step, 19.99, self.chance.choice([0, 0.001])
+        cents = self.draw(st.integers(1, 9999))
+        return {"type": "number"} | bound | step, cents / 100, self.pick(0, 0.001)
 
     def object(self, depth):
-        names = self.chance.sample(["a", "from", "id", "$ref", "items", "x-y", "required"], 2)
+        names = self.draw(st.lists(st.sampled_from(NAMES), min_size=2, max_size=2, unique=True))
         (one, good, bad), (other, second, _) = self.value(depth), self.value(depth)
         schema = {"type": "object", "properties": {names[0]: one, names[1]: other}}
         if self.draft == 3:
@@ -90,13 +79,13 @@ class Schemas:
         wrong = [fitting | {names[0]: bad}, fitting | {"more": 1}, {names[1]: second}]
         # Up to draft 7, nothing beside a reference counts.
         wrong = wrong[:2] if self.draft == 3 and "$ref" in one else wrong
-        return schema | {closer: False}, fitting, self.chance.choice(wrong)
+        return schema | {closer: False}, fitting, self.pick(*wrong)
 
     def tuple(self, depth):
         (one, first, _), (other, good, bad) = self.value(depth), self.value(depth)
         keys = ("prefixItems", "items") if self.draft == 2020 else ("items", "additionalItems")
         schema = {"type": "array", keys[0]: [one, other], keys[1]: False}
-        return schema, [first, good], self.chance.choice([[first, bad], [first, good, good]])
+        return schema, [first, good], self.pick([first, bad], [first, good, good])
 
     def array(self, depth):
         item, good, bad = self.value(depth)
@@ -104,7 +93,7 @@ class Schemas:
 
     def union(self, depth):
         option, good, bad = self.value(depth)
-        key = "type" if self.draft == 3 else self.chance.choice(["anyOf", "oneOf"])
+        key = "type" if self.draft == 3 else self.pick("anyOf", "oneOf")
         return {key: [option, {"type": "boolean"}]}, good, bad
 
     def referred(self, depth):
@@ -113,7 +102,7 @@ class Schemas:
 
     def reference(self, schema):
         number = len(self.definitions)
-        if self.chance.random() < 0.5 or "$ref" in schema:
+        if "$ref" in schema or self.pick("pointer", "anchor") == "pointer":
             self.definitions[f"a/b {number}"] = schema
             return {"$ref": f"#/{self.home}/a~1b%20{number}"}
         key = "id" if self.draft <= 4 else "$id" if self.draft <= 7 else "$anchor"
@@ -122,119 +111,117 @@ class Schemas:
         return {"$ref": f"#n{number}"}
 
 
-def space_of(chance, depth=2):
-    def inner():
-        return space_of(chance, depth - 1)
+@st.composite
+def schema_cases(draw):
+    schemas = Schemas(draw, draft := draw(st.sampled_from(sorted(DRAFTS, reverse=True))))
+    schema, good, bad = schemas.object(2)
+    form = schemas.pick("plain", "reference", "extension")
+    if form == "reference":
+        schema = schemas.reference(schema)
+    elif form == "extension":
+        schema = {"extends" if draft == 3 else "allOf": [schemas.reference(schema)]}
+    schema |= schemas.pick({}, {"$schema": DRAFTS[draft]}) | {schemas.home: schemas.definitions}
+    return Case(Tool("tool", "A tool.", schema), good, bad)
 
-    shape = chance.choice([(), (2,), (2, 1), (0,)])
-    flat = [
-        lambda: spaces.Discrete(chance.randint(1, 5), start=chance.randint(-2, 2)),
-        lambda: spaces.Box(-0.1, 0.3, shape, chance.choice([np.float16, np.float32, np.float64])),
-        lambda: spaces.Box(-np.inf, np.inf, shape),
-        lambda: spaces.Box(np.float32([0, -1]), np.float32([0.7, np.inf])),
-        lambda: spaces.Box(0, 1, shape, chance.choice([np.bool_, np.uint8, np.int64])),
-        lambda: spaces.MultiDiscrete([[2, 3]], start=[[-1, 4]]),
-        lambda: spaces.MultiBinary(chance.choice([2, [1, 2]])),
-        lambda: spaces.Text(3, min_length=0, charset="1é "),
+
+SHAPES = st.sampled_from([(), (2,), (2, 1), (0,)])
+FLOATS = st.sampled_from([np.float32, np.float16, np.float64])
+WHOLE = st.sampled_from([np.int64, np.uint8, np.bool_])
+FLAT_SPACES = st.one_of(
+    st.builds(spaces.Discrete, st.integers(1, 5), start=st.integers(-2, 2)),
+    st.builds(spaces.Box, st.just(-0.1), st.just(0.3), SHAPES, FLOATS),
+    st.builds(spaces.Box, st.just(-np.inf), st.just(np.inf), SHAPES),
+    st.builds(spaces.Box, st.just(0), st.just(1), SHAPES, WHOLE),
+    st.builds(spaces.MultiBinary, st.sampled_from([2, [1, 2]])),
+    st.just(spaces.Box(np.float32([0, -1]), np.float32([0.7, np.inf]))),
+    st.just(spaces.MultiDiscrete([[2, 3]], start=[[-1, 4]])),
+    st.just(spaces.Text(3, min_length=0, charset="1é ")),
+)
+
+
+def nested_spaces(inner):
+    some = st.lists(inner, min_size=1, max_size=2)
+    edges = st.sampled_from([None, spaces.Discrete(2)])
+    return st.one_of(
+        st.builds(spaces.Tuple, some),
+        st.builds(spaces.Dict, st.dictionaries(st.sampled_from("ab"), inner, min_size=1)),
+        st.builds(spaces.Dict, st.dictionaries(st.sampled_from([1, 2]), inner, min_size=1)),
+        st.builds(spaces.OneOf, some),
+        st.builds(spaces.Sequence, inner),
+        FLAT_SPACES.map(lambda flat: spaces.Sequence(spaces.Dict(a=flat), stack=True)),
+        edges.map(lambda edge: spaces.Graph(spaces.Box(0, 1, (1,)), edge)),
+    )
+
+
+SPACES = st.recursive(FLAT_SPACES, nested_spaces, max_leaves=4)
+
+
+@st.composite
+def members(draw, space):
+    """Values of the space, in the form that its `sample` gives."""
+
+    def stacked(part, least):
+        items = draw(st.lists(members(part), min_size=least, max_size=2))
+        return concatenate(part, items, create_empty_array(part, len(items)))
+
+    def between(low, high):
+        if space.dtype.kind != "f":
+            kind, bounds = st.integers, {}
+        else:
+            kind, bounds = st.floats, {"width": 8 * space.dtype.itemsize, "allow_infinity": False}
+        pairs = zip(np.ravel(low).tolist(), np.ravel(high).tolist(), strict=True)
+        values = [draw(kind(least, most, **bounds)) for least, most in pairs]
+        return np.array(values, space.dtype).reshape(space.shape)
+
+    match space:
+        case spaces.Discrete():
+            return between(space.start, space.start + space.n - 1)[()]
+        case spaces.Box():
+            return between(space.low, space.high)
+        case spaces.MultiDiscrete():
+            return between(space.start, space.start + space.nvec - 1)
+        case spaces.MultiBinary():
+            return between(np.zeros(space.shape, int), np.ones(space.shape, int))
+        case spaces.Text():
+            return draw(st.text(space.characters, max_size=space.max_length))
+        case spaces.Tuple():
+            return tuple(draw(members(part)) for part in space.spaces)
+        case spaces.Dict():
+            return {key: draw(members(part)) for key, part in space.spaces.items()}
+        case spaces.OneOf():
+            index = draw(st.integers(0, len(space.spaces) - 1))
+            return np.int64(index), draw(members(space.spaces[index]))
+        case spaces.Sequence() if space.stack:
+            return stacked(space.feature_space, 1)
+        case spaces.Sequence():
+            return tuple(draw(st.lists(members(space.feature_space), max_size=2)))
+    nodes = stacked(space.node_space, 1)
+    if space.edge_space is None or not draw(st.booleans()):
+        return spaces.GraphInstance(nodes, None, None)
+    edges = stacked(space.edge_space, 1)
+    links = arrays(np.int32, (len(edges), 2), elements=st.integers(0, len(nodes) - 1))
+    return spaces.GraphInstance(nodes, edges, draw(links))
+
+
+@st.composite
+def spaces_with_members(draw):
+    space = spaces.Dict({"action": draw(SPACES)})
+    return space, draw(members(space))
+
+
+def space_case(space, member):
+    tool = Tool("tool", "A tool.", schema_of(space))
+    return Case(tool, to_json(member, []), {"action": {"no": "member"}})
+
+
+CASES = schema_cases() | spaces_with_members().map(lambda drawn: space_case(*drawn))
+
+
+def with_own_names(cases):
+    return [
+        case._replace(tool=dataclasses.replace(case.tool, name=f"tool_{number}"))
+        for number, case in enumerate(cases)
     ]
-    nested = [
-        lambda: spaces.Tuple([inner() for _ in range(chance.randint(1, 2))]),
-        lambda: spaces.Dict({key: inner() for key in chance.choice([["a", "b"], [1, 2]])}),
-        lambda: spaces.OneOf([inner(), inner()]),
-        lambda: spaces.Sequence(inner()),
-        lambda: spaces.Sequence(spaces.Dict(a=chance.choice(flat)()), stack=True),
-        lambda: spaces.Graph(spaces.Box(0, 1, (1,)), chance.choice([None, spaces.Discrete(2)])),
-    ]
-    return chance.choice(flat + nested * 2 if depth else flat)()
 
 
-def space_case(seed):
-    space = spaces.Dict({"action": space_of(random.Random(seed))}, seed=seed)
-    tool = Tool(f"space_{seed}", "A tool.", schema_of(space))
-    return space, Case(tool, to_json(space.sample(), []), {"action": {"no": "member"}})
-
-
-@functools.cache
-def cases(count=16):
-    written = [Schemas(seed).case(f"schema_{seed}") for seed in range(count)]
-    return written + [space_case(seed)[1] for seed in range(count // 2)]
-
-
-class Echo(Environment):
-    """Every tool gives its arguments back."""
-
-    isolation, replay = "inline", "exact"
-
-    def tasks(self):
-        return [Task("0")]
-
-    def tools(self):
-        return [case.tool for case in cases()]
-
-    def reset(self, task, seed):
-        return "Call."
-
-    def call(self, action):
-        return json.dumps(action.args)
-
-    def verify(self):
-        return Verdict(True)
-
-
-class EchoForEnvharness:
-    @classmethod
-    def tool_schemas(cls):
-        return [{"name": case.tool.name, "parameters": case.tool.parameters} for case in cases()]
-
-    def observe(self, text="Call."):
-        return SimpleNamespace(text=text, data={})
-
-    def reset(self, seed, options):
-        return SimpleNamespace(observation=self.observe())
-
-    def step(self, action):
-        seen = self.observe(json.dumps(action.kwargs))
-        return SimpleNamespace(
-            observation=seen, reward=0, terminated=False, truncated=False, info={}
-        )
-
-    def evaluate(self):
-        return SimpleNamespace(success=True, score=1, metrics={})
-
-    def get_env_state(self):
-        return {}
-
-
-class Mirror(gymnasium.Env):
-    """Shows each action as its next state, and has a time limit of its own."""
-
-    def __init__(self):
-        parts = [space_of(random.Random(seed)) for seed in range(12)]
-        self.action_space = self.observation_space = spaces.Tuple(parts, seed=0)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.steps = 0
-        return self.observation_space.sample(), {}
-
-    def step(self, action):
-        self.steps += 1
-        return action, 0.0, False, self.steps == 3, {}
-
-
-if "Mirror-v0" not in gymnasium.registry:
-    gymnasium.register("Mirror-v0", Mirror, disable_env_checker=True)
-
-
-def scripted_mcp(pages):
-    """An `MCPEnvironment` on `scripted_mcp.py`, whose pages of tools these are."""
-    from envrig_adapters.mcp import MCPEnvironment
-
-    class Scripted(MCPEnvironment):
-        tasks, reset, verify = Echo.tasks, Echo.reset, Echo.verify
-
-        def server(self):
-            script = Path(__file__).with_name("scripted_mcp.py")
-            return [sys.executable, "-S", script, json.dumps(pages)]
-
-    return Scripted()
+CASE_LISTS = st.lists(CASES, min_size=6, max_size=12).map(with_own_names)

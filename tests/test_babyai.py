@@ -1,14 +1,16 @@
-import asyncio
-import random
+import itertools
 
 import gymnasium
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from minigrid.core.constants import IDX_TO_COLOR, IDX_TO_OBJECT
 
 import envrig
 from envrig.protocol import wire
 from envrig_adapters.babyai import BabyAI
 from envrig_adapters.babyai.levels import COMMANDS, level_specs
+from hypothesis_profiles import examples
 from support import server
 
 # minigrid's own documentation says that its bot cannot solve these.
@@ -41,12 +43,13 @@ async def test_the_expert_gives_up_where_the_bot_would_search_for_ever(babyai):
     assert not (await babyai.admin.verify_reference("", "UnlockToUnlock/4", 0)).success
 
 
-@pytest.mark.parametrize("number", range(8))
-async def test_the_expert_takes_over_after_any_start(babyai, number):
-    chance = random.Random(number)
+@examples(6)
+@given(st.integers(0, 199), st.lists(st.sampled_from(list(COMMANDS)[:5]), min_size=4, max_size=12))
+async def test_the_expert_takes_over_after_any_start(babyai, number, commands):
     async with await babyai.client.reset(task=f"PutNextLocal/{number}") as episode:
-        for _ in range(12):
-            await episode.step("act", {"command": chance.choice(list(COMMANDS)[:5])})
+        for command in commands:
+            if not episode.done:
+                await episode.step("act", {"command": command})
         while not episode.done:
             await episode.step(wire.decode_action(await babyai.admin.expert(episode.id)))
         assert (await episode.verify()).success
@@ -55,30 +58,29 @@ async def test_the_expert_takes_over_after_any_start(babyai, number):
 @pytest.mark.parametrize(
     "level", ["GoToLocalS5N2", "OpenDoorDebug", "PickupDistDebug", "KeyCorridorS3R1"]
 )
-async def test_views_limits_and_verdicts_are_those_of_minigrid_itself(babyai, level):
-    async def compare(number):
-        chance = random.Random(number)
-        stock = gymnasium.make(level_specs()[level].id)
-        seen, _ = stock.reset(seed=number)
-        episode = await babyai.client.reset(task=f"{level}/{number}", seed=99)
-        while not episode.done:
-            shown = {
-                (IDX_TO_OBJECT[kind], IDX_TO_COLOR[color], 6 - y, x - 3)
-                for x, column in enumerate(seen["image"])
-                for y, (kind, color, _) in enumerate(column)
-                if IDX_TO_OBJECT[kind] not in ("unseen", "empty", "wall") and (x, y) != (3, 6)
-            }
-            objects = episode.observation.data["objects"]
-            assert {(o["type"], o["color"], o["ahead"], o["right"]) for o in objects} == shown
-            assert all(f"{o['color']} {o['type']}" in episode.observation.text for o in objects)
-            choice = chance.choice(episode.observation.choices)
-            seen, reward, terminated, truncated, _ = stock.step(COMMANDS[choice.args["command"]])
-            step = await episode.step(choice)
-            assert (step.terminated, step.truncated) == (terminated, truncated and not terminated)
-        assert (await episode.verify()).success == (reward > 0)
-
-    # At once, so that their steps travel in batches.
-    await asyncio.gather(*map(compare, range(6)))
+@examples(4)
+@given(st.integers(0, 199), st.lists(st.sampled_from(list(COMMANDS)), min_size=8, max_size=40))
+def test_views_limits_and_verdicts_are_those_of_minigrid_itself(level, number, commands):
+    """The commands are repeated until the episode ends."""
+    stock, env = gymnasium.make(level_specs()[level].id), BabyAI([level], keep_overlap=True)
+    seen, _ = stock.reset(seed=number)
+    shown = env.reset(env.tasks()[number], 99)
+    for steps, command in enumerate(itertools.cycle(commands), start=1):
+        expected = {
+            (IDX_TO_OBJECT[kind], IDX_TO_COLOR[color], 6 - y, x - 3)
+            for x, column in enumerate(seen["image"])
+            for y, (kind, color, _) in enumerate(column)
+            if IDX_TO_OBJECT[kind] not in ("unseen", "empty", "wall") and (x, y) != (3, 6)
+        }
+        objects = shown.data["objects"]
+        assert {(o["type"], o["color"], o["ahead"], o["right"]) for o in objects} == expected
+        assert all(f"{o['color']} {o['type']}" in shown.text for o in objects)
+        seen, reward, terminated, truncated, _ = stock.step(COMMANDS[command])
+        shown = (outcome := env.act(command)).observation
+        assert (outcome.terminated, steps == env.max_steps) == (terminated, truncated)
+        if terminated or truncated:
+            break
+    assert env.verify().success == (reward > 0)
 
 
 def starts(level, split, **options):

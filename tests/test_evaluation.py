@@ -6,6 +6,8 @@ import random
 import time
 
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 from envrig import SetupError
 from envrig.v1 import admin_pb2 as admin
@@ -13,6 +15,7 @@ from envrig_rigger.diagnose.breakdown import pass_rates
 from envrig_rigger.observe.band import Tally
 from envrig_rigger.observe.comparison import compare
 from envrig_rigger.play.evaluation import RolloutResult, success_of
+from hypothesis_profiles import examples
 from rigger_support import in_process
 from support import command
 
@@ -64,13 +67,16 @@ def test_pass_rates_are_those_of_every_choice_of_k_rollouts():
         assert found == pytest.approx([sum(each) / len(each) for each in means])
 
 
-def test_every_k_is_over_the_same_tasks_whatever_has_faulted():
-    dice = random.Random(0)
-    for _ in range(200):
-        tallies = [Tally(dice.randrange(9), dice.randrange(1, 9)) for _ in range(3)]
-        ks, at_least_one, every = map(list, zip(*pass_rates(tallies), strict=True))
-        assert ks[-1] == min(tally.total for tally in tallies)
-        assert (at_least_one, every) == (sorted(at_least_one), sorted(every, reverse=True))
+@examples(50)
+@given(st.lists(st.builds(Tally, st.integers(0, 8), st.integers(1, 8)), min_size=1, max_size=4))
+def test_every_k_is_over_the_same_tasks_whatever_has_faulted(tallies):
+    assume(any(tally.total > 1 for tally in tallies))
+    ks, at_least_one, every = map(list, zip(*pass_rates(tallies), strict=True))
+    assert ks[-1] == min(tally.total for tally in tallies)
+    assert (at_least_one, every) == (sorted(at_least_one), sorted(every, reverse=True))
+
+
+def test_a_task_with_more_rollouts_weighs_no_more():
     assert pass_rates([Tally(4, 0), Tally(0, 3)]) == [(k, 0.5, 0.5) for k in (1, 2, 3)]
 
 
@@ -148,17 +154,21 @@ def test_a_fault_takes_its_pair_out_and_is_never_a_failure():
         compare(first, heads([("a", 7, True)]))
 
 
-@pytest.mark.parametrize("rollouts", [(1, 16), (3, 4), (8, 8)])
-def test_the_two_orders_of_a_comparison_are_mirror_images(rollouts):
-    dice = random.Random(0)
-    for _ in range(20):
-        first, second = (
-            heads((t, 0, dice.choice([True, False, None])) for t in "abcdefgh" for _ in range(n))
-            for n in rollouts
-        )
-        forth, back = compare(first, second), compare(second, first)
-        assert forth.difference == pytest.approx(-back.difference)
-        assert forth.interval == pytest.approx((-back.interval[1], -back.interval[0]))
+OUTCOMES = st.lists(st.sampled_from([True, False, None]), max_size=16)
+
+
+@examples(30)
+@given(st.lists(st.tuples(OUTCOMES, OUTCOMES), min_size=1, max_size=8))
+def test_the_two_orders_of_a_comparison_are_mirror_images(tasks):
+    """Each task has the outcomes of its rollouts in the two runs."""
+    assume(any(all(set(own) - {None} for own in task) for task in tasks))
+    first, second = (
+        heads((str(number), 0, won) for number, own in enumerate(run) for won in own)
+        for run in zip(*tasks, strict=True)
+    )
+    forth, back = compare(first, second), compare(second, first)
+    assert forth.difference == pytest.approx(-back.difference)
+    assert forth.interval == pytest.approx((-back.interval[1], -back.interval[0]))
 
 
 @pytest.mark.parametrize(("tasks", "rollouts"), [(4, 1), (30, 1), (10, 4)])

@@ -1,18 +1,20 @@
 """Generated schemas and spaces, through every bridge, door and model format."""
 
 import asyncio
+import contextlib
 import inspect
 import json
 import random
 
+import gymnasium
 import httpx2
 import mcp
-import pytest
+from hypothesis import given
 from jsonschema import Draft202012Validator
 from referencing import Registry
 from websockets.asyncio.client import connect
 
-import generated_formats
+from echoes import EchoForEnvharness, Mirror, scripted_mcp
 from envrig import Action, Observation
 from envrig.chat.tools import as_functions
 from envrig.integrations._trl_tools import as_method
@@ -26,24 +28,29 @@ from envrig.transport.addresses import ANY_PORT
 from envrig_adapters.bridges import spaces
 from envrig_common.conformance import suite
 from envrig_common.random_actions import random_action
-from generated_formats import Mirror, cases, scripted_mcp, space_case
+from generated_formats import CASE_LISTS, CASES, space_case, spaces_with_members
+from hypothesis_profiles import examples
 from support import proxy, server
 
-MANY = 120
+# Loading the certificates would take longer than all the calls.
+PLAIN_HTTP = {"trust_env": False, "verify": False}
 
 
-@pytest.fixture(scope="module")
-async def front():
-    async with (
-        server(f"{generated_formats.__file__}:Echo") as echo,
-        proxy(echo, http=ANY_PORT) as running,
-    ):
-        yield running
+def schemas_of(cases):
+    return {case.tool.name: case.tool.parameters for case in cases}
 
 
-async def plays_every_case(call):
+@contextlib.asynccontextmanager
+async def offering(cases):
+    """A proxy, in front of an environment that has these cases' tools."""
+    options = {"schemas": json.dumps(schemas_of(cases))}
+    async with server("echoes:Echo", options=options) as echo, proxy(echo, http=ANY_PORT) as front:
+        yield front
+
+
+async def plays_every_case(cases, call):
     """`call(tool, args)` gives the text and whether the action was invalid."""
-    for tool, good, bad in cases():
+    for tool, good, bad in cases:
         text, invalid = await call(tool.name, good)
         assert not invalid, (tool, text)
         assert json.loads(text) == good
@@ -58,23 +65,23 @@ def stepping(episode, read=lambda seen: seen.text):
     return call
 
 
-def test_a_schema_takes_what_fits_and_nothing_else():
-    for tool, good, bad in cases(MANY):
-        assert argument_problem(tool.parameters, good) is None, tool
-        assert argument_problem(tool.parameters, bad), (tool, bad)
-        assert set(members.required(tool.parameters)) <= set(good)
-        assert set(members.properties(tool.parameters)) == set(good)
-    assert not any(schema_problem(json.dumps(case.tool.parameters)) for case in cases())
+@given(CASES)
+def test_a_schema_takes_what_fits_and_nothing_else(case):
+    tool, good, bad = case
+    assert argument_problem(tool.parameters, good) is None
+    assert argument_problem(tool.parameters, bad)
+    assert set(members.required(tool.parameters)) <= set(good)
+    assert set(members.properties(tool.parameters)) == set(good)
 
 
-def test_providers_are_offered_a_plain_schema_that_takes_what_fits():
-    for number, (tool, good, _) in enumerate(cases(MANY)):
-        offered = as_functions([tool])[0]["function"]["parameters"]
-        if number < 30:  # This check is slow.
-            Draft202012Validator.check_schema(offered)
-        Draft202012Validator(without_steps(offered), registry=Registry()).validate(good)
-        assert (offered["type"], set(offered["properties"])) == ("object", set(good))
-        assert not offered.keys() & {"allOf", "anyOf", "oneOf", "$ref", "$schema"}
+@examples(30)
+@given(CASES)
+def test_providers_are_offered_a_plain_schema_that_takes_what_fits(case):
+    offered = as_functions([case.tool])[0]["function"]["parameters"]
+    Draft202012Validator.check_schema(offered)
+    Draft202012Validator(without_steps(offered), registry=Registry()).validate(case.good)
+    assert (offered["type"], set(offered["properties"])) == ("object", set(case.good))
+    assert not offered.keys() & {"allOf", "anyOf", "oneOf", "$ref", "$schema"}
 
 
 def without_steps(schema):
@@ -82,62 +89,66 @@ def without_steps(schema):
     return json.loads(json.dumps(schema).replace('"multipleOf"', '"step"'))
 
 
-def test_a_call_in_words_is_read_back():
-    for tool, good, _ in cases(MANY):
-        for args in [good, dict(list(good.items())[:1])]:
-            action = Action(tool.name, args)
-            assert parse_action(spell_action(action, [tool]), [tool]) == action
-            said = f"Action: {tool.name} {json.dumps(args)}"
-            assert read_answer(said, Observation(), [tool]) == action
+@examples(30)
+@given(CASES)
+def test_a_call_in_words_is_read_back(case):
+    tool, good, _ = case
+    for args in [good, dict(list(good.items())[:1])]:
+        action = Action(tool.name, args)
+        assert parse_action(spell_action(action, [tool]), [tool]) == action
+        said = f"Action: {tool.name} {json.dumps(args)}"
+        assert read_answer(said, Observation(), [tool]) == action
 
 
-async def test_trl_gets_a_method_with_every_argument():
+@examples(30)
+@given(CASES)
+async def test_trl_gets_a_method_with_every_argument(case):
     async def act(self, action):
         return action
 
-    for tool, good, _ in cases(MANY):
-        method = as_method(tool, tool.name, act)
-        names = list(inspect.signature(method).parameters)[1:]
-        assert (await method(None, **dict.fromkeys(names))).args.keys() == good.keys()
-        assert '"$ref": "#' not in method.__doc__
+    method = as_method(case.tool, case.tool.name, act)
+    names = list(inspect.signature(method).parameters)[1:]
+    assert (await method(None, **dict.fromkeys(names))).args.keys() == case.good.keys()
+    assert '"$ref": "#' not in method.__doc__
 
 
-def test_random_actions_fit_all_but_patterns():
-    for seed, (tool, _, _) in enumerate(cases(MANY)):
-        action = random_action(random.Random(seed), Observation("some words"), [tool])
-        problem = argument_problem(tool.parameters, action.args)
-        assert problem is None or '"pattern"' in json.dumps(tool.parameters), (tool, problem)
+@examples(30)
+@given(CASES.filter(lambda case: '"pattern"' not in json.dumps(case.tool.parameters)))
+def test_random_actions_fit_all_but_patterns(case):
+    # The generator is the product's own argument.
+    chance = random.Random(0)
+    for _ in range(3):
+        action = random_action(chance, Observation("some words"), [case.tool])
+        assert argument_problem(case.tool.parameters, action.args) is None
 
 
-def test_a_spaces_member_comes_back_from_json():
-    for seed in range(MANY):
-        space, (tool, good, _) = space_case(seed)
-        assert argument_problem(tool.parameters, good) is None, space
-        member = spaces.member(space, json.loads(json.dumps(good)))
-        assert spaces.to_json(member, []) == good, space
+@examples(60)
+@given(spaces_with_members())
+def test_a_spaces_member_comes_back_from_json(drawn):
+    space, member = drawn
+    tool, good, _ = space_case(space, member)
+    assert argument_problem(tool.parameters, good) is None
+    assert spaces.to_json(spaces.member(space, json.loads(json.dumps(good))), []) == good
 
 
-async def test_grpc_and_gymnasiums_interface(front):
+async def through_grpc(front, cases):
     async with await front.client.reset(task="0") as episode:
-        assert episode.tools == [case.tool for case in cases()]
-        await plays_every_case(stepping(episode))
+        assert episode.tools == [case.tool for case in cases]
+        await plays_every_case(cases, stepping(episode))
 
+
+async def through_gymnasiums_interface(front, cases):
     async def call(tool, args):
         text, *_, info = await asyncio.to_thread(env.step, f"{tool} {json.dumps(args)}")
         return text, info["invalid"]
 
     with GymnasiumEnv(front.listen, task="0") as env:
         await asyncio.to_thread(env.reset)
-        await plays_every_case(call)
+        await plays_every_case(cases, call)
         await asyncio.to_thread(env.close)
 
 
-async def test_the_conformance_suite_takes_every_schema(front):
-    results = [rule async for rule in suite.check(front.listen, None, 300)]
-    assert [rule for rule in results if rule.result == "failed"] == []
-
-
-async def test_the_http_door(front):
+async def through_http(front, cases):
     async def call(tool, args):
         action = {"tool": tool, "argsJson": json.dumps(args)}
         step = (await http.post("Step", json={"episodeId": episode.id, "action": action})).json()
@@ -146,13 +157,12 @@ async def test_the_http_door(front):
     service = f"{front.http}/envrig.v1.EnvironmentService/"
     async with (
         await front.client.reset(task="0") as episode,
-        httpx2.AsyncClient(base_url=service, trust_env=False) as http,
+        httpx2.AsyncClient(base_url=service, **PLAIN_HTTP) as http,
     ):
-        await plays_every_case(call)
+        await plays_every_case(cases, call)
 
 
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-async def test_the_mcp_door(front, mode):
+async def through_mcp(front, cases, mode):
     async def call(tool, args):
         result = await agent.call_tool(tool, args)
         return result.content[0].text, result.is_error
@@ -161,13 +171,13 @@ async def test_the_mcp_door(front, mode):
         await front.client.reset(task="0") as episode,
         mcp.Client(episode.mcp_url, mode=mode) as agent,
     ):
-        for listed, (_, good, bad) in zip((await agent.list_tools()).tools, cases(), strict=True):
+        for listed, (_, good, bad) in zip((await agent.list_tools()).tools, cases, strict=True):
             assert argument_problem(listed.input_schema, good) is None
             assert argument_problem(listed.input_schema, bad)
-        await plays_every_case(call)
+        await plays_every_case(cases, call)
 
 
-async def test_the_route_of_openenvs_tool_client(front):
+async def through_the_route_of_openenvs_tool_client(front, cases):
     async def ask(method, **params):
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         return (await http.post(f"{front.http}/mcp", json=request)).json()["result"]
@@ -176,55 +186,84 @@ async def test_the_route_of_openenvs_tool_client(front):
         result = await ask("tools/call", name=tool, arguments=args, session_id=session)
         return result["data"]["text"], result["isError"]
 
-    async with httpx2.AsyncClient(trust_env=False) as http:
+    async with httpx2.AsyncClient(**PLAIN_HTTP) as http:
         session = (await ask("openenv/session/create"))["session_id"]
         async with connect(f"ws{front.http[4:]}/ws?session_id={session}", proxy=None) as socket:
             await socket.send('{"type": "reset"}')
             await socket.recv()
             listed = (await ask("tools/list", session_id=session))["tools"]
-            assert [t["inputSchema"] for t in listed] == [case.tool.parameters for case in cases()]
-            await plays_every_case(call)
+            assert {each["name"]: each["inputSchema"] for each in listed} == schemas_of(cases)
+            await plays_every_case(cases, call)
 
 
-async def test_the_openenv_door_and_bridge(front):
+async def through_the_openenv_door_and_bridge(front, cases):
+    options = {"success": "terminated", "train": "1", "test": "0"}
     async with (
-        server(f"openenv:{front.http}", options={"success": "terminated"}) as bridge,
+        server(f"openenv:{front.http}", options=options, isolation="inline") as bridge,
         await bridge.client.reset(task="0") as episode,
     ):
         *own, last = episode.tools
-        assert (own, last.name) == ([case.tool for case in cases()], "read_more")
-        await plays_every_case(stepping(episode, lambda seen: seen.data["result"]["text"]))
+        assert (own, last.name) == ([case.tool for case in cases], "read_more")
+        await plays_every_case(cases, stepping(episode, lambda seen: seen.data["result"]["text"]))
 
 
-async def test_the_envharness_bridge():
-    env = f"envharness:{generated_formats.__file__}:EchoForEnvharness"
-    async with server(env, isolation="inline") as bridge:
-        await plays_every_case(stepping(await bridge.client.reset(task="0")))
+@examples(2)
+@given(CASE_LISTS)
+async def test_every_door_offers_the_tools_and_takes_what_fits_them(cases):
+    async with offering(cases) as front:
+        await through_grpc(front, cases)
+        await through_gymnasiums_interface(front, cases)
+        await through_http(front, cases)
+        await through_mcp(front, cases, "auto")
+        await through_mcp(front, cases, "legacy")
+        await through_the_route_of_openenvs_tool_client(front, cases)
+        await through_the_openenv_door_and_bridge(front, cases)
 
 
-def test_the_mcp_bridge():
-    schemas = {case.tool.name: case.tool.parameters | {"type": "object"} for case in cases()}
+@examples(2)
+@given(CASE_LISTS)
+async def test_the_conformance_suite_takes_every_schema(cases):
+    assert not any(schema_problem(json.dumps(case.tool.parameters)) for case in cases)
+    async with offering(cases) as front:
+        results = [rule async for rule in suite.check(front.listen, None, 300)]
+    assert [rule for rule in results if rule.result == "failed"] == []
+
+
+@examples(3)
+@given(CASE_LISTS)
+async def test_the_envharness_bridge(cases):
+    EchoForEnvharness.schemas = schemas_of(cases)
+    async with server("envharness:echoes:EchoForEnvharness", isolation="inline") as bridge:
+        await plays_every_case(cases, stepping(await bridge.client.reset(task="0")))
+
+
+@examples(3)
+@given(CASE_LISTS)
+def test_the_mcp_bridge(cases):
+    schemas = {name: schema | {"type": "object"} for name, schema in schemas_of(cases).items()}
     tools = [{"name": n, "inputSchema": s, "outputSchema": s} for n, s in schemas.items()]
-    env = scripted_mcp({"first": {"tools": tools}})
-    try:
+    with contextlib.closing(scripted_mcp({"first": {"tools": tools}})) as env:
         assert {tool.name: tool.parameters for tool in env.tools()} == schemas
-        for tool, good, _ in cases():
+        for tool, good, _ in cases:
             assert env.call(Action(tool.name, good)).observation.data == good
-    finally:
-        env.close()
 
 
-async def test_the_gymnasium_bridge_with_a_time_limit_of_the_environments_own():
-    space, options = Mirror().action_space, {"success": "terminated"}
+@examples(3)
+@given(spaces_with_members())
+async def test_the_gymnasium_bridge_with_a_time_limit_of_the_environments_own(drawn):
+    space, member = drawn
+    gymnasium.registry.pop("Mirror-v0", None)
+    gymnasium.register("Mirror-v0", lambda: Mirror(space), disable_env_checker=True)
+    action = spaces.to_json(member, [])
+    settings = {"options": {"success": "terminated", "train": "1", "test": "0"}}
     async with (
-        server("gymnasium:Mirror-v0", options=options, isolation="inline") as bridge,
+        server("gymnasium:Mirror-v0", isolation="inline", **settings) as bridge,
         proxy(bridge, http=ANY_PORT) as door,
         await door.client.reset(task="0") as episode,
-        server(f"openenv:{door.http}", options=options) as outer,
+        server(f"openenv:{door.http}", isolation="inline", **settings) as outer,
         await outer.client.reset(task="0") as bridged,
     ):
         for _ in range(3):
-            action = spaces.to_json(space.sample(), [])
             step = await episode.step("act", {"action": action})
             assert step.observation.data["state"] == action
             far = await bridged.step("act", {"action": action})

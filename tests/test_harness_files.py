@@ -1,13 +1,14 @@
 """Reading harness files: what is forgiven, and what is said of the rest."""
 
 import json
-import random
 import textwrap
 
 import jsonschema
 import pytest
+from hypothesis import given
 
 import envrig
+from damage import damaged
 from envrig.harness.document import Document, HarnessError
 from envrig.harness.load import load_paths, load_stored, load_text
 from envrig.harness.published import json_schema
@@ -195,21 +196,16 @@ def test_json_means_what_it_means_to_the_yaml_parser():
         assert outcome(text) == outcome(" " + text), value
 
 
-def test_a_damaged_file_loads_or_is_refused_and_never_crashes_the_loader():
-    chance = random.Random(0)
-    outcomes = set()
-    for _ in range(600):
-        text = bytearray(CLEAN.encode())
-        for _ in range(chance.randrange(1, 4)):
-            at = chance.randrange(len(text))
-            text[at : at + chance.randrange(8)] = chance.choices(
-                b"-:{}[]&*!|>'\"\\#\n \t0a?%\x00\xff", k=chance.randrange(3)
-            )
-        try:
-            outcomes.add(type(load_text(bytes(text), "f.yaml")).__name__)
-        except HarnessError as error:
-            outcomes.add(str(error).partition(":")[0])
-    assert outcomes == {"LoadedHarness", "f.yaml"}
+@given(damaged(CLEAN.encode(), b"-:{}[]&*!|>'\"\\#\n \t0a?%\x00\xff"))
+def test_a_damaged_file_is_refused_by_its_name_or_loads_as_what_can_be_stored(text):
+    try:
+        loaded = load_text(text, "f.yaml")
+    except HarnessError as error:
+        problem = str(error)
+    else:
+        assert load_stored(loaded.spec.canonical()).digest == loaded.digest
+        return
+    assert problem.startswith("f.yaml:")
 
 
 @pytest.mark.parametrize(

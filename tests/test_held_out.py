@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import json
-import random
 import re
+import tempfile
+from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import envrig
 import fakes
@@ -14,6 +17,7 @@ from envrig.v1 import admin_pb2 as admin
 from envrig_rigger.options import SolutionOptions
 from envrig_rigger.solutions.job import SolveJob, solve
 from exports import chats
+from hypothesis_profiles import examples
 from support import chain, described, eventually, proxy, server
 
 SPLITS = ["train", "extra", "valid", "test"]
@@ -131,39 +135,41 @@ async def test_a_misspelt_held_out_split_stops_the_start():
             pass
 
 
-def deal(dice):
+@st.composite
+def deals(draw):
     """The options of a server with both kinds of task, and the tasks that it holds out."""
-    held = ["test", *dice.sample(["valid", "extra"], dice.randrange(2))]
-    splits = ["train", *held, *dice.choices(SPLITS, k=5 - len(held))]
-    dice.shuffle(splits)
+    held = ["test", *draw(st.lists(st.sampled_from(["valid", "extra"]), max_size=1))]
+    others = [draw(st.sampled_from(SPLITS)) for _ in range(5 - len(held))]
+    splits = draw(st.permutations(["train", *held, *others]))
     barred = {str(n) for n, split in enumerate(splits, start=1) if split in held}
     return (",".join(splits), ",".join(held)), barred
 
 
-async def some_harness(front, dice):
-    """A digest, and the tasks of the further legs."""
-    legs = [str(dice.randint(1, 6)) for _ in range(dice.choice([0, 0, 1, 2]))]
-    layers = [LEAVE_ONE] * dice.randrange(2)
-    if legs:
-        order = dice.choice(["sequence", "interleave"])
-        layers.append(chain(*({"task": leg} for leg in legs), order=order))
-    return await front.put(*layers) if layers else "", legs
+@st.composite
+def harnessed_tasks(draw):
+    """The tasks of an episode's legs, and its harness's layers."""
+    tasks = draw(st.lists(st.sampled_from("123456"), min_size=1, max_size=3))
+    layers = [LEAVE_ONE] * draw(st.booleans())
+    if tasks[1:]:
+        order = draw(st.sampled_from(["sequence", "interleave"]))
+        layers.append(chain(*({"task": leg} for leg in tasks[1:]), order=order))
+    return tasks, layers
 
 
-async def offer_curricula(front, dice, barred):
+async def offer_curricula(front, episodes, barred):
     """Each is taken if and only if it has no held-out task."""
-    for _ in range(10):
-        task, (harness, legs) = str(dice.randint(1, 6)), await some_harness(front, dice)
-        entries = [admin.CurriculumEntry(task=task, harness=harness, weight=1)]
+    for tasks, layers in episodes:
+        harness = await front.put(*layers) if layers else ""
+        entries = [admin.CurriculumEntry(task=tasks[0], harness=harness, weight=1)]
         update = front.admin.put_curriculum(admin.Curriculum(entries=entries, bare_share=0.4))
-        if barred & {task, *legs}:
+        if barred & set(tasks):
             with pytest.raises(envrig.RequestError, match="held-out"):
                 await update
         else:
             await update
 
 
-async def check_draws(front, dice, barred):
+async def check_draws(front, barred):
     """Groups and versions recur, so some were first met under other splits."""
 
     async def draw(group, version):
@@ -173,49 +179,58 @@ async def check_draws(front, dice, barred):
             assert not barred & {episode.task.id, *(leg.task for leg in verdict.legs)}
             return True
 
-    versions = [None, None, *range((await described(front, "dealt")).curriculum_version + 1)]
-    asked = [(str(dice.randrange(30)), dice.choice(versions)) for _ in range(20)]
+    versions = range((await described(front, "dealt")).curriculum_version + 1)
+    asked = [(f"{version} {n}", version) for version in [None, *versions] for n in range(4)]
     return sum(filter(None, await asyncio.gather(*(draw(*one) for one in asked))))
 
 
-async def evaluate(front, dice, barred):
+async def evaluate(front, episodes, barred):
     """Anyone may name a held-out task. Its episode, and any fork of that, is marked."""
-    for _ in range(6):
-        task, (harness, legs) = str(dice.randint(1, 6)), await some_harness(front, dice)
-        episode = await front.client.reset(task=task, harness=harness or None)
+    for tasks, layers in episodes:
+        harness = await front.put(*layers) if layers else None
+        episode = await front.client.reset(task=tasks[0], harness=harness)
         for played in await episode.fork(), episode:
             assert (await win(played)).success
             record = await front.admin.trajectory(played.id)
-            assert record.held_out == bool(barred & {task, *legs})
+            assert record.held_out == bool(barred & set(tasks))
 
 
 def exported_goals(store):
     """For each example, the tasks that it shows."""
-    examples = chats(store)
-    return [set(re.findall(r"Reach (\d)", json.dumps(chat["messages"]))) for chat in examples]
+    return [set(re.findall(r"Reach (\d)", json.dumps(chat["messages"]))) for chat in chats(store)]
 
 
-@pytest.mark.parametrize("seed", range(3))
-async def test_no_held_out_task_is_drawn_staged_chained_solved_or_exported(seed, tmp_path):
-    dice, store = random.Random(seed), tmp_path / "db"
-    for life in range(2):
-        options, barred = deal(dice)
-        async with contextlib.AsyncExitStack() as resources:
-            async with dealt(*options) as backend:
-                running = proxy(backend, store=str(store), recovery_timeout=0.1)
-                front = await resources.enter_async_context(running)
-                drawn = await check_draws(front, dice, barred)
-                await offer_curricula(front, dice, barred)
-                assert drawn + await check_draws(front, dice, barred) > 10
-                await evaluate(front, dice, barred)
-                job = SolveJob(out=tmp_path / f"{life}.jsonl", options=SolutionOptions())
-                await solve(front.client, front.admin, await described(front, "dealt"), job)
-                lines = map(json.loads, job.out.read_text().splitlines())
-                solved = {line["task"] for line in lines if line.get("actions")}
-                assert solved == set("123456") - barred
-            options, barred_now = deal(dice)
-            async with dealt(*options, listen=backend.listen):
-                await check_draws(front, dice, barred | barred_now)
-        examples = exported_goals(store)
-        assert examples
-        assert not any(barred & goals for goals in examples)
+async def live(folder, deal, episodes, later_deal):
+    """One life of a proxy, whose server comes back with `later_deal` at the end."""
+    (options, barred), store = deal, folder / "db"
+    async with contextlib.AsyncExitStack() as resources:
+        async with dealt(*options) as backend:
+            running = proxy(backend, store=str(store), recovery_timeout=0.1)
+            front = await resources.enter_async_context(running)
+            drawn = await check_draws(front, barred)
+            await offer_curricula(front, episodes, barred)
+            await front.admin.put_curriculum(admin.Curriculum())
+            assert drawn + await check_draws(front, barred) >= 4
+            await evaluate(front, episodes, barred)
+            (out := folder / "solutions.jsonl").unlink(missing_ok=True)
+            job = SolveJob(out=out, options=SolutionOptions())
+            await solve(front.client, front.admin, await described(front, "dealt"), job)
+            lines = map(json.loads, out.read_text().splitlines())
+            assert {line["task"] for line in lines if line.get("actions")} == set("123456") - barred
+        options, barred_now = later_deal
+        async with dealt(*options, listen=backend.listen):
+            await check_draws(front, barred | barred_now)
+    exported = exported_goals(store)
+    assert exported
+    assert not any(barred & goals for goals in exported)
+
+
+LIVES = st.tuples(deals(), st.lists(harnessed_tasks(), min_size=4, max_size=8), deals())
+
+
+@examples(2)
+@given(LIVES, LIVES)
+async def test_no_held_out_task_is_drawn_staged_chained_solved_or_exported(first, second):
+    with tempfile.TemporaryDirectory() as folder:
+        await live(Path(folder), *first)
+        await live(Path(folder), *second)

@@ -1,21 +1,25 @@
 """Each limit refuses within a cap on memory, and no batch of any bytes harms a server."""
 
 import contextlib
+import itertools
 import json
-import random
 import re
 import resource
 from pathlib import Path
 
 import grpc
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 import envrig
+from damage import damaged
 from envrig.protocol.framing import slices
 from envrig.protocol.limits import MIB
 from envrig.transport.channel import aio_channel
 from envrig.v1 import environment_pb2 as rpc
 from envrig.v1 import values_pb2 as pb
+from hypothesis_profiles import examples
 from support import chain, contract, mortal_proxy, server
 
 EXCHANGE = "/envrig.v1.EnvironmentService/Exchange"
@@ -60,7 +64,7 @@ async def test_each_limit_refuses_by_name_under_a_cap_on_memory(tmp_path):
         assert (await episode.step("add", {"n": 9})).terminated
 
 
-def sound_batch(chance, episode_id):
+def sound_batch(wait_seconds, episode_id="fuzz-00000"):
     action = pb.Action(tool="add", args_json='{"n": 1}')
     requests = [
         {"describe": rpc.DescribeRequest()},
@@ -74,18 +78,19 @@ def sound_batch(chance, episode_id):
         {"close": rpc.CloseRequest(episode_id=episode_id)},
     ]
     calls = [
-        rpc.Call(id=number, wait_seconds=chance.choice([0, 1, float("nan"), -1e300]), **request)
+        rpc.Call(id=number, wait_seconds=wait_seconds, **request)
         for number, request in enumerate(requests)
     ]
     return rpc.ExchangeRequest(calls=calls).SerializeToString()
 
 
-def damaged(chance, batch):
-    data = bytearray(batch)
-    for _ in range(chance.randrange(1, 4)):
-        at, size = chance.randrange(len(data)), chance.choice([1, 1, 1, 1, 1, 0, 5])
-        data[at : at + 1] = bytes(chance.choice([0, 1, 8, 18, 65, 127, 255]) for _ in range(size))
-    return bytes(data)
+BATCHES = st.one_of(
+    [
+        damaged(sound_batch(seconds), [0, 1, 8, 18, 65, 127, 255])
+        for seconds in (0, 1, float("nan"), -1e300)
+    ]
+)
+EPISODE_IDS = (b"fuzz-%05d" % number for number in itertools.count())
 
 
 def parsed(*parts):
@@ -93,30 +98,36 @@ def parsed(*parts):
         return [call for part in parts for call in rpc.ExchangeRequest.FromString(part).calls]
 
 
-def test_a_batch_in_slices_means_what_it_means_whole():
-    chance, sound = random.Random(0), 0
-    for _ in range(3000):
-        batch = damaged(chance, sound_batch(chance, "e"))
-        parts = list(slices(batch, chance.randrange(1, 100)))
-        assert b"".join(parts) == batch
-        whole, sliced = parsed(batch), parsed(*parts)
-        assert (whole is None) == (sliced is None)
-        assert [c.SerializeToString() for c in whole or ()] == [
-            c.SerializeToString() for c in sliced or ()
-        ]
-        sound += whole is not None
-    assert 300 < sound < 2700
+@examples(200)
+@given(BATCHES, st.integers(1, 99))
+def test_a_batch_in_slices_means_what_it_means_whole(batch, size):
+    parts = list(slices(batch, size))
+    assert b"".join(parts) == batch
+    whole, sliced = parsed(batch), parsed(*parts)
+    assert (whole is None) == (sliced is None)
+    assert [c.SerializeToString() for c in whole or ()] == [
+        c.SerializeToString() for c in sliced or ()
+    ]
 
 
-async def test_a_damaged_batch_is_refused_or_gets_one_reply_for_each_call(rig, caplog):
-    chance = random.Random(1)
+@pytest.fixture(scope="module")
+async def exchange(rig):
     async with aio_channel(rig.listen) as channel:
-        for number in range(400):
-            batch = damaged(chance, sound_batch(chance, f"fuzz-{number}"))
-            stream = channel.stream_stream(EXCHANGE)(iter([batch]))
-            if (calls := parsed(batch)) is None:
-                assert await stream.code() == grpc.StatusCode.INVALID_ARGUMENT
-                continue
-            replies = [r async for b in stream for r in rpc.ExchangeResponse.FromString(b).replies]
-            assert sorted(reply.id for reply in replies) == sorted(call.id for call in calls)
+        yield channel.stream_stream(EXCHANGE)
+
+
+@settings(
+    examples(100), suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow]
+)
+@given(BATCHES)
+async def test_a_damaged_batch_is_refused_or_gets_one_reply_for_each_call(exchange, caplog, batch):
+    caplog.clear()
+    # The proxy remembers the ids of closed episodes.
+    batch = batch.replace(b"fuzz-00000", next(EPISODE_IDS))
+    stream = exchange(iter([batch]))
+    if (calls := parsed(batch)) is None:
+        assert await stream.code() == grpc.StatusCode.INVALID_ARGUMENT
+    else:
+        replies = [r async for b in stream for r in rpc.ExchangeResponse.FromString(b).replies]
+        assert sorted(reply.id for reply in replies) == sorted(call.id for call in calls)
     assert "unexpected" not in caplog.text

@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
+from echoes import scripted_mcp
 from envrig import Action, Part
-from generated_formats import scripted_mcp
 
 
 def page(names, cursor=None):

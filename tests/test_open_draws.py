@@ -2,11 +2,12 @@
 
 import asyncio
 import json
-import random
 from collections import Counter
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import envrig
 from drawing import draw, draws, update
@@ -112,17 +113,20 @@ async def test_a_bad_open_entry_is_refused(front):
             await update(front, bad)
 
 
-def test_task_lists_are_read_once_and_their_views_match_plain_lists():
-    chance, ids = random.Random(0), [str(n) for n in range(40)]
-    backend = SimpleNamespace(tasks=dict.fromkeys(ids, "train"), held_out=set())
+IDS = [str(n) for n in range(12)]
+SOME_IDS = st.lists(st.sampled_from(IDS), unique=True)
+
+
+@given(st.lists(st.tuples(SOME_IDS, SOME_IDS), min_size=1, max_size=3))
+def test_task_lists_are_read_once_and_their_views_match_plain_lists(selections):
+    backend = SimpleNamespace(tasks=dict.fromkeys(IDS, "train"), held_out=set())
     tasks = TrainingTasks(backend)
-    for _ in range(50):
-        skipped, own = (chance.sample(ids, chance.randrange(30)) for _ in range(2))
+    for skipped, own in selections:
         view = tasks.select(frozenset(), "", frozenset(skipped)).without(own)
         backend.tasks = None
-        plain = [task for task in ids if task not in skipped + own]
+        plain = [task for task in IDS if task not in skipped + own]
         assert [view[n] for n in range(len(view))] == plain
-        assert list(map(view.find, ids)) == [plain.index(t) if t in plain else None for t in ids]
+        assert list(map(view.find, IDS)) == [plain.index(t) if t in plain else None for t in IDS]
 
 
 async def test_the_command_and_the_admin_client_show_open_entries(front):

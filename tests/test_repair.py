@@ -1,10 +1,10 @@
 """Repair by replay: the smallest edit that the verifier accepts, whatever anything is called."""
 
-import random
-
 import pytest
+from hypothesis import assume, example, given
+from hypothesis import strategies as st
 
-from depot import Coder, Depot, Disguised, at_random, careful, flawed
+from depot import Coder, Depot, Disguised, careful, flawed
 from envrig import Action
 from envrig_rigger.diagnose.proving import Prover
 from envrig_rigger.diagnose.recorded import records_of
@@ -17,6 +17,7 @@ from envrig_rigger.records import Candidate, stage
 from envrig_rigger.repair.edits import changes, edited, edits_between
 from envrig_rigger.repair.forks import Forker
 from envrig_rigger.support.concurrency import together
+from hypothesis_profiles import examples
 from support import ROOT, contract, described, proxy, server
 
 
@@ -94,11 +95,46 @@ def one_edit_away(play, calls):
         yield from ((*rest[:to], call, *rest[to:]) for to in range(len(play)))
 
 
-@pytest.mark.parametrize("seed", [0, 45, 58])
-async def test_no_name_or_language_changes_a_repair_and_no_smaller_edit_passes(depots, seed):
-    chance = random.Random(seed)
-    plays = [(n, steps) for n in range(1, 25) for steps in (careful(n), at_random(n, chance))]
-    plain, disguised = [(await proven(depots, env, plays))[0] for env in (Depot, Disguised)]
+MISTAKES = ["left out", "repeated", "needless", "too early", "guessed"]
+
+
+@st.composite
+def mistaken(draw):
+    """A task, and its careful steps with one or two mistakes, among harmless reads and messages."""
+    n = draw(st.integers(1, 24))
+    *steps, end = careful(n)
+    for mistake in draw(st.lists(st.sampled_from(MISTAKES), min_size=1, max_size=2)):
+        at = draw(st.sampled_from([i for i, step in enumerate(steps) if step[0] != "list_parcels"]))
+        match mistake:
+            case "left out":
+                del steps[at]
+            case "repeated":
+                steps.insert(at, steps[at])
+            case "needless":
+                steps.insert(at, ("scrap", f"X{n}99"))
+            case "too early":
+                steps.insert(draw(st.integers(0, at)), steps.pop(at))
+            case "guessed":
+                steps[at] = ("log_shipment", f"P{n}01", "D000")
+    harmless = st.just(("read_label", f"P{n}01")) | st.tuples(st.just("say"), st.integers(0, 8))
+    for step in draw(st.lists(harmless, max_size=3)):
+        steps.insert(draw(st.integers(0, len(steps))), step)
+    steps.append(end)
+    assume(not Depot.passes(n, [Depot.action(*step) for step in steps]))
+    return n, steps
+
+
+@examples(2)
+@given(st.lists(mistaken(), min_size=6, max_size=12, unique_by=lambda play: play[0]))
+async def test_no_name_or_language_changes_a_repair(depots, failures):
+    async def repairs(env):
+        diagnosis, _ = await proven(
+            depots, env, [*((n, careful(n)) for n, _ in failures), *failures]
+        )
+        assert all(
+            env.passes(int(each.task[1:]), each.repair.actions) for each in diagnosis.repairs
+        )
+        return [bare_of_words(each, env) for each in diagnosis.repairs]
 
     def bare_of_words(each, env):
         names = {alias: name for name, alias in env.names.items()}
@@ -107,24 +143,31 @@ async def test_no_name_or_language_changes_a_repair_and_no_smaller_edit_passes(d
         ]
         return each.task, each.step, each.weakness, calls
 
-    assert [bare_of_words(each, Depot) for each in plain.repairs] == [
-        bare_of_words(each, Disguised) for each in disguised.repairs
-    ]
-    failures = {n: [Depot.action(*step) for step in steps] for n, steps in plays}
-    failures = {n: play for n, play in failures.items() if not Depot.passes(n, play)}
-    assert len(plain.repairs) == len(failures) > 12
-    for each in plain.repairs:
-        n, writes = int(each.task[1:]), ("check_in_parcel", "log_shipment", "scrap")
-        assert Depot.passes(n, each.repair.actions)
-        if n % 3 == 0:
-            continue  # Its first shipment gets an error, which could hide any wrong one.
-        edits = changes(failures[n], each.repair.actions, ActionKinds([]))
-        # Only writes can matter to the depot.
-        nearer = {tuple(call for call in failures[n] if call.tool in writes)}
-        right = {Depot.action(*step) for step in careful(n) if step[0] in writes}
-        for _ in edits[1:]:
-            nearer |= {play for near in nearer for play in one_edit_away(near, right)}
-        assert not any(Depot.passes(n, play) for play in nearer), (failures[n], edits)
+    assert len(plain := await repairs(Depot)) == len(failures)
+    assert await repairs(Disguised) == plain
+
+
+def reordered(n, *places):
+    return n, [careful(n)[place] for place in places]
+
+
+@examples(12)
+# In these, a missing call must come to the one that needs it, which must not move.
+@example(reordered(7, 7, 0, 1, 2, 3, 4, 5, 8))
+@example(reordered(14, 0, 1, 2, 6, 3, 5, 7, 8))
+# The first shipment of every third task gets an error, which could hide any wrong one.
+@given(mistaken().filter(lambda play: play[0] % 3))
+async def test_no_smaller_edit_than_a_repair_passes(depots, play):
+    (n, steps), writes = play, ("check_in_parcel", "log_shipment", "scrap")
+    (found,) = (await proven(depots, Depot, [(n, careful(n)), play]))[0].repairs
+    assert Depot.passes(n, found.repair.actions)
+    failure = [Depot.action(*step) for step in steps]
+    # Only writes can matter to the depot.
+    nearer = {tuple(call for call in failure if call.tool in writes)}
+    right = {Depot.action(*step) for step in careful(n) if step[0] in writes}
+    for _ in changes(failure, found.repair.actions, ActionKinds([]))[1:]:
+        nearer |= {each for near in nearer for each in one_edit_away(near, right)}
+    assert not any(Depot.passes(n, each) for each in nearer)
 
 
 async def test_the_replays_of_a_failure_do_not_grow_with_its_length(depots):
@@ -138,15 +181,11 @@ async def test_the_replays_of_a_failure_do_not_grow_with_its_length(depots):
     assert spent == [2, 2]
 
 
-@pytest.mark.parametrize("seed", range(200))
-def test_all_the_edits_together_give_the_passing_play(seed):
-    chance = random.Random(seed)
+CALLS = st.sampled_from([Action(tool, {"id": f"A{n}00"}) for tool in "rwv" for n in range(3)])
 
-    def play():
-        calls = range(chance.randrange(9))
-        return [Action(chance.choice("rwv"), {"id": f"A{chance.randrange(3)}00"}) for _ in calls]
 
-    failure, passing = play(), play()
+@given(st.lists(CALLS, max_size=8), st.lists(CALLS, max_size=8))
+def test_all_the_edits_together_give_the_passing_play(failure, passing):
     edits = edits_between(failure, passing, ActionKinds([]), lambda a: a.tool != "r", False)
     assert edited(failure, edits) == passing
     assert edited(failure, []) == failure

@@ -2,10 +2,11 @@
 
 import dataclasses
 import itertools
-import random
 import types
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from envrig import Action, SetupError, Tool
 from envrig_common.pages.markup import document
@@ -16,6 +17,7 @@ from envrig_rigger.observe.routes import ActionKinds, Route
 from envrig_rigger.records import Candidate, HarnessedVariant, TaskRecord, Variant
 from envrig_rigger.report.weaknesses import cards
 from envrig_rigger.write.aim import aim
+from hypothesis_profiles import examples
 from stories import Story, bank, played, router, servers, shell
 
 PLANTED = {
@@ -181,32 +183,39 @@ def test_the_verdict_speaks_where_the_calls_do_not():
     assert "`checks.polite: false`" in weakness.meaning
 
 
-def test_any_episodes_at_all_get_a_diagnosis_that_can_be_shown():
-    values = ["A1", "b@c.d", "ls -l x/y", "Two words.", "", 7, None, ["A1"], {"k": 1.5}]
-    results = ["", "Error: no such A1", "A1 B22", "Done `x`.", '{"ok": false}']
+VALUES = st.sampled_from(
+    ["A1", "b@c.d", "ls -l x/y", "Two words.", "", 7, None, ["A1"], {"k": 1.5}]
+)
+CALLS = st.tuples(
+    st.sampled_from(["get", "send", "test", "pay", ""]),
+    st.sampled_from(["", "Error: no such A1", "A1 B22", "Done `x`.", '{"ok": false}']),
+    st.dictionaries(st.sampled_from(["id", "command"]), VALUES),
+)
 
-    def episode(luck):
-        story = Story(luck.choice(["Send A1 and B22.", ""]))
-        for _ in range(luck.randrange(6)):
-            args = {name: luck.choice(values) for name in ("id", "command") if luck.random() < 0.4}
-            story.call(
-                luck.choice(["get", "send", "test", "pay", ""]), luck.choice(results), **args
-            )
-        trace, cut = story.end(luck.random() < 0.4), luck.randrange(3)
-        ending = luck.choice([{}, {"terminated": False, "truncated": True}])
-        return dataclasses.replace(
-            trace, staged=trace.turns[:cut], turns=trace.turns[cut:], **ending
-        )
 
-    for luck in map(random.Random, range(60)):
-        bare = [Variant(traces=[episode(luck) for _ in range(3)]) for _ in range(4)]
-        records = [TaskRecord(str(n), 0, variant) for n, variant in enumerate(bare)]
-        records[0].references = [episode(luck).actions]
-        weaknesses = diagnose(records)
-        lost = sum(1 - variant.tally.rate for variant in bare) / len(bare)
-        assert sum(weakness.cost for weakness in weaknesses) == pytest.approx(lost)
-        assert "None" not in " ".join(weakness.meaning for weakness in weaknesses)
-        assert cards(weaknesses, {})
+@st.composite
+def episodes(draw):
+    story = Story(draw(st.sampled_from(["", "Send A1 and B22."])))
+    for tool, result, args in draw(st.lists(CALLS, max_size=5)):
+        story.call(tool, result, **args)
+    trace, staged = story.end(draw(st.booleans())), draw(st.integers(0, 2))
+    ending = draw(st.sampled_from([{}, {"terminated": False, "truncated": True}]))
+    turns = trace.turns
+    return dataclasses.replace(trace, staged=turns[:staged], turns=turns[staged:], **ending)
+
+
+@examples(30)
+@given(st.lists(st.lists(episodes(), min_size=1, max_size=4), min_size=1, max_size=4), episodes())
+def test_any_episodes_at_all_get_a_diagnosis_that_can_be_shown(tasks, reference):
+    bare = [Variant(traces=traces) for traces in tasks]
+    records = [TaskRecord(str(n), 0, variant) for n, variant in enumerate(bare)]
+    records[0].references = [reference.actions]
+    weaknesses = diagnose(records)
+    lost = sum(1 - variant.tally.rate for variant in bare) / len(bare)
+    assert sum(weakness.cost for weakness in weaknesses) == pytest.approx(lost)
+    assert "None" not in " ".join(weakness.meaning for weakness in weaknesses)
+    page = document("", cards(weaknesses, {})).replace("<wbr>", "")
+    assert all(weakness.name in page for weakness in weaknesses)
 
 
 def test_what_a_task_names_is_no_part_of_a_command():
