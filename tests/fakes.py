@@ -122,6 +122,7 @@ class Unruly(Tally):
 
     @tool
     def block(self, seconds: float):
+        self.trail.append("blocked")
         time.sleep(seconds)
         return "Awake."
 

@@ -129,7 +129,7 @@ async def test_a_slow_call_is_no_freeze(tmp_path, caplog):
 async def test_a_step_that_blocks_its_server_for_a_while_happens_once(child):
     async with proxy(child, freeze_timeout=0.3) as front, await front.client.reset() as episode:
         assert (await episode.step("block", {"seconds": 1})).observation.text == "Awake."
-        assert episode.steps == 1
+        assert (await episode.verify()).details["trail"] == ["blocked"]
 
 
 @contextlib.asynccontextmanager

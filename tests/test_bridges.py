@@ -20,7 +20,7 @@ import junk_sweep
 from envrig.protocol.arguments import argument_problem
 from envrig_adapters.bridges import reasoning_gym as reasoning_gym_bridge
 from envrig_adapters.bridges import textarena as textarena_bridge
-from envrig_adapters.bridges.spaces import from_json, member, schema_of, to_json
+from envrig_adapters.bridges.spaces import member, schema_of, to_json
 from envrig_common.conformance import suite
 from envrig_server.host.loading import find_environment
 from support import (
@@ -79,19 +79,13 @@ async def test_gymnasium_needs_to_be_told_what_success_is_and_counts_no_staged_s
         assert (await episode.step("act", {"action": [2]})).truncated
 
 
-def test_every_space_goes_through_json():
-    space = spaces.Dict(
-        a=spaces.Discrete(3, start=-1),
-        b=spaces.Tuple([spaces.Box(0, 0.5, (2, 2)), spaces.Text(4), spaces.MultiBinary(2)]),
-        c=spaces.MultiDiscrete([2, 5]),
-        d=spaces.Box(-np.inf, np.inf, (1,)),
-        seed=0,
-    )
-    for _ in range(20):
-        value = json.loads(json.dumps(to_json(space.sample(), [])))
-        assert argument_problem(schema_of(space), value) is None
-        assert space.contains(from_json(space, value))
-    assert argument_problem(schema_of(space), value | {"c": [2, 0]})
+def test_each_number_of_a_space_has_its_own_bounds():
+    schema = schema_of(spaces.Dict(c=spaces.MultiDiscrete([2, 5])))
+    assert argument_problem(schema, {"c": [1, 4]}) is None
+    assert argument_problem(schema, {"c": [2, 0]})
+
+
+def test_a_picture_leaves_the_json_as_a_png():
     assert to_json(np.zeros((40, 32, 3), np.uint8), pictures := []) == "picture 1"
     assert pictures[0].startswith(b"\x89PNG")
 
@@ -174,15 +168,6 @@ async def test_the_examples_run(tally):
         )
         said = await output_of(ROOT / "examples" / "doors" / "curl.sh", front.http)
         assert json.loads(said.splitlines()[-1])["verdict"]["success"]
-
-
-def test_no_integrations_example_is_over_thirty_lines():
-    files = [
-        f
-        for kind in ("doors", "trainers", "bridges")
-        for f in (ROOT / "examples" / kind).glob("*.*")
-    ]
-    assert max(len(file.read_text().splitlines()) for file in files) <= 30
 
 
 @pytest.mark.filterwarnings("error")

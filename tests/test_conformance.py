@@ -43,7 +43,10 @@ async def test_a_server_a_proxy_and_a_proxy_behind_a_proxy_pass():
 )
 async def test_sound_environments_of_every_kind_pass(env, settings):
     async with server(env, **settings) as site:
-        assert await findings(site.listen, "failed") == {}
+        found = [finding async for finding in suite.check(site.listen, None, 30)]
+    assert [finding for finding in found if finding.result == "failed"] == []
+    # A suite that skipped everything would fail nothing either.
+    assert [finding.result for finding in found].count("skipped") <= 3
 
 
 @pytest.mark.parametrize(("env", "detail"), [("NoisyText", "step 1"), ("NoisyVerdict", "verdict")])

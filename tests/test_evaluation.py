@@ -48,7 +48,7 @@ def test_a_run_gives_pass_rates_tags_and_weaknesses(runs):
     assert {(result["seed"]) for result in before["results"]} == {0, 1}
     assert list(before["pass_at_k"]) == list(before["pass_all_k"]) == ["1", "2", "4"]
     assert before["pass_all_k"]["4"] < before["success_rate"] < before["pass_at_k"]["4"]
-    assert before["tags"].keys() <= {"address", "credit", "refund", "cancel"}
+    assert before["tags"].keys() == {"address", "credit", "refund", "cancel"}
     rates = [tag["success_rate"] for tag in before["tags"].values()]
     assert rates == sorted(rates)
     assert "gives-up-after-error" in [weakness["name"] for weakness in before["weaknesses"]]
@@ -212,6 +212,7 @@ def test_export_selects_by_label_time_and_harness_and_drops_duplicate_chats(runs
         export("--chat", "--label", "before", *more) for more in ([], ["--distinct"])
     )
     assert list(map(json.dumps, distinct)) == list(dict.fromkeys(map(json.dumps, every)))
+    assert len(distinct) < len(every)
     assert len(export("--chat", "--label", "after")) == after["successes"]
     with pytest.raises(SetupError, match="--since takes a time such as"):
         export("--since", "yesterday")

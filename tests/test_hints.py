@@ -49,7 +49,8 @@ async def test_no_hint_holds_an_answer_or_an_id(tmp_path, agent, quirk):
 async def test_a_skipped_check_is_named_and_never_the_step_that_it_leads_to(tmp_path, quirk):
     results = await rigged("Hasty", tmp_path, quirk=quirk, owing=2)
     assert not any("`remind`" in rule["hint"] for rule in hint_rules(results))
-    assert kept_hints(results) or quirk
+    # With fresh ids nothing can be replayed, and no hint need be kept.
+    assert quirk or any("`check_fines`" in json.dumps(hint.layers) for hint in kept_hints(results))
 
 
 @pytest.mark.parametrize("quirk", ["", "stamps"])

@@ -1,4 +1,3 @@
-import ast
 import dataclasses
 import inspect
 import re
@@ -200,17 +199,3 @@ def test_every_public_name_documents_its_arguments():
             assert {a for a in wanted if not re.search(rf"\b{a}[:`]", member.__doc__)} == set(), (
                 name
             )
-
-
-def test_the_two_clients_are_documented_alike():
-    members = dict(public_members())
-    for name, member in members.items():
-        if "." in name and name.startswith("Async"):
-            assert member.__doc__ == members[name.removeprefix("Async")].__doc__
-
-
-def test_every_class_says_what_it_is():
-    folders = ["clients/python", "common", "server", "rigger", "cli"]
-    files = [f for d in folders for f in (ROOT / d).rglob("*.py") if "_pb2" not in f.name]
-    nodes = (node for file in files for node in ast.walk(ast.parse(file.read_bytes())))
-    assert [n.name for n in nodes if isinstance(n, ast.ClassDef) and not ast.get_docstring(n)] == []

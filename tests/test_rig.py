@@ -76,11 +76,14 @@ async def test_nothing_is_staged_or_replayed_where_actions_last(vaults, tmp_path
         return (await vaults.admin.call(request, admin_pb2.ListTrajectoriesResponse)).trajectories
 
     earlier = len(await episodes())
-    results = await rig_vault(vaults, "Stubborn", tmp_path, env="irreversible", task_ids=FAR[:2])
-    variants = [variant for record in results.records for variant in record.variants]
-    assert not any(variant.candidate.has("stage") for variant in variants)
-    # Beside the rollouts, each candidate is only opened and verified.
-    assert len(await episodes()) - earlier == results.rollouts + len(variants)
+    # Elsewhere, the first would get a head start. The second gets Contracts here too.
+    runs = [
+        await rig_vault(vaults, policy, tmp_path / policy, env="irreversible", task_ids=tasks)
+        for policy, tasks in [("Stubborn", FAR[:2]), ("Trusting", ["2"])]
+    ]
+    variants = [variant for run in runs for record in run.records for variant in record.variants]
+    assert {variant.candidate.has("stage") for variant in variants} == {False}
+    assert len(await episodes()) - earlier == sum(run.rollouts for run in runs)
 
 
 async def test_faults_are_paid_for_but_are_no_failures(vaults, tmp_path):

@@ -326,6 +326,7 @@ async def test_pins_and_bans_hold_through_a_thousand_live_groups_and_a_restart(
 def test_every_remedy_can_be_banned_by_its_name():
     source = "".join(file.read_text() for file in ROOT.glob("rigger/envrig_rigger/write/**/*.py"))
     named = re.findall(r'(?:remedy=|authored_candidate\(harness, brief, )"([\w-]+)"', source)
+    assert "head-start" in named
     assert {*named, *BUILT_IN, RequiresCheck.name} <= set(REMEDIES)
     limited = "tight-bad-start-0123abcd"
     assert [

@@ -68,6 +68,7 @@ async def test_a_locked_store_opens_and_a_cancelled_write_stops_no_other(tmp_pat
         with open_writer(tmp_path / "db", 1 << 20) as store:
             writes = [asyncio.create_task(store.withdraw_harness(name)) for name in "ab"]
             await asyncio.sleep(0.05)
+            assert [write.done() for write in writes] == [False, False]
             writes[0].cancel()
             lock.close()
             await writes[1]

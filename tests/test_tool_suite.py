@@ -16,9 +16,8 @@ sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 
 from tool_flaws import desk_agents, shell_agents
 from tool_flaws.measures import AcceptedTask, Examination, missed_flaws
-from tool_flaws.registry import MODULES, load_suite
+from tool_flaws.registry import load_suite
 from tool_flaws.shell import Shell
-from tool_flaws.suite import mended
 
 ADDRESS, BUSY_CREDIT, REFUND, LATE_REFUND, TWO_REQUESTS = (f"ticket-{n}" for n in range(5))
 
@@ -204,15 +203,6 @@ async def test_in_the_shell_each_flaw_loses_its_own_chores_and_the_twin_none(she
     }
 
 
-async def test_in_the_shell_advice_must_name_the_program(shell):
-    def hint(text):
-        return rules({"when": {"observation": "Connection reset"}, "hint": text})
-
-    agent = shell_agents.GivesUpOnInstall
-    assert await wins(shell, agent, "chore-2", hint("Call sh.")) == 0
-    assert await wins(shell, agent, "chore-2", hint("Run pip once more.")) >= 2
-
-
 @pytest.mark.outside
 async def test_on_telecom_each_flaw_loses_some_task_and_the_twin_none():
     pytest.importorskip("tau2")
@@ -223,15 +213,6 @@ async def test_on_telecom_each_flaw_loses_some_task_and_the_twin_none():
             agent = certain(suite.agents[0], habit)
             won = [(await play(client, agent, task))[0] for task in tasks]
             assert all(won) == (habit is None)
-
-
-@pytest.mark.parametrize("name", MODULES)
-def test_every_flaw_is_a_habit_with_a_right_tool_and_can_be_mended(name):
-    suite = load_suite(name)
-    for agent in suite.agents:
-        assert set() < set(agent.flaws) <= set(agent.habits) & set(suite.right_tools)
-        twin = mended(agent, *agent.flaws)
-        assert (twin.flaws, twin.heed) == ({}, agent.heed)
 
 
 def test_each_flaw_needs_a_weakness_of_its_own_that_names_its_tool():

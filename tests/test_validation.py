@@ -109,7 +109,9 @@ async def test_the_free_checks_reject_without_a_rollout(validate, layer, finding
 async def test_a_coin_toss_is_rejected_whichever_way_it_falls(validate, seed):
     toss = {"when": {"until_step": 1}, "probability": 0.5, "follow_with": [{"tool": "submit"}]}
     record = await validate([contract(toss)], seed=seed, policy="Dawdler")
-    assert (len(record.variants), record.kept) == (1, None)
+    (variant,) = record.variants
+    assert record.kept is None
+    assert variant.finding in ("unsolvable", "unsound", "never-fires"), variant.reason
 
 
 async def test_a_harness_that_crashes_the_policy_is_rejected_and_the_crash_not_scored(validate):

@@ -83,11 +83,13 @@ async def test_a_long_episode_is_read_whole_and_all_of_it_is_marked_as_data(refu
 
 
 @pytest.mark.parametrize("text", ["", "a\n\nb", "x" * 95, data("y" * 95 + "\n\n\x1b[2J")])
-def test_pages_lose_nothing(text):
+def test_pages_keep_to_their_size_and_lose_nothing(text):
     def letters(text):
         return re.sub(r"(?m)^(Lines that begin.*|\| )|\n", "", text)
 
-    assert letters("\n".join(pages_of(text, 20))) == letters(text)
+    pages = pages_of(text, 20)
+    assert letters("\n".join(pages)) == letters(text)
+    assert max(len(letters(page)) for page in pages) <= 20
 
 
 @pytest.mark.parametrize(
