@@ -130,6 +130,26 @@ async def test_after_a_lost_reply_the_chosen_step_is_the_read_back(desk, line, i
             assert await own.corrections(*flags) == {("find ship", "find", rejected)}, own.said
 
 
+def test_a_read_that_every_success_makes_can_be_the_read_back(tmp_path):
+    store, agent = ["--store", tmp_path / "db"], "envrig_adapters.payables:Bookkeeper"
+    size = [
+        "--perturbation",
+        "lost-reply",
+        "--tasks",
+        4,
+        "--rollouts",
+        2,
+        "--out",
+        tmp_path / "out",
+    ]
+    command("stress", "payables", "--policy", agent, *size, *store)
+    pairs = command("export", "--corrections", "--replay", "payables", "--format", "trl", *store)
+    rows = map(json.loads, pairs.stdout.splitlines())
+    after_time_outs = [row for row in rows if "timed out" in row["prompt"][-1]["content"]]
+    calls = {(tools(row["chosen"]), tools(row["rejected"])) for row in after_time_outs}
+    assert calls == {("list", "pay")}, pairs.stderr
+
+
 async def test_both_formats_hold_the_same_pair_with_no_hint_and_no_reasoning(desk):
     hinted = contract({"hint": "ADVICE"}, {"when": SHIP, "hint": "ADVICE"})
     await desk.play("find ship cancel finish", desk.task, hinted)

@@ -9,7 +9,7 @@ found, or if the right value stands nowhere and must be worked out, as a sum mus
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import NamedTuple
 
 from envrig import READ_MORE, Action
@@ -186,7 +186,7 @@ class _Search:
         # The first of a chain of lookups shows no such value itself.
         skipped = self._skipped_reads()
         for index in range(latest, max(-1, latest - _MOST_STEPS_BACK), -1):
-            for read in self._reads(index):
+            async for read in self._reads(index):
                 pages = _MOST_PAGES if read.tool == READ_MORE.name else 1
                 shown = "\n".join(await self._results(self._start(index), read, pages)).lower()
                 is_due = read in skipped or any(mentions(shown, value) for value in unknown)
@@ -211,7 +211,7 @@ class _Search:
 
     async def _read_that_tells(self, index: int, other: _Start) -> Correction:
         """One whose result at this step differs from that after the other start."""
-        for read in self._reads(index):
+        async for read in self._reads(index):
             texts = await self._results(self._start(index), read, 2)
             texts += await self._results(other, read, 1)
             # A time stamp differs each time, and tells nothing.
@@ -228,7 +228,7 @@ class _Search:
             [mistake.right] if mistake.right else [*calls_of(tools, self._play[: mistake.at + 1])]
         )
 
-    def _reads(self, index: int) -> list[Action]:
+    async def _reads(self, index: int) -> AsyncIterator[Action]:
         """Calls that the agent could make there and that may be reads, the likeliest first."""
         usage, earlier = self._usage, self._play[: index + 1]
         others = (call for trace in passing_traces(self._record) for call in trace.play)
@@ -237,7 +237,14 @@ class _Search:
         unsure = (t for t in usage.kinds.tools if t.read_only is None and t.name not in needed)
         tools = [*(tool for tool in usage.kinds.tools if tool.read_only), *unsure]
         calls = dict.fromkeys([*self._skipped_reads(), *known, *calls_of(tools, earlier)])
-        return [call for call in calls if not self._unknown(call, index)][:_MOST_READS_TRIED]
+        for call in [call for call in calls if not self._unknown(call, index)][:_MOST_READS_TRIED]:
+            yield call
+        # A read that every success makes looks like a write, until a replay passes without it.
+        for call in [call for call in dict.fromkeys(self._repaired) if call not in calls]:
+            if not (self._unknown(call, index) or call == self._repaired[-1]):
+                without = (other for other in self._repaired if other != call)
+                if (await self._replay(self._start(0), *without)).success:
+                    yield call
 
     async def _is_harmless(self, read: Action, index: int) -> bool:
         replay = await self._replay(self._start(index), read, *self._rest(index))
