@@ -80,11 +80,11 @@ def diagnose(
         diagnosis = dataclasses.replace(diagnosis, repairs=proven)
     elif folder and not (wanted.task or file) and (found := saved.saved_weaknesses(folder)):
         diagnosis = dataclasses.replace(diagnosis, weaknesses=found)
-    _report(evidence, diagnosis, spent or Spent(), bool(wanted.harness), as_json)
+    _report(evidence, diagnosis, spent, bool(wanted.harness), as_json)
 
 
 def _report(
-    evidence: Evidence, diagnosis: Diagnosis, spent: Spent, is_harnessed: bool, as_json: bool
+    evidence: Evidence, diagnosis: Diagnosis, spent: Spent | None, is_harnessed: bool, as_json: bool
 ) -> None:
     bare = [trace for record in evidence.records for trace in record.bare.scored]
     successes = sum(bool(trace.success) for trace in bare)
@@ -102,7 +102,7 @@ def _report(
             | {"successes": successes, "held_out": evidence.held_out}
             | {"weaknesses": [weakness.to_json() for weakness in diagnosis.weaknesses]}
             | {"repairs": [repair.to_json() for repair in diagnosis.repairs]}
-            | dataclasses.asdict(spent)
+            | dataclasses.asdict(spent or Spent())
             | {"unreadable": [{"record": at, "reason": why} for at, why in unreadable.items()]}
         )
         return
@@ -114,10 +114,10 @@ def _report(
     show_weaknesses(diagnosis.weaknesses)
 
 
-def _repaired(diagnosis: Diagnosis, failures: int, spent: Spent) -> str:
+def _repaired(diagnosis: Diagnosis, failures: int, spent: Spent | None) -> str:
     proven = sum(each.repair.proven for each in diagnosis.repairs)
     text = f"Repairs of the {count(failures, 'failure')}: {proven} proven"
-    if spent.replays:
+    if spent:
         forks = f" and {count(spent.rollouts, 'rollout')}" * bool(spent.rollouts)
         return f"{text}, by {count(spent.replays, 'replay')}{forks}."
     likely = len(diagnosis.repairs) - proven

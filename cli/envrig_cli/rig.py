@@ -191,7 +191,12 @@ def show(results: "OfflineResults", out: Path) -> None:
     for weakness in results.weaknesses[:_WEAKNESSES_SHOWN]:
         output.say(f"  {weakness.name:22} {weakness.extent}")
         output.say(f"    {weakness.description} {weakness.explanation}".rstrip(), "dim")
-    output.say("\nHarnesses" if results.harnesses else "\nNo harness was accepted.", "bold")
+    if opened := [each.ladder.name for each in results.ladders if each.weights]:
+        output.say(f"\nThe curriculum draws these on any task: {', '.join(opened)}.", "bold")
+    if results.harnesses:
+        output.say("\nHarnesses for single tasks", "bold")
+    elif not opened:
+        output.say("\nNo harness was accepted.", "bold")
     for name, uses in results.harnesses.items():
         candidate = uses[0][1].candidate
         output.say(f"  {name}, for {candidate.weakness}")
@@ -212,8 +217,6 @@ def show(results: "OfflineResults", out: Path) -> None:
     if spent := results.solutions.spending():
         output.say(spent)
     _show_dropped(results)
-    if opened := [each.ladder.name for each in results.ladders if each.weights]:
-        output.say(f"The curriculum also draws these on any task: {', '.join(opened)}.")
     if results.designs:
         output.say(f"The designer's ladders: {', '.join(map(str, results.designs))}")
     elif names_model(results.options.designer):

@@ -110,6 +110,8 @@ async def prove(
         if prover.unrepeated:
             failures = count(prover.unrepeated, "failure")
             output.warn(f"{failures} did not fail again in {info.name}, and got no proof")
+        if prover.has_skipped_luck:
+            output.warn("failures under a harness that acts by chance cannot be proven by replay")
         if not policy:
             return Spent(prover.replays)
         await (forker := Forker(runner, policy, flags.rollouts, flags.budget)).run(records)

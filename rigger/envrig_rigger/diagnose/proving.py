@@ -84,6 +84,7 @@ class Prover:
     ) -> None:
         self.unrepeated = 0
         """How many of the failures did not fail again."""
+        self.has_skipped_luck = False
         self._runner = runner
         self._records = records
         self._with_solutions = with_solutions
@@ -109,7 +110,9 @@ class Prover:
         Raises Fault in an outage, and SetupError if the episodes do not replay in this environment.
         """
         waiting = [r for r in self._records if distinct_failures(r)]
-        waiting = [r for r in waiting if self._despite_luck or not _depends_on_luck(r)]
+        if not self._despite_luck:
+            self.has_skipped_luck = any(map(_depends_on_luck, waiting))
+            waiting = [r for r in waiting if not _depends_on_luck(r)]
         done, tools = itertools.count(1), self._runner.info.tools
 
         async def repair(record: TaskRecord, usage: Usage, is_patient: bool) -> None:
