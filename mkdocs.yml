@@ -24,55 +24,23 @@ nav:
   - index.md
   - tutorial.md
   - Guides:
-      - Bring tasks:
-          - environments.md
-          - bridges.md
-          - harbor.md
-          - envharness.md
-          - benchmarks.md
-          - spreadsheetbench.md
-          - swebench.md
-          - browser.md
-          - officeqa.md
-          - tau2.md
-          - audit.md
-      - Connect an agent:
-          - client.md
-          - models.md
-          - doors.md
-          - coding-agents.md
-          - trainers.md
-      - Improve it:
-          - stress.md
-          - evaluation.md
-          - diagnosis.md
-          - lessons.md
-          - rigger.md
-          - workbench.md
-          - solutions.md
-          - curriculum.md
-          - steering.md
-          - learners.md
-      - Run it:
-          - operating.md
-          - monitoring.md
-          - cluster.md
-          - security.md
+      - guides/stress.md
+      - guides/diagnose.md
+      - guides/train.md
+      - guides/teach.md
+      - guides/environment.md
+      - guides/operate.md
   - Reference:
-      - commands.md
-      - harnesses.md
-      - api.md
-      - protocol.md
-      - store.md
-      - sandbox.md
-      - glossary.md
-  - Results:
-      - language-models.md
-      - experiments.md
-      - stress-benchmarks.md
-      - diagnosis-benchmarks.md
-      - rigger-benchmarks.md
-      - speed.md
-  - Developing:
-      - architecture.md
-      - development.md
+      - reference/commands.md
+      - reference/agents.md
+      - reference/perturbations.md
+      - reference/harnesses.md
+      - reference/training.md
+      - reference/environments.md
+      - reference/benchmarks.md
+      - reference/protocol.md
+      - reference/operations.md
+      - reference/python.md
+      - reference/glossary.md
+  - results.md
+  - architecture.md

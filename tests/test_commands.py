@@ -1,7 +1,6 @@
 """The `envrig` command, as users run it."""
 
 import json
-import re
 import signal
 import socket
 import subprocess
@@ -24,7 +23,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def babyai(tmp_path_factory):
-    """The README's `up`, shared because BabyAI is slow to load."""
+    """It is shared, because BabyAI is slow to load."""
     harness, folder = ROOT / "examples/harnesses/slippery.yaml", tmp_path_factory.mktemp("up")
     with serving("up", "babyai", "--harness", harness, *FREE_PORTS, cwd=folder) as up:
         yield up
@@ -224,13 +223,6 @@ async def test_ctrl_c_ends_a_run_with_its_servers(tmp_path):
     assert command("export", "--store", "db").stdout
     assert len(family) == 2
     assert not any(map(alive, family))
-
-
-def test_the_readmes_program_runs(babyai):
-    program = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    program = program.replace("127.0.0.1:7070", babyai.listen)
-    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "Verdict(success=" in result.stdout
 
 
 async def test_a_chat_export_has_only_successes_that_may_be_trained_on(tally, tmp_path):

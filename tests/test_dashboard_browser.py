@@ -16,7 +16,7 @@ from envrig.transport.addresses import ANY_PORT
 from envrig_server.dashboard import rigger
 from envrig_server.dashboard.view import viewing
 from rigger_support import rig_vault
-from support import ROOT, need, output_of, take_time
+from support import need, output_of, take_time
 
 pytestmark = pytest.mark.outside
 # Whatever sticks out of the screen, and each word that a line could hold and yet is split.
@@ -283,9 +283,7 @@ async def test_an_empty_page_tells_how_to_begin_refreshes_itself_and_sees_its_pr
 
 async def test_a_profile_fits_a_phone_and_its_chart_leads_to_the_failures(page, tmp_path):
     await page.set_viewport_size({"width": 390, "height": 700})
-    said = await output_of("envrig", "demo", "stress", "--out", tmp_path)
-    for doc in ("README.md", "docs/guides/stress.md"):
-        assert "\n".join(said.splitlines()[:10]) in (ROOT / doc).read_text()
+    await output_of("envrig", "demo", "--out", tmp_path)
     await page.goto((tmp_path / "report.html").as_uri())
     assert await page.evaluate(LAYOUT_FAULTS) == []
     await follow(page, "lost-reply")

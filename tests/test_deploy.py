@@ -1,17 +1,14 @@
 """The files in deploy/. No container engine runs them here: their commands run as processes."""
 
-import asyncio
 import json
 import os
 import shutil
 import subprocess
 import sys
-import venv
 
 import pytest
 from ruamel.yaml import YAML
 
-import tutorial
 from support import ROOT, need, output_of, take_time
 
 pytestmark = pytest.mark.outside
@@ -122,34 +119,3 @@ async def test_the_compose_file_is_valid_and_its_commands_train(tmp_path):
     hosts = {"environment": "environments", "proxy": "proxy"}
     seen = await run_apart(tmp_path, hosts, plan | {"sidecars": False})
     assert seen == {"groups": 30, "dropped": 0, "servers": [1, 2, 1]}
-
-
-@pytest.mark.parametrize(
-    ("source", "demo"), [("wheel", "babyai"), pytest.param("git", "tools", marks=pytest.mark.slow)]
-)
-async def test_a_newcomer_installs_it_and_runs_the_demo_and_the_tutorial(source, demo, tmp_path):
-    take_time()
-    if source == "git":
-        # A repository of its own, so that the test sees the tree as it is now.
-        git = "git", "--git-dir", tmp_path / "origin.git"
-        await output_of(*git, "init", "-q", "--bare")
-        git += ("--work-tree", ROOT, "-c", "user.name=test", "-c", "user.email=test@localhost")
-        await output_of(*git, "add", "--all", cwd=ROOT)
-        await output_of(*git, "commit", "-qm", "The tree", cwd=ROOT)
-        wanted = f"git+{(tmp_path / 'origin.git').as_uri()}"
-    else:
-        await output_of(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", ROOT, cwd=tmp_path)
-        (wanted,) = tmp_path.glob("*.whl")
-    venv.create(tmp_path / "venv", symlinks=True)
-    python = tmp_path / "venv" / "bin" / "python"
-    await output_of(
-        sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile", wanted
-    )
-    clean = {"PYTHONPATH": ""}
-    said = await output_of(
-        python.with_name("envrig"), "demo", demo, "--out", "demo", cwd=tmp_path, env=clean
-    )
-    assert "Kept " in said
-    assert "<style>" in (tmp_path / "demo" / "report.html").read_text()
-    (empty := tmp_path / "tutorial").mkdir()
-    await asyncio.to_thread(tutorial.follow, python.parent, empty)

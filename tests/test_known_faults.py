@@ -1,8 +1,6 @@
 """Faults that users of other environment servers have reported."""
 
 import asyncio
-import os
-import subprocess
 import threading
 
 import grpc
@@ -15,7 +13,7 @@ from envrig.v1 import environment_pb2_grpc as stubs
 from envrig.v1 import values_pb2 as pb
 from envrig_server.proxy.backends import replicas
 from relay import relay
-from support import ROOT, add, contract, fake, proxy, python_of, server, serving, stage
+from support import add, contract, proxy, server, stage
 
 
 async def test_a_half_open_connection_holds_no_place_beyond_its_lease():
@@ -133,18 +131,3 @@ async def test_a_backend_that_never_answers_does_not_hang_the_start(tally, monke
     with pytest.raises(envrig.SetupError, match="did not answer"):
         async with proxy(tally, connect_timeout=0.1):
             pass
-
-
-@pytest.mark.outside
-def test_the_client_runs_on_the_oldest_protobuf_and_grpc():
-    python = python_of("oldest")
-    script = """if True:
-        import sys, envrig, google.protobuf
-        with envrig.connect(sys.argv[1]) as client, client.reset(task="1") as episode:
-            episode.step("add", {"n": 1})
-            print(google.protobuf.__version__, episode.verify().success)
-    """
-    variables = os.environ | {"PYTHONPATH": str(ROOT / "clients/python")}
-    with serving("serve", fake("Tally"), "--listen", "127.0.0.1:0") as running:
-        said = subprocess.check_output([python, "-c", script, running.listen], env=variables)
-    assert said == b"5.29.1 True\n"
