@@ -25,7 +25,7 @@ def programs_of(preset):
     if preset == "mini-swe-agent":
         return python_of("mini").parent
     folder = Path(os.environ.get("ENVRIG_TEST_CODING_AGENTS", ROOT / ".venv/npm/node_modules/.bin"))
-    need(os.environ.get("ENVRIG_TEST_ALL") and folder.is_dir(), "run `make test-slow`")
+    need(folder.is_dir(), "run `make test-slow`")
     return folder.absolute()
 
 

@@ -10,6 +10,7 @@ import trustme
 
 import forking
 import hypothesis_profiles  # noqa: F401
+import in_memory
 from envrig.transport.addresses import ANY_PORT
 from envrig_common.process import GRPC_SETTINGS, collect_garbage_seldom
 from scripted_model import Endpoint
@@ -25,7 +26,7 @@ os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 # The tests have a token of their own, and leave the user's alone.
 os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="envrig-state-")
 atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
-# The slow tests start every child as users do, in a new interpreter.
+# The outside tests start every child as users do, in a new interpreter.
 if not os.environ.get("ENVRIG_TEST_ALL"):
     forking.install()
 
@@ -44,9 +45,11 @@ WITH_PODMAN = (
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        # The limit is there to end a hang. On a busy machine, one of these can take minutes.
         if item.get_closest_marker("outside"):
+            # The limit is there to end a hang. On a busy machine, one of these can take minutes.
             item.add_marker(pytest.mark.timeout(900))
+            if not os.environ.get("ENVRIG_TEST_ALL"):
+                item.add_marker(pytest.mark.skip("it needs more than .venv; see CONTRIBUTING.md"))
     # Under `--dist loadgroup`, one worker runs a whole file, and one all that use Podman.
     if config.pluginmanager.hasplugin("xdist"):
         for item in items:
@@ -84,12 +87,14 @@ async def rig(tally):
 async def vaults():
     """A proxy in front of the environments that the rigger is tested on."""
     async with (
-        server(vault("Vault")) as plain,
-        server(vault("Vault"), options={"hostile": "true"}) as hostile,
-        server(vault("Expertless")) as expertless,
-        server(vault("Irreversible")) as irreversible,
-        server(vault("Flaky")) as flaky,
-        proxy(plain, f"hostile={hostile.listen}", expertless, irreversible, flaky) as running,
+        in_memory.server(vault("Vault")) as plain,
+        in_memory.server(vault("Vault"), options={"hostile": "true"}) as hostile,
+        in_memory.server(vault("Expertless")) as expertless,
+        in_memory.server(vault("Irreversible")) as irreversible,
+        in_memory.server(vault("Flaky")) as flaky,
+        in_memory.proxy(
+            plain, f"hostile={hostile.listen}", expertless, irreversible, flaky
+        ) as running,
     ):
         yield running
 
@@ -99,9 +104,9 @@ async def refunds():
     """A proxy in front of the environment that designers are tested on."""
     env = f"{ROOT}/tests/refunds.py:Refunds"
     async with (
-        server(env) as plain,
-        server(env, options={"chatty": "true"}) as chatty,
-        proxy(plain, f"chatty={chatty.listen}") as running,
+        in_memory.server(env) as plain,
+        in_memory.server(env, options={"chatty": "true"}) as chatty,
+        in_memory.proxy(plain, f"chatty={chatty.listen}") as running,
     ):
         yield running
 

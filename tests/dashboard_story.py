@@ -22,8 +22,9 @@ from envrig_rigger.perturbations.catalog import BUILT_IN
 from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.report.analyst import RiggerAnalyst
 from envrig_server.proxy.run import run_proxy
+from in_memory import server
 from rigger_support import restart_groups, rigger_of, train
-from support import add, contract, described, server, site, stage
+from support import add, contract, described, site, stage
 from vault import HOSTILE
 
 PINNED = "layers: [{contract: {rules: [{when: {tool: find_user}, times: 1, block: 'Error 503.'}]}}]"

@@ -17,7 +17,7 @@ BASICS = """sh bash cat chmod cp cut dd dirname env find grep head id ln ls mkdi
 
 def podman():
     how = "needs Podman: apt-get install podman; then run `make test-all`"
-    return need(os.environ.get("ENVRIG_TEST_ALL") and shutil.which("podman"), how)
+    return need(shutil.which("podman"), how)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,8 @@ from dashboard_story import dashboard_proxy
 from envrig.v1 import admin_pb2 as admin
 from envrig_adapters.desk import CarefulClerk, Clerk
 from envrig_common.curriculum_notes import EntryNotes
-from support import contract, server
+from in_memory import server
+from support import contract
 
 MARKUP = "<img src=x onerror=alert(1)>&<script>"
 GIVES_UP = "gives-up-after-error"

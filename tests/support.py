@@ -188,7 +188,6 @@ def alive(pid):
 
 def python_of(venv):
     """One of the Makefile's further venvs, for packages that cannot share ours."""
-    take_time()
     python = ROOT / ".venv" / venv / "bin" / "python"
     return need(python.exists() and python, "make peers")
 
@@ -203,11 +202,6 @@ async def output_of(*argv, stdin=None, env=None, **settings):
     return result.stdout
 
 
-def take_time():
-    """For a test that would make `make test` slow. Mark it `outside` too."""
-    need(os.environ.get("ENVRIG_TEST_ALL"), "it takes long; run `make test-all`")
-
-
 def need_namespaces():
     """For a confined `--agent`. It asks util-linux, so that a fault of ours is no skip."""
     unshare = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "true"]
@@ -218,7 +212,7 @@ def need_namespaces():
 
 
 def need(found, how):
-    """Skips for want of something from outside; under `make test-all`, fails instead."""
+    """Skips for want of something from outside; with ENVRIG_TEST_ALL, fails instead."""
     if not found:
         (pytest.fail if os.environ.get("ENVRIG_TEST_ALL") else pytest.skip)(how)
     return found

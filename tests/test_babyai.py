@@ -11,7 +11,7 @@ from envrig.protocol import wire
 from envrig_adapters.babyai import BabyAI
 from envrig_adapters.babyai.levels import COMMANDS, level_specs
 from hypothesis_profiles import examples
-from support import server
+from in_memory import server
 
 # minigrid's own documentation says that its bot cannot solve these.
 BEYOND_THE_BOT = {"KeyInBox", "PutNextS5N2Carrying", "PutNextS6N3Carrying", "PutNextS7N4Carrying"}

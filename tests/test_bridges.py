@@ -33,7 +33,6 @@ from support import (
     python_of,
     server,
     stage,
-    take_time,
 )
 
 EXAMPLES = ROOT / "examples" / "bridges"
@@ -109,7 +108,6 @@ async def test_envharness():
 
 @pytest.mark.outside
 async def test_an_mcp_server():
-    take_time()
     turn = {"tool": "turn", "args": {"by": 4}}
     _, step, verdict = await played_under_a_harness(f"{EXAMPLES}/lamp.py:Lamp", {}, turn, turn, "3")
     assert (step.observation.text, verdict.success) == ("Turned.", True)
@@ -221,7 +219,6 @@ async def test_the_seeds_that_it_invents_fit_any_generator(rig):
 
 @pytest.mark.outside
 async def test_reasoning_gym_is_judged_by_its_own_grader():
-    take_time()
     import reasoning_gym
 
     entry = reasoning_gym.create_dataset("leg_counting", seed=3, size=1)[0]
@@ -240,7 +237,6 @@ async def test_reasoning_gym_is_judged_by_its_own_grader():
 
 @pytest.mark.outside
 async def test_a_textarena_game_shows_only_what_is_new_and_is_won_by_playing_well():
-    take_time()
     async with server("textarena:GuessTheNumber-v0") as backend:
         results = [rule async for rule in suite.check(backend.listen, None, 300)]
         assert [rule for rule in results if rule.result == "failed"] == []
@@ -273,7 +269,6 @@ async def test_a_textarena_game_shows_only_what_is_new_and_is_won_by_playing_wel
     ],
 )
 def test_junk_is_no_fault_and_does_not_run_on_the_server(tmp_path, kind, names):
-    take_time()
     found = junk_sweep.sweep(kind, names, junk_sweep.junk(tmp_path / "marker"))
     assert (found.started, found.faults, found.wins) == (names, [], [])
     assert not (tmp_path / "marker").exists()
@@ -281,7 +276,6 @@ def test_junk_is_no_fault_and_does_not_run_on_the_server(tmp_path, kind, names):
 
 @pytest.mark.outside
 def test_without_its_sandbox_reasoning_gym_would_run_the_answer(tmp_path):
-    take_time()
     cls = reasoning_gym_bridge.bridge("countdown")
     cls.setup(sandbox=False)
     (env := cls()).reset(envrig.Task("0", data=0), 0)
@@ -292,7 +286,6 @@ def test_without_its_sandbox_reasoning_gym_would_run_the_answer(tmp_path):
 
 @pytest.mark.outside
 def test_a_generators_held_out_questions_are_not_trained_on():
-    take_time()
     env, asked = reasoning_gym_bridge.bridge("coin_flip")(), collections.defaultdict(set)
     for task in env.tasks():
         asked[task.split].add(env.reset(task, 0))
@@ -302,7 +295,6 @@ def test_a_generators_held_out_questions_are_not_trained_on():
 
 @pytest.mark.outside
 def test_a_games_held_out_secrets_are_not_trained_on():
-    take_time()
     env, secrets = textarena_bridge.bridge("GuessTheNumber-v0")(), collections.defaultdict(set)
     for task in env.tasks():
         env.reset(task, 0)
@@ -323,7 +315,6 @@ def test_a_games_held_out_secrets_are_not_trained_on():
     ],
 )
 def test_a_game_that_is_left_unfinished_or_broken_scores_as_a_loss(game, moves):
-    take_time()
     env = textarena_bridge.bridge(game)()
     env.reset(envrig.Task("0", data=0), 0)
     for move in moves:

@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from support import ROOT, command, contract, proxy, server
+from in_memory import proxy, server
+from support import ROOT, command, contract
 
 WORLD = '''
 import json, random

@@ -12,7 +12,6 @@ from scripted_model import calling
 from support import ROOT, output_of, proxy, python_of
 
 pytestmark = pytest.mark.outside
-CLIENT = {"PYTHONPATH": str(ROOT / "clients" / "python")}
 
 
 @pytest.fixture(scope="module")
@@ -44,14 +43,14 @@ async def test_rllms_gateway_records_each_answer_of_a_rollout(front, model, gate
 
     model.script = [adding]
     example = ROOT / "examples" / "trainers" / "rllm_rollout.py"
-    said = await output_of(python_of("agents"), example, front.listen, gateway, "m", env=CLIENT)
+    said = await output_of(python_of("agents"), example, front.listen, gateway, "m")
     assert said.strip() == f"reward 1.0 for {[[len(r['messages'])] for r in model.requests]}"
 
 
 async def test_an_agent_of_the_openai_agents_sdk_is_judged(front, model):
     model.script = [calling("add", '{"n": 3}'), "Done."]
     variables = {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "unused"}
-    variables |= CLIENT | {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+    variables |= {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
     example = ROOT / "examples" / "doors" / "openai_agents.py"
     said = await output_of(python_of("agents"), example, front.listen, "3", "m", env=variables)
     assert "success=True" in said

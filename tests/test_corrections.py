@@ -9,7 +9,8 @@ import pytest
 
 from clerks import PARCELS
 from exports import chats
-from support import command, contract, proxy, server
+from in_memory import proxy, server
+from support import command, contract
 
 SHIP = {"tool": "ship_order"}
 BLOCKED_ONCE = contract({"when": SHIP, "times": 1, "block": "Error 503."})

@@ -16,7 +16,7 @@ from envrig.transport.addresses import ANY_PORT
 from envrig_server.dashboard import rigger
 from envrig_server.dashboard.view import viewing
 from rigger_support import rig_vault
-from support import need, output_of, take_time
+from support import need, output_of
 
 pytestmark = pytest.mark.outside
 # Whatever sticks out of the screen, and each word that a line could hold and yet is split.
@@ -45,7 +45,6 @@ LAYOUT_FAULTS = """() => {
 
 @pytest.fixture(scope="module")
 async def browser():
-    take_time()
     chromium = need(shutil.which("chromium"), "apt-get install chromium")
     need(importlib.util.find_spec("playwright"), "pip install playwright")
     from playwright.async_api import async_playwright

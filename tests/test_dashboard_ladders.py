@@ -20,8 +20,9 @@ from envrig_server.dashboard.mixed import is_mixed
 from envrig_server.dashboard.parts import MOST_ROWS
 from envrig_server.dashboard.view import viewing
 from envrig_server.store.stats import Rollout
+from in_memory import server
 from ladder_story import GIVES_UP, MARKUP, ladder_story, train
-from support import contract, server
+from support import contract
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from envrig import SetupError
 from envrig_adapters.bridges.dataset import bridge
 from envrig_adapters.bridges.dataset_tasks import Columns, read_tasks
 from envrig_common.conformance import suite
-from support import ROOT, proxy, server, take_time
+from support import ROOT, proxy, server
 
 EXAMPLE = ROOT / "examples/dataset"
 ROWS = [
@@ -146,7 +146,6 @@ def test_a_file_as_people_save_it_gives_the_same_tasks(tmp_path, name, content):
 
 @pytest.mark.outside
 def test_parquet_with_chats_for_prompts(tmp_path):
-    take_time()
     import pyarrow
     from pyarrow import parquet
 

@@ -9,14 +9,13 @@ import sys
 import pytest
 from ruamel.yaml import YAML
 
-from support import ROOT, need, output_of, take_time
+from support import ROOT, need, output_of
 
 pytestmark = pytest.mark.outside
 TOKENS = {name: f"{name}-secret" for name in ("agent", "admin", "backend")}
 
 
 def program(name):
-    take_time()
     return need(shutil.which(name), f"put {name} on the PATH")
 
 

@@ -5,8 +5,9 @@ import pytest
 import envrig
 from envrig import Action, Harness
 from envrig_rigger import Designer
+from in_memory import proxy, server
 from rigger_support import pupil, rig_vault, rigger_of, train
-from support import ROOT, chain, contract, proxy, server, stage, vault
+from support import ROOT, chain, contract, stage, vault
 
 STICKY_TAKE = contract(
     {"when": {"tool": "act", "args": {"command": "^take "}}, "times": 1, "block": "You cannot."}

@@ -15,8 +15,9 @@ from envrig_adapters.desk import Clerk
 from envrig_adapters.desk.tickets import make_ticket
 from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.plugin import PluginPolicy
+from in_memory import proxy, server
 from rigger_support import in_process, rig_vault
-from support import command, contract, described, proxy, server
+from support import command, contract, described
 
 FLAWS = {"gives-up-after-error", "skips-call", "leaves-work-undone"}
 

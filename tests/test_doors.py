@@ -14,7 +14,7 @@ from envrig.text.history import transcript
 from envrig.transport.addresses import ANY_PORT
 from envrig.transport.credentials import Credentials
 from relay import relay
-from support import ROOT, need, output_of, proxy, python_of, server, take_time
+from support import ROOT, need, output_of, proxy, python_of, server
 
 pytestmark = pytest.mark.outside
 EXAMPLES = ROOT / "examples" / "doors"
@@ -71,7 +71,6 @@ async def front():
 @pytest.fixture(scope="module")
 async def node(tmp_path_factory):
     """A project that has the built package, with our programs type-checked and compiled."""
-    take_time()
     package = ROOT / "clients" / "typescript"
     need((package / "dist").exists(), "make typescript")
     project = tmp_path_factory.mktemp("node")

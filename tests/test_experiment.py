@@ -14,7 +14,7 @@ from envrig_rigger.experiment.results import summarize
 from envrig_rigger.experiment.run import run_experiment
 from rigger_support import in_process
 from scripted_model import calling
-from support import ENVRIG, ROOT, command, fake, need, take_time
+from support import ENVRIG, ROOT, command, fake, need
 
 SMALL = {
     "env": fake("Shrunk"),
@@ -84,7 +84,6 @@ async def test_a_model_designs_for_the_rigged_arm_alone(tmp_path, model, monkeyp
 
 @pytest.mark.outside
 def test_a_killed_experiment_resumes_to_the_same_result(tmp_path):
-    take_time()
     flags = ["experiment", written(tmp_path, arms=["rigged"], rollouts=640), "--json", "--out"]
     saved = tmp_path / "killed" / "runs" / "rigged-0.json"
     with subprocess.Popen([*ENVRIG, *flags, tmp_path / "killed"]) as process:

@@ -7,7 +7,7 @@ import pytest
 
 import envrig
 from envrig_adapters.bridges.dataset import bridge
-from support import command, server, take_time
+from support import command, server
 
 GRADERS = r"""
 import asyncio, itertools, os, re, signal, sys
@@ -91,7 +91,6 @@ async def test_a_grader_may_use_signals_and_an_answer_that_kills_it_is_wrong(tmp
 
 @pytest.mark.outside
 async def test_an_answer_that_hangs_the_grader_is_wrong(tmp_path):
-    take_time()
     file, grader = files(tmp_path, "alarmed")
     cls = bridge(str(file))
     await cls.setup(grader, grader_seconds=0.5)
@@ -166,7 +165,6 @@ def grade(row, answer):
 
 @pytest.mark.outside
 async def test_math_verify_grades_a_file_at_its_defaults(tmp_path):
-    take_time()
     file, grader = files(tmp_path, "grade", [r"$\frac{1}{2}$", r"$\{1, 3\}$"], MATH_VERIFY)
     options = {"grader": grader, "id": "n", "answer": "gold"}
     answers = [

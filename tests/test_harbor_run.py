@@ -80,7 +80,7 @@ async def harbor_run(home, running, *flags):
         "HARBOR_TELEMETRY": "off",
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         "OPENAI_API_KEY": "none",
-        "PYTHONPATH": f"{ROOT}/clients/python:{ROOT}/tests",
+        "PYTHONPATH": f"{ROOT}/tests",
     }
     ours = f"--env={OURS}:Environment", f"--ek=address={running.listen}"
     harbor = python_of("harbor").with_name("harbor")

@@ -18,7 +18,8 @@ from envrig_rigger.options import SolutionOptions
 from envrig_rigger.solutions.job import SolveJob, solve
 from exports import chats
 from hypothesis_profiles import examples
-from support import chain, described, eventually, proxy, server
+from in_memory import proxy, server
+from support import chain, described, eventually
 
 SPLITS = ["train", "extra", "valid", "test"]
 LEAVE_ONE = {"stage": {"expert": {"leave": 1}}}

@@ -8,9 +8,10 @@ import pytest
 
 from envrig_common.rigger_output import read_rigger_output
 from envrig_rigger.live.rigger import CurriculumBounds
+from in_memory import proxy, server
 from lending import Deaf
 from rigger_support import rig_vault, rigger_of, train
-from support import ROOT, proxy, server
+from support import ROOT
 
 LENDING = f"{ROOT}/tests/lending.py"
 

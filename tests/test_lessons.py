@@ -16,8 +16,9 @@ from envrig_rigger.lessons.screening import Screen
 from envrig_rigger.lessons.trials import evidence
 from envrig_rigger.observe.traces import Trace, TracedObservation, TracedTurn
 from exports import chats
+from in_memory import proxy, server
 from scripted_model import calling, gemini
-from support import ROOT, command, contract, proxy, server
+from support import ROOT, command, contract
 
 CLERKS = f"{ROOT}/tests/clerks.py"
 SMALL = "--tasks", 60, "--pairs", 48, "--rollouts", 1

@@ -21,6 +21,7 @@ from envrig_rigger.live.service import LiveJob, rig_live
 from envrig_rigger.options import RigOptions, SolutionOptions
 from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.solutions.sources import Sources
+from in_memory import proxy, server
 from rigger_support import (
     FAR,
     ONLY_FAR,
@@ -40,11 +41,8 @@ from support import (
     contract,
     eventually,
     mortal_proxy,
-    proxy,
-    server,
     serving,
     site,
-    take_time,
     vault,
 )
 from vault import Dawdler, Robot
@@ -281,7 +279,6 @@ async def harnessed(running, policy):
 
 @pytest.mark.outside
 async def test_the_service_outlives_its_proxy_and_another_writer(backend, tmp_path):
-    take_time()
     async with mortal_proxy(tmp_path, backend) as front:
         await front.admin.put_curriculum(admin.Curriculum(skipped_tasks=ONLY_FAR.skipped_tasks))
         warnings = []

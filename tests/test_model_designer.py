@@ -15,10 +15,11 @@ from envrig_common.rigger_output import read_rigger_output
 from envrig_rigger.live.rigger import CurriculumBounds
 from envrig_rigger.options import RigOptions
 from envrig_rigger.workbench.designer import open_model_designer
+from in_memory import proxy, server
 from refunds import DECLINED, FAIR, Cashier, ladder
 from rigger_support import rig_vault, rigger_of
 from scripted_model import calling, finishing, gemini
-from support import ENVRIG, command, eventually, proxy, server
+from support import ENVRIG, command, eventually
 from workbench_support import REFUNDS, TASKS
 
 CASHIER = f"{REFUNDS}:Cashier"

@@ -17,7 +17,8 @@ from envrig.v1 import admin_pb2 as admin
 from envrig_server.proxy.curriculum.tasks import TrainingTasks
 from envrig_server.service.draws import is_uniform
 from fakes import Tally
-from support import add, chain, command, contract, mortal_proxy, proxy, server, stage
+from in_memory import proxy, server
+from support import add, chain, command, contract, mortal_proxy, stage
 
 TRAIN = {str(n) for n in range(1, 10)}
 EVEN = {"2", "4", "6", "8"}

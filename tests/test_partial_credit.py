@@ -5,8 +5,8 @@ import pytest
 from envrig import Action, Verdict
 from envrig_rigger.observe.traces import Trace, TracedObservation, TracedTurn
 from envrig_rigger.observe.winners import winners
+from in_memory import proxy, server
 from rigger_support import rig_vault, rigger_of, train
-from support import proxy, server
 from vault import Robot, Sound, act
 
 

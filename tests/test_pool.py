@@ -19,9 +19,10 @@ from envrig_rigger.loop.ladders import OpenLadder
 from envrig_rigger.observe.band import Band
 from envrig_rigger.observe.traces import Trace
 from envrig_rigger.records import Candidate
+from in_memory import proxy, server
 from lending import Halfhearted
 from rigger_support import restart_groups, rig_vault, rigger_of, rounds, train
-from support import ROOT, contract, proxy, server
+from support import ROOT, contract
 
 MANY = 5000
 

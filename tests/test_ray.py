@@ -25,7 +25,6 @@ from support import (
     need_namespaces,
     serving,
     site,
-    take_time,
 )
 
 pytestmark = pytest.mark.outside
@@ -35,7 +34,6 @@ NODE = {"num_cpus": 2, "memory": 2 << 30, "object_store_memory": 100 << 20}
 @pytest.fixture(scope="module")
 def cluster():
     need(importlib.util.find_spec("ray"), "pip install '.[ray]'")
-    take_time()
     from ray.cluster_utils import Cluster
 
     cluster = Cluster(initialize_head=True, head_node_args=NODE | {"include_dashboard": False})
@@ -142,7 +140,6 @@ def test_paths_still_lead_somewhere_on_a_node_without_the_working_folder(tmp_pat
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_two_proxies_and_a_rigger_lose_nothing_with_one_of_three_hosts():
-    take_time()
     need_namespaces()
     variables = os.environ | {"PYTHONPATH": str(ROOT / "benchmarks")}
     report = json.loads(subprocess.check_output([sys.executable, "-m", "scale_out"], env=variables))

@@ -10,8 +10,9 @@ from envrig import Harness
 from envrig_adapters.desk import CarefulClerk
 from envrig_rigger.play.runner import EpisodeRunner
 from envrig_rigger.policies.plugin import PluginPolicy
+from in_memory import proxy, server
 from rigger_support import rig_vault
-from support import contract, described, proxy, server
+from support import contract, described
 
 DESK = "envrig_adapters.desk"
 

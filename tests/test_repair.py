@@ -18,7 +18,8 @@ from envrig_rigger.repair.edits import changes, edited, edits_between
 from envrig_rigger.repair.forks import Forker
 from envrig_rigger.support.concurrency import together
 from hypothesis_profiles import examples
-from support import ROOT, contract, described, proxy, server
+from in_memory import proxy, server
+from support import ROOT, contract, described
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,6 @@ from support import (
     command,
     contract,
     serving,
-    take_time,
     vault,
 )
 from vault import HOSTILE
@@ -248,7 +247,6 @@ def test_a_harness_file_holds_any_text_exactly(text):
 @pytest.mark.outside
 @pytest.mark.slow
 def test_the_demo_ends_with_the_weaknesses_the_harnesses_and_the_report(tmp_path):
-    take_time()
     shown = command("demo", "babyai", "--out", tmp_path, timeout=None).stdout
     assert "\nWeaknesses\n  assumes-success" in shown
     summary = json.loads((tmp_path / "summary.json").read_text())
@@ -263,7 +261,6 @@ def test_the_demo_ends_with_the_weaknesses_the_harnesses_and_the_report(tmp_path
 
 @pytest.mark.outside
 def test_the_tools_demo_names_the_three_planted_flaws(tmp_path):
-    take_time()
     summary = json.loads(command("demo", "tools", "--out", tmp_path, "--json").stdout)
     names = {weakness["name"] for weakness in summary["weaknesses"][:3]}
     assert names == {"gives-up-after-error", "leaves-work-undone", "skips-call"}

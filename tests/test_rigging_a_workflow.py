@@ -9,8 +9,8 @@ import pytest
 
 from envrig_adapters.desk.advice import Heed
 from envrig_rigger.options import SolutionOptions
+from in_memory import proxy, server
 from rigger_support import rig_vault
-from support import proxy, server
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 

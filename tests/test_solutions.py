@@ -14,8 +14,9 @@ from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.solutions.files import SolutionFile
 from envrig_rigger.solutions.sources import open_sources
 from envrig_rigger.support.journal import Journal
+from in_memory import proxy, server
 from shop import FINISH, POLICY, careful, find_user, go, orders, refund
-from support import ROOT, contract, described, proxy, server
+from support import ROOT, contract, described
 from vault import act
 
 

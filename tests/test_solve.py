@@ -12,9 +12,10 @@ from envrig_rigger.records import TaskRecord
 from envrig_rigger.solutions.bank import SolutionBank
 from envrig_rigger.solutions.job import SolveJob, solve
 from envrig_rigger.solutions.sources import open_sources
+from in_memory import proxy, server
 from rigger_support import in_process, rig_vault
 from scripted_model import calling
-from support import ROOT, command, described, proxy, server
+from support import ROOT, command, described
 
 SHOP = f"{ROOT}/tests/shop.py"
 

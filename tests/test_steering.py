@@ -27,20 +27,9 @@ from envrig_rigger.perturbations.catalog import BUILT_IN
 from envrig_rigger.perturbations.requires_check import RequiresCheck
 from envrig_server.store.notes import NoteReader
 from envrig_server.store.reader import open_reader
+from in_memory import proxy, server
 from rigger_support import FAR, in_process, pupil, rig_vault, train
-from support import (
-    ROOT,
-    add,
-    chain,
-    command,
-    eventually,
-    mortal_proxy,
-    proxy,
-    server,
-    stage,
-    take_time,
-    vault,
-)
+from support import ROOT, add, chain, command, eventually, mortal_proxy, stage, vault
 
 SAYS = "layers: [{contract: {rules: [{when: {until_step: 0}, append: Mine.}]}}]"
 
@@ -284,7 +273,6 @@ async def test_a_live_rigger_obeys_the_proxys_file_and_says_why_it_did_what_it_d
 async def test_pins_and_bans_hold_through_a_thousand_live_groups_and_a_restart(
     sound, steer, tmp_path, given_to
 ):
-    take_time()
     pins = [{"task": "11", "harness": "mine.yaml", "share": 0.2}]
     path = steer(sound={"pins": pins, "bans": {"tasks": ["2", "12"], "remedies": ["tight-budget"]}})
     at_proxy = given_to == "the proxy"

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from envrig.transport.addresses import ANY_PORT
-from support import ROOT, command, need, proxy, server, take_time
+from in_memory import proxy, server
+from support import ROOT, command, need
 
 HABITS = f"{ROOT}/tests/habits.py"
 PAYABLES = "envrig_adapters.payables"
@@ -236,7 +237,6 @@ async def test_an_agent_over_mcp_cannot_tell_whether_a_lost_write_went_through(s
 
 @pytest.mark.outside
 def test_tau_bench_airline_is_certified_from_its_reference_actions(tmp_path):
-    take_time()
     data = need(os.environ.get("ENVRIG_TEST_TAU_BENCH"), "set ENVRIG_TEST_TAU_BENCH")
     wanted = ["injects-error", "lost-reply", "dropped-write", "planted-order", "lookalike"]
     flags = [f"--perturbation={name}" for name in wanted] + ["--task=1", "--task=10", "--json"]

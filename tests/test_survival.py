@@ -28,7 +28,6 @@ from support import (
     serving,
     site,
     stage,
-    take_time,
 )
 
 
@@ -199,7 +198,6 @@ async def test_a_draining_replica_gets_no_new_episode_and_its_last_move_on_after
 
 @pytest.mark.outside
 def test_chaos_changes_no_verdict_and_leaves_nothing_behind():
-    take_time()
     chaos = [sys.executable, "-m", "chaos", "--faults=30"]
     report = json.loads(subprocess.check_output(chaos, cwd=ROOT / "benchmarks"))
     assert sum(report["faults"].values()) == 30

@@ -13,7 +13,7 @@ from envrig import Action
 from envrig_adapters.tau2 import Tau2, package
 from envrig_adapters.tau2.model import ModelFailure
 from scripted_model import calling
-from support import command, need, proxy, server, take_time
+from support import command, need, proxy, server
 
 outside = pytest.mark.outside
 STOP = "Thanks. ###STOP###"
@@ -21,7 +21,6 @@ STOP = "Thanks. ###STOP###"
 
 @pytest.fixture(scope="module")
 def installed():
-    take_time()
     need(all(each.met for each in package.needs(None)), "make .venv/.benchmarks")
     package.load(None)
 

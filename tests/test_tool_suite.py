@@ -10,7 +10,7 @@ from envrig import Harness
 from envrig_adapters.desk import CarefulClerk, Clerk, Desk
 from envrig_adapters.desk.advice import Heed
 from envrig_cli.target import Target
-from support import proxy, server
+from in_memory import proxy, server
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 

@@ -11,7 +11,8 @@ from envrig_server.dashboard import progress
 from envrig_server.dashboard.trend import Trend, uniform_draws
 from envrig_server.store.reader import open_reader
 from envrig_server.store.stats import Draw, EpisodeStats
-from support import add, proxy, stage
+from in_memory import proxy
+from support import add, stage
 
 
 def played(chance_at, draws, seed):

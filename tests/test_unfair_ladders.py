@@ -2,8 +2,9 @@
 
 import pytest
 
+from in_memory import proxy, server
 from refunds import BY_TRANSFER, DECLINED, TWO_FACED, ladder
-from support import ROOT, proxy, server
+from support import ROOT
 from workbench_support import workbench
 
 AS_IT_IS = """\

@@ -8,14 +8,13 @@ import threading
 from urllib.parse import parse_qs, urlsplit
 
 from envrig_adapters.browser.chromium import find_chromium
-from support import need, take_time
+from support import need
 
 
 def need_browser(extra):
     found = all(map(importlib.util.find_spec, (extra, "playwright")))
     need(found, f"needs the extra: pip install '.[{extra}]'")
     need(find_chromium(None), "needs Chromium: apt-get install chromium")
-    take_time()
 
 
 def refs(seen, pattern):

@@ -21,6 +21,8 @@ _CUT_OFF = ("max_tokens", "model_context_window_exceeded")
 
 
 class AnthropicApi(Api):
+    """Claude, with its prompts cached and its signed reasoning sent back."""
+
     def __init__(self, url: str, key: str, settings: ModelSettings) -> None:
         usual = PROVIDERS["anthropic"]
         # The SDK adds the version itself.

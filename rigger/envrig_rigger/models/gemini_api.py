@@ -39,6 +39,8 @@ class _Connections(httpx2.AsyncClient):
 
 
 class GeminiApi(Api):
+    """Gemini, with its thought signatures sent back. It never uses Vertex AI."""
+
     def __init__(self, url: str, key: str, settings: ModelSettings) -> None:
         super().__init__(url, settings.retries)
         root, *version = re.split(r"/(v1\w*)$", url.rstrip("/"))
