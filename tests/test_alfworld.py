@@ -33,7 +33,7 @@ def data():
 
 @pytest.fixture(scope="module")
 def walkthroughs(data):
-    how = "set ENVRIG_TEST_WALKTHROUGHS to a file of winning commands; see docs/development.md"
+    how = "set ENVRIG_TEST_WALKTHROUGHS to a file of winning commands; see CONTRIBUTING.md"
     listed = json.loads(Path(need(os.environ.get("ENVRIG_TEST_WALKTHROUGHS"), how)).read_text())
     return {"/".join(game.split("/")[1:-1]): commands for game, commands in listed.items()}
 
