@@ -18,8 +18,7 @@ from envrig_rigger.options import SolutionOptions
 from envrig_rigger.solutions.job import SolveJob, solve
 from exports import chats
 from hypothesis_profiles import examples
-from in_memory import proxy, server
-from support import chain, described, eventually
+from support import chain, described, eventually, proxy, server
 
 SPLITS = ["train", "extra", "valid", "test"]
 LEAVE_ONE = {"stage": {"expert": {"leave": 1}}}
