@@ -38,11 +38,11 @@ NAMES = ["a", "from", "id", "$ref", "items", "x-y", "required"]
 class Case(NamedTuple):
     tool: Tool
     good: dict
-    bad: dict
+    bad: list[dict]
 
 
 class Schemas:
-    """Draws schemas in one draft, each with a value that fits and one that does not."""
+    """Draws schemas in one draft, each with a value that fits and a list of some that do not."""
 
     def __init__(self, draw, draft):
         self.draw, self.draft = draw, draft
@@ -57,18 +57,19 @@ class Schemas:
         return self.pick(self.leaf, self.number, *nested)(depth - 1)
 
     def leaf(self, depth):
-        return self.pick(*LEAVES)
+        schema, good, bad = self.pick(*LEAVES)
+        return schema, good, [bad]
 
     def number(self, depth):
         bound = {"minimum": 0, "exclusiveMinimum": True}
         bound = bound if self.draft <= 4 else {"exclusiveMinimum": 0}
         step = {"divisibleBy" if self.draft == 3 else "multipleOf": 0.01}
         cents = self.draw(st.integers(1, 9999))
-        return {"type": "number"} | bound | step, cents / 100, self.pick(0, 0.001)
+        return {"type": "number"} | bound | step, cents / 100, [0, 0.001]
 
     def object(self, depth):
         names = self.draw(st.lists(st.sampled_from(NAMES), min_size=2, max_size=2, unique=True))
-        (one, good, bad), (other, second, _) = self.value(depth), self.value(depth)
+        (one, good, bad), (other, second, worse) = self.value(depth), self.value(depth)
         schema = {"type": "object", "properties": {names[0]: one, names[1]: other}}
         if self.draft == 3:
             schema["properties"][names[0]] = one | {"required": True}
@@ -76,25 +77,28 @@ class Schemas:
             schema["required"] = names[:1]
         closer = "unevaluatedProperties" if self.draft > 7 else "additionalProperties"
         fitting = {names[0]: good, names[1]: second}
-        wrong = [fitting | {names[0]: bad}, fitting | {"more": 1}, {names[1]: second}]
+        wrong = [fitting | {names[0]: each} for each in bad]
+        wrong += [*(fitting | {names[1]: each} for each in worse), fitting | {"more": 1}]
         # Up to draft 7, nothing beside a reference counts.
-        wrong = wrong[:2] if self.draft == 3 and "$ref" in one else wrong
-        return schema | {closer: False}, fitting, self.pick(*wrong)
+        if not (self.draft == 3 and "$ref" in one):
+            wrong.append({names[1]: second})
+        return schema | {closer: False}, fitting, wrong
 
     def tuple(self, depth):
         (one, first, _), (other, good, bad) = self.value(depth), self.value(depth)
         keys = ("prefixItems", "items") if self.draft == 2020 else ("items", "additionalItems")
         schema = {"type": "array", keys[0]: [one, other], keys[1]: False}
-        return schema, [first, good], self.pick([first, bad], [first, good, good])
+        return schema, [first, good], [*([first, each] for each in bad), [first, good, good]]
 
     def array(self, depth):
         item, good, bad = self.value(depth)
-        return {"type": "array", "items": item}, [good, good], [good, bad]
+        return {"type": "array", "items": item}, [good, good], [[good, each] for each in bad]
 
     def union(self, depth):
         option, good, bad = self.value(depth)
         key = "type" if self.draft == 3 else self.pick("anyOf", "oneOf")
-        return {key: [option, {"type": "boolean"}]}, good, bad
+        # A union within this one has the other truth value, since `oneOf` allows no overlap.
+        return {key: [option, {"type": "boolean", "enum": [bool(depth)]}]}, good, bad
 
     def referred(self, depth):
         schema, good, bad = self.value(depth)
@@ -211,7 +215,7 @@ def spaces_with_members(draw):
 
 def space_case(space, member):
     tool = Tool("tool", "A tool.", schema_of(space))
-    return Case(tool, to_json(member, []), {"action": {"no": "member"}})
+    return Case(tool, to_json(member, []), [{"action": {"no": "member"}}])
 
 
 CASES = schema_cases() | spaces_with_members().map(lambda drawn: space_case(*drawn))

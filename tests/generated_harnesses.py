@@ -83,7 +83,9 @@ def call_lists(env, least, most):
 def agent_actions(env):
     """Mostly valid calls. A call of `add` is a mistake in BabyAI, where a Chain may need it."""
     valid = calls(env) * 4 + calls("tally")
-    return st.lists(st.sampled_from(valid + MISTAKES), min_size=3, max_size=24)
+    some = st.lists(st.sampled_from(valid + MISTAKES), min_size=1, max_size=12)
+    # Hypothesis keeps each list short. Two give longer plays, and still shrink as well.
+    return st.builds(list.__add__, some, some)
 
 
 def matches(env):
@@ -129,8 +131,7 @@ def rules(env):
         # A tool is hidden before the agent acts, so its rule can match no action.
         return {"when": condition | ({} if "hide_tool" in effect else match)} | effect | dose
 
-    # `map` keeps `one_of` from flattening, which would leave few rules with no condition.
-    return st.builds(rule, effect, condition, st.just({}) | matches(env).map(dict), dose)
+    return st.builds(rule, effect, condition, st.just({}) | matches(env), dose)
 
 
 def contracts(env):

@@ -50,7 +50,7 @@ async def offering(cases):
 
 async def plays_every_case(cases, call):
     """`call(tool, args)` gives the text and whether the action was invalid."""
-    for tool, good, bad in cases:
+    for tool, good, (bad, *_) in cases:
         text, invalid = await call(tool.name, good)
         assert not invalid, (tool, text)
         assert json.loads(text) == good
@@ -69,7 +69,7 @@ def stepping(episode, read=lambda seen: seen.text):
 def test_a_schema_takes_what_fits_and_nothing_else(case):
     tool, good, bad = case
     assert argument_problem(tool.parameters, good) is None
-    assert argument_problem(tool.parameters, bad)
+    assert [args for args in bad if not argument_problem(tool.parameters, args)] == []
     assert set(members.required(tool.parameters)) <= set(good)
     assert set(members.properties(tool.parameters)) == set(good)
 
@@ -173,7 +173,7 @@ async def through_mcp(front, cases, mode):
     ):
         for listed, (_, good, bad) in zip((await agent.list_tools()).tools, cases, strict=True):
             assert argument_problem(listed.input_schema, good) is None
-            assert argument_problem(listed.input_schema, bad)
+            assert all(argument_problem(listed.input_schema, args) for args in bad)
         await plays_every_case(cases, call)
 
 

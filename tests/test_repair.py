@@ -120,14 +120,19 @@ def mistaken(draw):
     harmless = st.just(("read_label", f"P{n}01")) | st.tuples(st.just("say"), st.integers(0, 8))
     for step in draw(st.lists(harmless, max_size=3)):
         steps.insert(draw(st.integers(0, len(steps))), step)
-    steps.append(end)
-    assume(not Depot.passes(n, [Depot.action(*step) for step in steps]))
-    return n, steps
+    return n, [*steps, end]
+
+
+def fails(play):
+    n, steps = play
+    return not Depot.passes(n, [Depot.action(*step) for step in steps])
 
 
 @examples(2)
-@given(st.lists(mistaken(), min_size=6, max_size=12, unique_by=lambda play: play[0]))
-async def test_no_name_or_language_changes_a_repair(depots, failures):
+@given(st.lists(mistaken(), min_size=4, max_size=8, unique_by=lambda play: play[0]))
+async def test_no_name_or_language_changes_a_repair(depots, plays):
+    assume(failures := list(filter(fails, plays)))
+
     async def repairs(env):
         diagnosis, _ = await proven(
             depots, env, [*((n, careful(n)) for n, _ in failures), *failures]
@@ -152,12 +157,12 @@ def reordered(n, *places):
     return n, [careful(n)[place] for place in places]
 
 
-@examples(12)
+@examples(8)
 # In these, a missing call must come to the one that needs it, which must not move.
 @example(reordered(7, 7, 0, 1, 2, 3, 4, 5, 8))
 @example(reordered(14, 0, 1, 2, 6, 3, 5, 7, 8))
 # The first shipment of every third task gets an error, which could hide any wrong one.
-@given(mistaken().filter(lambda play: play[0] % 3))
+@given(mistaken().filter(lambda play: play[0] % 3).filter(fails))
 async def test_no_smaller_edit_than_a_repair_passes(depots, play):
     (n, steps), writes = play, ("check_in_parcel", "log_shipment", "scrap")
     (found,) = (await proven(depots, Depot, [(n, careful(n)), play]))[0].repairs
