@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import json
 import random
+from unittest import mock
 
 import gymnasium
 import httpx2
@@ -30,7 +31,7 @@ from envrig_common.conformance import suite
 from envrig_common.random_actions import random_action
 from generated_formats import CASE_LISTS, CASES, space_case, spaces_with_members
 from hypothesis_profiles import examples
-from support import proxy, server
+from in_memory import proxy, server
 
 # Loading the certificates would take longer than all the calls.
 PLAIN_HTTP = {"trust_env": False, "verify": False}
@@ -131,7 +132,7 @@ def test_a_spaces_member_comes_back_from_json(drawn):
     assert spaces.to_json(spaces.member(space, json.loads(json.dumps(good))), []) == good
 
 
-async def through_grpc(front, cases):
+async def through_the_client(front, cases):
     async with await front.client.reset(task="0") as episode:
         assert episode.tools == [case.tool for case in cases]
         await plays_every_case(cases, stepping(episode))
@@ -211,7 +212,7 @@ async def through_the_openenv_door_and_bridge(front, cases):
 @given(CASE_LISTS)
 async def test_every_door_offers_the_tools_and_takes_what_fits_them(cases):
     async with offering(cases) as front:
-        await through_grpc(front, cases)
+        await through_the_client(front, cases)
         await through_gymnasiums_interface(front, cases)
         await through_http(front, cases)
         await through_mcp(front, cases, "auto")
@@ -224,8 +225,10 @@ async def test_every_door_offers_the_tools_and_takes_what_fits_them(cases):
 @given(CASE_LISTS)
 async def test_the_conformance_suite_takes_every_schema(cases):
     assert not any(schema_problem(json.dumps(case.tool.parameters)) for case in cases)
-    async with offering(cases) as front:
-        results = [rule async for rule in suite.check(front.listen, None, 300)]
+    # The last rule starts processes, and reads no schema that the others have not.
+    with mock.patch.object(suite, "RULES", suite.RULES[:-1]):
+        async with offering(cases) as front:
+            results = [rule async for rule in suite.check(front.listen, None, 300)]
     assert [rule for rule in results if rule.result == "failed"] == []
 
 

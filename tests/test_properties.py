@@ -27,7 +27,8 @@ from generated_harnesses import (
     with_own_marks,
 )
 from hypothesis_profiles import examples
-from support import add, contract, mortal_proxy, proxy, server, stage
+from in_memory import proxy, server
+from support import add, contract, mortal_proxy, stage
 
 NAMES = (f"episode-{number}" for number in itertools.count())
 STEPS = st.integers(0, 23)
