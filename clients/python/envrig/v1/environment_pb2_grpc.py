@@ -158,7 +158,7 @@ class EnvironmentServiceServicer(object):
 
     def Reset(self, request, context):
         """Opens an episode. An unknown environment, task or harness gives NOT_FOUND.
-        If the environment is full, the call waits for a place until just before
+        If the environment is full, the call waits for a slot until just before
         its deadline, and then gives a retryable "capacity" fault. A Reset that
         fails leaves no episode, and its id stays free.
         """
@@ -193,7 +193,7 @@ class EnvironmentServiceServicer(object):
 
     def Verify(self, request, context):
         """Returns the benchmark's own verdict, at any step. It ends the episode and
-        frees its place. The first verdict is final: later calls return it again.
+        frees its slot. The first verdict is final: later calls return it again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -201,7 +201,7 @@ class EnvironmentServiceServicer(object):
 
     def Fork(self, request, context):
         """Opens an independent copy of an episode, with its harness's state and luck
-        but no group. It takes a place as Reset does. Gives FAILED_PRECONDITION
+        but no group. It takes a slot as Reset does. Gives FAILED_PRECONDITION
         after Verify or Close, and where `can_fork` is false.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
