@@ -124,7 +124,7 @@ def rules(env):
         hide_tool=call.map(lambda each: each["tool"]),
     )
     dose = merged(
-        optional(probability=st.sampled_from([0.5, 0.2, 0.8])), optional(times=st.integers(1, 3))
+        optional(probability=st.sampled_from([0.5, 0.2, 0.8])), optional(times=st.integers(1, 6))
     )
 
     def rule(effect, condition, match, dose):

@@ -84,8 +84,12 @@ async def played(connection, request, actions, fork_at=None, before_step=None, c
         for number, action in enumerate(actions):
             if number == fork_at:
                 original, (episode, _) = episode, await episode.fork()
+                # The original plays on first, and so spends whatever the two wrongly share.
                 with contextlib.suppress(Fault):  # it may end a leg, and meet a bad Stage
-                    await original.step(actions[0].SerializeToString())
+                    for later in actions[number : number + 4]:
+                        result = await original.step(later.SerializeToString())
+                        if result.terminated or result.truncated:
+                            break
                 await original.close()
             if before_step:
                 await before_step(number)
@@ -163,8 +167,8 @@ async def test_a_verdict_is_that_of_a_bare_replay_of_what_reached_the_environmen
 
 
 @examples(20)
-@given(plays(), st.none() | STEPS, st.lists(st.integers(1, 7), max_size=2))
-async def test_a_play_gives_the_same_episode_again_also_if_forked_or_with_calls_cancelled(
+@given(plays(), STEPS, st.lists(st.integers(1, 7), max_size=2))
+async def test_a_play_gives_the_same_episode_again_if_forked_and_with_calls_cancelled(
     bench, play, fork_at, delays
 ):
     """Each call is first sent and cancelled, after one of `delays` turns of the event loop."""
@@ -178,7 +182,7 @@ async def test_a_play_gives_the_same_episode_again_also_if_forked_or_with_calls_
         await asyncio.gather(sent, return_exceptions=True)
 
     first = await bench.played(play)
-    fork_at = fork_at and fork_at % max(1, steps_in(first))
+    fork_at %= max(1, steps_in(first))
     assert await bench.played(play, fork_at=fork_at, cancel=delays and cancel) == first
 
 
