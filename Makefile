@@ -37,6 +37,7 @@ test-trainers: .venv/trainers/.done
 
 test-slow: .venv/.test .venv/.benchmarks peers .venv/harbor/.done typescript .venv/npm/.done .venv/trainers/.done
 	ENVRIG_TEST_ALL=1 $(PYTEST) --dist loadgroup -m slow
+	$(PYTEST) --dist worksteal -m hypothesis --hypothesis-profile=thorough --timeout 900
 	OMP_NUM_THREADS=1 .venv/trainers/bin/pytest tests/trainers -m slow
 
 peers: $(PEERS:%=.venv/%/.done)

@@ -1,4 +1,14 @@
-"""`run`: a policy plays many tasks."""
+"""`run`: a policy plays many tasks.
+
+`--json` prints the fields of `Evaluation`, such as `success_rate`, its 95% `interval`, `faults` by
+kind, and `stopped`, which says why a run could not go on. Faults count in no rate. It also has:
+
+- `pass_at_k` and `pass_all_k`: for each k, the chance that any, or all, of k rollouts pass.
+- `tags` and `marks`: the results for each tag of the tasks, and for each mark of the harness.
+- `weaknesses`: the costliest ones, as in the rigger's `summary.json`.
+
+On a running proxy, `marks` and `weaknesses` need `--admin`.
+"""
 
 import contextlib
 import dataclasses
@@ -62,6 +72,8 @@ def run(
 
     Faults are counted apart, never as failures. The exit status is 1 if no rollout got a verdict,
     or if the run had to stop, as on a full disk.
+
+    An episode with no step limit is verified after 1,000 steps, or after --max-steps.
     """
     from envrig_rigger.diagnose.breakdown import break_down
     from envrig_rigger.play.evaluation import choose_tasks, evaluate

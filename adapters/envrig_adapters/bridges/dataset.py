@@ -59,6 +59,9 @@ class Dataset(Environment):
         `prompt=responses_create_params.input` reads NeMo Gym's files, and
         `answer=reward_model.ground_truth` reads verl's.
 
+        Any client can list a task's id, split and tags, so name no column with an answer for those.
+        Apart from the prompt, the other columns never leave the server.
+
         Args:
             prompt: The column of prompts. Each is text, or a chat in OpenAI's or ShareGPT's form,
                 whose texts are joined. What follows the user's last turn is the reference answer,

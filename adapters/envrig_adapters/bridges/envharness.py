@@ -56,6 +56,8 @@ class EnvHarness(Environment):
             reset_options: The options for its `reset`.
             instructions: The agent's instructions.
             replay: What the same actions give again. By default it is "never".
+                Even so, an episode's actions are played again after an exception, to tell whose
+                failure it is. Pass "never" yourself to forbid that, and each one is then a fault.
             compare_seeds: Whether to generate every task at the start, so that no problem is in
                 both splits. If you know that your seeds differ, false keeps them all and starts
                 sooner.

@@ -1,6 +1,10 @@
 """The bridge `openenv:URL`, which serves the environment of a running OpenEnv server.
 
 It implements the WebSocket protocol itself, since the `openenv` package has a hundred dependencies.
+
+OpenEnv has no flag for a time-out. An episode counts as cut off only if its last observation or its
+metadata has a true `truncated` or `TimeLimit.truncated`. If your server sets neither, do not use
+`success=terminated`, since an episode that ran out of time would pass.
 """
 
 import asyncio

@@ -1,4 +1,14 @@
-"""Recorded episodes as plain JSON, the format of `envrig export`."""
+"""Recorded episodes as plain JSON, the format of `envrig export`.
+
+The keys follow `Trajectory` and `TrajectoryStep` in admin.proto, with these differences:
+
+- Times are ISO 8601 in UTC, and a picture or other part is `{media_type, base64}`.
+- An action is `{tool, args}`. If its arguments were not JSON, `args` is null and `raw_args` has
+  their text.
+- `label`, `marks`, `rigged`, `history`, `task_hint` and an observation's `hint` are present only
+  where they have a value. A step's `tools` is null unless they changed.
+- A fork's steps begin with those of the episode that `forked_from` names.
+"""
 
 import base64
 import datetime

@@ -3,6 +3,10 @@
 Such plays may be wrong in the designer's favour: the careful one may know a secret, or avoid the
 read that lies. So they are also played with no harness, with more checks, and with mistakes. Each
 objection says what to mend.
+
+These checks catch mistakes and plain cheating, but they are no proof. They cannot tell whether a
+remark that the careful play acts on is true, or whether an agent could tell apart two records that
+the harness has made alike.
 """
 
 import dataclasses

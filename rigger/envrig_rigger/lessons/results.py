@@ -1,4 +1,9 @@
-"""What a run of `lessons` has found."""
+"""What a run of `lessons` has found.
+
+`lessons --json` prints it in format version 1. `lessons` has the sentences that were kept. Each of
+the `weaknesses` has its `drafts`, as `{lesson, author, kept, reason, pairs}`, where `pairs` holds
+the results of playing with and without that draft.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

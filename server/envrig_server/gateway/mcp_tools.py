@@ -1,4 +1,10 @@
-"""One episode as an MCP server, over any transport. It has the tools, and nothing else."""
+"""One episode as an MCP server, over any transport. It has the tools, and nothing else.
+
+A result has the observation's text and pictures, and an invalid action sets `isError`. Its
+`structuredContent` has `text` and `done`, any `data` and `choices`, and the names of the `tools` if
+they changed. Claude Code shows a model nothing else when that field is set, so a result with
+pictures or other parts has it in `_meta["envrig/structuredContent"]` instead.
+"""
 
 import base64
 import json

@@ -1,4 +1,9 @@
-"""`EnvironmentInfo.fingerprint`: a hash of an environment's code, options and tasks."""
+"""`EnvironmentInfo.fingerprint`: a hash of an environment's code, options and tasks.
+
+It covers the class's code and the user's files that it imports, the content of any file or `--data`
+folder that an option names, and each task's id and data. It cannot cover what the code finds for
+itself, such as a file that `verify` opens, so `solve` and `rig` also replay what they had saved.
+"""
 
 import dataclasses
 import hashlib

@@ -103,6 +103,8 @@ class Rollouts:
     ) -> datasets.Dataset:
         """Makes the trainer's rows.
 
+        A row that names a task is played with seed 0, in every epoch.
+
         Args:
             split: Gives one row for each task of this split. By default, rows draw from the
                 curriculum.

@@ -1,4 +1,8 @@
-"""A frozen model with a bank of lessons, of which it is shown those closest to its task."""
+"""A frozen model with a bank of lessons, of which it is shown those closest to its task.
+
+After each batch, the model writes lessons from pairs of a success and a failure. They are screened
+as those of `envrig lessons` are, but as in the EnvHarness paper, none is tested before it is used.
+"""
 
 import asyncio
 import dataclasses
