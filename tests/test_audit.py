@@ -106,7 +106,7 @@ def test_a_file_that_is_no_audit_of_this_environment_is_refused(tmp_path, text, 
 def test_doctor_names_what_is_missing_and_the_command_that_installs_it(tmp_path):
     bare = {"PATH": str(tmp_path)}
     report = json.loads(command("doctor", "--json", env=bare).stdout)["benchmarks"]
-    assert len(report) == 8
+    assert len(report) == 9
     assert "babyai" in [benchmark["name"] for benchmark in report if benchmark["ready"]]
     named = command("doctor", "officeqa", "--data", tmp_path, env=bare)
     assert named.returncode == 1

@@ -12,12 +12,14 @@ from release.driving import HERE, read
 
 
 def test_todays_names_flags_and_entry_points_include_the_releases(release):
-    """A default may change, if the changelog names its flag or parameter."""
+    """A default may change, if the changelog names it, or gives the old command in full."""
     listing = [sys.executable, "-m", "release.surface", HERE.parent.parent]
     today = json.loads(subprocess.check_output(listing, cwd=HERE.parent))
     changelog = (HERE.parent.parent / "CHANGELOG.md").read_text()
 
     def has_upgrade_step(found):
+        if argument := re.match(r"/(envrig \w+)/parameters/argument 1/default was '(.*?)'", found):
+            return f"`{argument[1]} {argument[2]}`" in changelog
         changed_default = re.search(r"/parameters/([\w-]+)/default was", found)
         return changed_default and re.search(rf"`[^`]*{changed_default[1]}\b", changelog)
 
