@@ -10,7 +10,7 @@ UV := $(BIN)/uv pip install --quiet $(addprefix --find-links=,$(PIP_FIND_LINKS))
 # One more than two cores, since many tests wait for a lease or a timeout.
 WORKERS ?= 3
 # Each gets a venv of its own, with the packages that the variable of its name lists below.
-PEERS := openenv verifiers agents mini
+PEERS := openenv agents mini
 # The tests start hundreds of interpreters, which would each compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -35,7 +35,8 @@ test-outside: .venv/.test .venv/.benchmarks peers .venv/harbor/.done typescript
 test-trainers: .venv/trainers/.done
 	OMP_NUM_THREADS=1 .venv/trainers/bin/pytest tests/trainers -m "not slow"
 
-test-slow: .venv/.test .venv/.benchmarks peers .venv/harbor/.done typescript .venv/npm/.done .venv/trainers/.done
+test-slow: .venv/.test .venv/.benchmarks peers .venv/harbor/.done typescript \
+		.venv/npm/.done .venv/trainers/.done .venv/verifiers/.done
 	ENVRIG_TEST_ALL=1 $(PYTEST) --dist loadgroup -m slow
 	$(PYTEST) --dist worksteal -m hypothesis --hypothesis-profile=thorough --timeout 900
 	OMP_NUM_THREADS=1 .venv/trainers/bin/pytest tests/trainers -m slow

@@ -45,11 +45,12 @@ WITH_PODMAN = (
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if item.get_closest_marker("outside"):
-            # The limit is there to end a hang. On a busy machine, one of these can take minutes.
+        marks = {mark.name for mark in item.iter_markers()}
+        # The limit is there to end a hang. On a busy machine, one of these can take minutes.
+        if marks & {"integration", "outside"}:
             item.add_marker(pytest.mark.timeout(900))
-            if not os.environ.get("ENVRIG_TEST_ALL"):
-                item.add_marker(pytest.mark.skip("it needs more than .venv; see CONTRIBUTING.md"))
+        if "outside" in marks and not os.environ.get("ENVRIG_TEST_ALL"):
+            item.add_marker(pytest.mark.skip("it needs more than .venv; see CONTRIBUTING.md"))
     # Under `--dist loadgroup`, one worker runs a whole file, and one all that use Podman.
     if config.pluginmanager.hasplugin("xdist"):
         for item in items:

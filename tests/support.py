@@ -202,6 +202,11 @@ async def output_of(*argv, stdin=None, env=None, **settings):
     return result.stdout
 
 
+def slow(*values):
+    """Cases of a parametrized test that CI has no time for."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
 def need_namespaces():
     """For a confined `--agent`. It asks util-linux, so that a fault of ours is no skip."""
     unshare = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "true"]

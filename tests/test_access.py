@@ -53,6 +53,7 @@ async def test_each_address_takes_its_own_token_alone_and_health_needs_none(sync
                 pass
 
 
+@pytest.mark.integration
 async def test_tls_refuses_with_the_cause_whichever_end_is_wrong(pem, tally):
     mutual = Credentials(tls=TLS(ca=pem.ca, cert=pem.server, key=pem.server_key))
     misnamed = Credentials(tls=TLS(cert=pem.client, key=pem.client_key))
@@ -77,6 +78,7 @@ async def test_tls_refuses_with_the_cause_whichever_end_is_wrong(pem, tally):
             assert await refusal(strict.listen, sync, tls=TLS(ca=pem.ca, **own)) is None
 
 
+@pytest.mark.integration
 def test_the_commands_work_through_both_hops_and_print_no_token(pem, tmp_path, monkeypatch):
     (tmp_path / "admin").write_bytes(b"\xef\xbb\xbfsecret-of-admins\r\n")
     identity = ["--tls-cert", pem.server, "--tls-key", pem.server_key, "--tls-client-ca", pem.ca]

@@ -102,6 +102,7 @@ def search(project, *args, **variables):
     return json.loads((project / "found.json").read_text())
 
 
+@pytest.mark.integration
 def test_an_agent_finds_its_own_files_and_no_others(project, namespaces):
     options = {"ENVRIG_OPTION": "data=data", "ENVRIG_BACKEND_TOKEN": "secret"}
     assert search(project, "riddle.py:Riddle", "--store", "s.db", **options) == {
@@ -111,6 +112,7 @@ def test_an_agent_finds_its_own_files_and_no_others(project, namespaces):
     }
 
 
+@pytest.mark.integration
 def test_what_earlier_commands_wrote_is_hidden_too(tmp_path, monkeypatch, namespaces):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "notes").write_text("The agent's own.")
@@ -135,6 +137,7 @@ def test_a_file_that_is_long_gone_is_forgotten(tmp_path, monkeypatch):
     assert private_paths.in_force() == {kept, late}
 
 
+@pytest.mark.integration
 def test_a_running_proxy_s_files_and_tokens_are_hidden_too(project, namespaces):
     (project / "agents.token").write_text("word")
     token = "--token-file", "agents.token"

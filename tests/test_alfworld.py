@@ -184,6 +184,7 @@ def transcript(engine, game, commands):
     return outputs
 
 
+@pytest.mark.slow
 def test_the_cache_changes_no_output(data, walkthroughs):
     one_of_each_kind = {task.split("/")[1].split("-")[0]: task for task in walkthroughs}
     folder = games_folder(Path(data))
@@ -259,6 +260,7 @@ async def test_a_plan_ignores_other_objects_still_wins_and_is_kept(
     assert await planner.plan(str(game), [first, detour], cache=True) == plan
 
 
+@pytest.mark.slow
 def test_it_passes_the_conformance_suite(backend):
     result = command("check", backend.listen, "--json", timeout=800)
     assert {rule["result"] for rule in json.loads(result.stdout)["rules"]} == {"passed"}

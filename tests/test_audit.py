@@ -58,6 +58,7 @@ class Quiz(Environment):
         return Verdict((passes | {"sound": right, "unfair": False})[self.flaw])
 
 
+@pytest.mark.integration
 def test_each_planted_flaw_is_found_and_a_fault_is_no_finding(tmp_path):
     done = command("audit", f"{__file__}:Quiz", "--json", "--out", tmp_path / "audit.json")
     tasks = {task["id"]: task for task in json.loads(done.stdout)["tasks"]}
@@ -103,6 +104,7 @@ def test_a_file_that_is_no_audit_of_this_environment_is_refused(tmp_path, text, 
         flagged_tasks(tmp_path / "audit.json", "quiz")
 
 
+@pytest.mark.integration
 def test_doctor_names_what_is_missing_and_the_command_that_installs_it(tmp_path):
     bare = {"PATH": str(tmp_path)}
     report = json.loads(command("doctor", "--json", env=bare).stdout)["benchmarks"]
@@ -119,6 +121,7 @@ def test_doctor_names_what_is_missing_and_the_command_that_installs_it(tmp_path)
         assert advice in named.stdout
 
 
+@pytest.mark.integration
 def test_a_task_with_no_reference_is_told_from_one_whose_reference_fails():
     done = command("audit", f"{ROOT}/tests/shop.py:Shop", "--json", "--random", 0)
     found = json.loads(done.stdout)

@@ -29,6 +29,7 @@ async def test_train_and_test_share_no_task_number(babyai):
     assert {t.id.split("/")[1] for t in train}.isdisjoint(t.id.split("/")[1] for t in test)
 
 
+@pytest.mark.integration
 async def test_the_expert_solves_every_level_that_the_bot_can_and_prints_nothing(babyai, capfd):
     failed = {
         level
@@ -43,6 +44,7 @@ async def test_the_expert_gives_up_where_the_bot_would_search_for_ever(babyai):
     assert not (await babyai.admin.verify_reference("", "UnlockToUnlock/4", 0)).success
 
 
+@pytest.mark.integration
 @examples(6)
 @given(st.integers(0, 199), st.lists(st.sampled_from(list(COMMANDS)[:5]), min_size=4, max_size=12))
 async def test_the_expert_takes_over_after_any_start(babyai, number, commands):
@@ -55,6 +57,7 @@ async def test_the_expert_takes_over_after_any_start(babyai, number, commands):
         assert (await episode.verify()).success
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "level", ["GoToLocalS5N2", "OpenDoorDebug", "PickupDistDebug", "KeyCorridorS3R1"]
 )
@@ -91,6 +94,7 @@ def starts(level, split, **options):
     return [(env._world.pprint_grid(), env.statement) for env, _ in envs]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("level", ["GoToObjS4", "OpenRedDoor"])
 def test_no_held_out_layout_is_trained_on_and_other_tasks_are_minigrids_own(level):
     test, train = set(starts(level, "test")), starts(level, "train")
@@ -100,6 +104,7 @@ def test_no_held_out_layout_is_trained_on_and_other_tasks_are_minigrids_own(leve
     assert all(own == first for own, first in zip(train, stock, strict=True) if first not in test)
 
 
+@pytest.mark.integration
 def test_nor_is_one_that_a_variant_of_the_level_holds_out():
     test = set(starts("OpenRedBlueDoors", "test"))
     assert test & set(starts("OpenRedBlueDoorsDebug", "train", keep_overlap=True))

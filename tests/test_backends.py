@@ -35,6 +35,7 @@ def frozen(child):
         os.kill(child.process.pid, signal.SIGCONT)
 
 
+@pytest.mark.integration
 async def test_a_frozen_replica_loses_its_episodes_and_is_cleared_when_it_thaws(child, caplog):
     async with (
         server("Unruly") as other,
@@ -60,6 +61,7 @@ async def test_a_frozen_replica_loses_its_episodes_and_is_cleared_when_it_thaws(
             await asyncio.gather(*(client.reset(task="1", timeout=30) for _ in range(4)))
 
 
+@pytest.mark.integration
 async def test_every_call_on_a_lone_frozen_server_ends_in_a_fault(child):
     async with proxy(child, freeze_timeout=1, recovery_timeout=0.2) as front:
         episode = await front.client.reset(task="9")
@@ -75,6 +77,7 @@ async def test_every_call_on_a_lone_frozen_server_ends_in_a_fault(child):
                 assert "--freeze-timeout (1 s)" in fault.message
 
 
+@pytest.mark.integration
 async def test_a_connection_that_goes_silent_is_replaced_and_the_episode_stays():
     async with (
         server("Lasting") as backend,
@@ -86,6 +89,7 @@ async def test_a_connection_that_goes_silent_is_replaced_and_the_episode_stays()
         assert (await episode.step("add", {"n": 1})).terminated
 
 
+@pytest.mark.integration
 async def test_a_fork_whose_original_comes_back_to_the_same_server_is_made_anew(tmp_path, caplog):
     gate, waiting = tmp_path / "gate", tmp_path / "gate.waiting"
     async with (
@@ -116,6 +120,7 @@ async def test_a_fork_whose_original_comes_back_to_the_same_server_is_made_anew(
         assert (await twin.verify()).details == (await episode.verify()).details
 
 
+@pytest.mark.integration
 async def test_a_slow_call_is_no_freeze(tmp_path, caplog):
     async with server("Unruly") as backend, proxy(backend, freeze_timeout=1) as front:
         episode = await front.client.reset(task="1")
@@ -126,6 +131,7 @@ async def test_a_slow_call_is_no_freeze(tmp_path, caplog):
     assert "freeze-timeout" not in caplog.text
 
 
+@pytest.mark.integration
 async def test_a_step_that_blocks_its_server_for_a_while_happens_once(child):
     async with proxy(child, freeze_timeout=0.3) as front, await front.client.reset() as episode:
         assert (await episode.step("block", {"seconds": 1})).observation.text == "Awake."

@@ -55,6 +55,7 @@ def act(**args):
     return {"tool": "act", "args": args}
 
 
+@pytest.mark.integration
 async def test_gymnasium():
     kwargs = {"desc": ["SFG"], "is_slippery": False, "render_mode": "ansi"}
     options = {"success": "return>=1", "kwargs": json.dumps(kwargs)}
@@ -67,6 +68,7 @@ async def test_gymnasium():
     assert (step.terminated, verdict.success, verdict.score) == (True, True, 1)
 
 
+@pytest.mark.integration
 async def test_gymnasium_needs_to_be_told_what_success_is_and_counts_no_staged_step():
     with pytest.raises(envrig.SetupError, match=r"no verdict.*return>=475"):
         async with server("gymnasium:CartPole-v1"):
@@ -99,6 +101,7 @@ def test_a_number_that_overflows_is_no_action_and_a_custom_space_judges_for_itse
     assert [member(Even(), value) for value in (2, 3, [])] == [2, None, None]
 
 
+@pytest.mark.integration
 async def test_envharness():
     climb, env = {"tool": "climb", "args": {}}, f"envharness:{EXAMPLES}/stairs.py:Stairs"
     first, step, verdict = await played_under_a_harness(env, {"replay": "exact"}, climb, climb)
@@ -106,7 +109,8 @@ async def test_envharness():
     assert (step.terminated, verdict.success, verdict.details) == (True, True, {"left": 0})
 
 
-@pytest.mark.outside
+@pytest.mark.integration
+@pytest.mark.slow
 async def test_an_mcp_server():
     turn = {"tool": "turn", "args": {"by": 4}}
     _, step, verdict = await played_under_a_harness(f"{EXAMPLES}/lamp.py:Lamp", {}, turn, turn, "3")
@@ -146,6 +150,7 @@ async def test_openenv(tmp_path):
                 await episode.step(envrig.Action(**hello))
 
 
+@pytest.mark.integration
 async def test_an_openenv_server_with_tools(tally):
     options = {"success": "reward>=1", "kwargs": '{"task": "3"}'}
     async with (
@@ -157,6 +162,7 @@ async def test_an_openenv_server_with_tools(tally):
         assert (await episode.verify()).success
 
 
+@pytest.mark.integration
 async def test_the_examples_run(tally):
     assert "faults      none" in await output_of(EXAMPLES / "frozen-lake.sh")
     async with server("babyai") as babyai, proxy(babyai, http="127.0.0.1:0") as front:
@@ -202,6 +208,7 @@ envs.close(terminate=True)
 """
 
 
+@pytest.mark.integration
 async def test_the_proxy_in_an_async_vector(rig):
     await output_of(sys.executable, "-c", VECTOR, rig.listen)
 
@@ -236,6 +243,7 @@ async def test_reasoning_gym_is_judged_by_its_own_grader():
 
 
 @pytest.mark.outside
+@pytest.mark.slow
 async def test_a_textarena_game_shows_only_what_is_new_and_is_won_by_playing_well():
     async with server("textarena:GuessTheNumber-v0") as backend:
         results = [rule async for rule in suite.check(backend.listen, None, 300)]

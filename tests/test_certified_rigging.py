@@ -8,6 +8,7 @@ import pytest
 from in_memory import proxy, server
 from support import ROOT, command, contract
 
+pytestmark = pytest.mark.integration
 WORLD = '''
 import json, random
 from envrig import Action, Outcome, Task, Verdict

@@ -183,6 +183,7 @@ async def test_a_sequence_needs_only_one_place():
         assert (await episode.verify()).success
 
 
+@pytest.mark.integration
 async def test_interleaves_take_all_their_places_or_none_and_never_deadlock():
     async with server("Tally", max_episodes=3) as small, proxy(small) as one, proxy(small) as other:
         pair = chain({"task": "1"}, order="interleave")

@@ -58,6 +58,7 @@ def split_lists(folder, **splits):
     return str(folder)
 
 
+@pytest.mark.integration
 async def test_solve_solves_afresh_what_an_option_has_changed(tmp_path):
     await solved(out := tmp_path / "again.jsonl")
     _, warnings = await solved(out, ["q1"], shift="100")
@@ -68,6 +69,7 @@ async def test_solve_solves_afresh_what_an_option_has_changed(tmp_path):
     assert out.read_text() == fresh.read_text()
 
 
+@pytest.mark.integration
 async def test_solve_notices_what_no_hash_shows_and_loses_no_solution(tmp_path, change):
     await solved(out := tmp_path / "out.jsonl")
     before = exported(out)
@@ -82,6 +84,7 @@ async def test_solve_notices_what_no_hash_shows_and_loses_no_solution(tmp_path, 
     assert exported(out) == before
 
 
+@pytest.mark.integration
 async def test_solutions_of_tasks_since_held_out_are_not_exported(tmp_path):
     await solved(out := tmp_path / "out.jsonl")
     before, first_lines = exported(out), out.read_text()
@@ -153,6 +156,7 @@ async def test_a_journal_of_version_1_resumes_only_if_it_replays_and_is_then_gua
         await rigged(out, lists="true")
 
 
+@pytest.mark.integration
 async def test_a_finished_experiment_notices_other_code_and_other_splits(tmp_path):
     (env := tmp_path / "env.py").write_text(source := inspect.getsource(ledger))
     splits = split_lists(tmp_path / "splits", train=["q0", "q1"], test=["q2"])
@@ -167,6 +171,7 @@ async def test_a_finished_experiment_notices_other_code_and_other_splits(tmp_pat
         await run_experiment(config, tmp_path / "out")
 
 
+@pytest.mark.integration
 def test_a_label_is_of_one_environment_and_compare_tells_of_a_change(tmp_path):
     def run(label, *more):
         return command("run", ENV, "--policy", READER, "--label", label, *more, cwd=tmp_path)

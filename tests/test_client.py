@@ -85,6 +85,7 @@ async def test_a_lost_reply_is_fetched_again_and_nothing_happens_twice(address, 
         await call(client.close)
 
 
+@pytest.mark.integration
 async def test_a_client_outlasts_an_outage_longer_than_its_patience():
     with serving("serve", fake("Tally"), "--listen", "127.0.0.1:0", forked=True) as first:
         client = envrig.connect(first.listen, reconnect_timeout=3)
@@ -113,6 +114,7 @@ def test_bad_arguments_are_refused_before_they_are_sent(address):
         assert episode.step("add", {"n": 1}).terminated
 
 
+@pytest.mark.integration
 def test_importing_envrig_loads_nothing_heavy_and_an_unclosed_client_exits_quietly(address):
     program = f"""
 import sys, envrig
@@ -162,6 +164,7 @@ async def test_another_event_loop_is_refused_and_harms_nothing(address):
         assert (await episode.step("add", {"n": 1})).terminated
 
 
+@pytest.mark.integration
 def test_a_fork_is_refused_wherever_it_would_hang(address):
     program = f"""
 import asyncio, os, signal, envrig
@@ -197,6 +200,7 @@ loop.run_until_complete(used.close())
     assert said.split() == ["works", "refused", "works", "refused", "refused", "refused", "refused"]
 
 
+@pytest.mark.integration
 def test_async_clients_of_one_loop_after_another_are_silent(address):
     program = f"""
 import asyncio, envrig, uvloop

@@ -9,11 +9,11 @@ import images
 from coding_agents import BLOCKS_ONCE, BUSY, TERMINAL, Agent, function, tools_in, turn
 from harbor_support import write_task
 from scripted_model import refusing
-from support import need_namespaces
+from support import need_namespaces, slow
 
 pytestmark = pytest.mark.outside
-FROM_NPM = [pytest.param(n, marks=pytest.mark.slow) for n in ("claude-code", "codex", "opencode")]
-ALL = [*FROM_NPM, pytest.param("mini-swe-agent", marks=pytest.mark.slow)]
+FROM_NPM = slow("claude-code", "codex", "opencode")
+ALL = [*FROM_NPM, *slow("mini-swe-agent")]
 LEAK = "words-of-the-user"
 # Beside the episode's tools, a program may offer only these. None can reach this machine.
 OFFERED = {

@@ -11,6 +11,7 @@ import pytest
 import envrig
 from support import ENVRIG, FREE_PORTS, ROOT, alive, command, eventually, fake, proxy, serving
 
+pytestmark = pytest.mark.integration
 COUNTER = f"{ROOT}/examples/counter.py:Counter"
 BLOCK = "layers:\n- contract:\n    rules:\n    - {when: {tool: add}, times: 1, block: Stuck.}\n"
 

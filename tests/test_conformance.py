@@ -20,6 +20,7 @@ async def findings(address, result, env=None):
     return {f.rule: f.detail async for f in suite.check(address, env, 30) if f.result == result}
 
 
+@pytest.mark.integration
 async def test_a_server_a_proxy_and_a_proxy_behind_a_proxy_pass():
     async with server("Tally") as backend, proxy(backend) as inner, proxy(inner) as outer:
         for site in (backend, inner, outer):
@@ -29,6 +30,7 @@ async def test_a_server_a_proxy_and_a_proxy_behind_a_proxy_pass():
         assert {head.group for head in ended if not head.forked_from} == {CHECK_GROUP}
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
@@ -139,6 +141,7 @@ async def cannot_renew(real, *args):
     raise RequestError("UNIMPLEMENTED", "no")
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("owner", "method", "breakage", "rule"),
     [
@@ -173,6 +176,7 @@ async def test_a_server_broken_on_purpose_fails_by_the_rule(
     assert "health-is-served" not in failed
 
 
+@pytest.mark.integration
 async def test_the_command_names_the_rule_and_exits_with_1():
     async with server("NoisyVerdict") as site:
         text = await asyncio.to_thread(command, "check", site.listen)

@@ -188,6 +188,7 @@ async def test_only_the_agents_own_steps_are_marked_and_it_sees_nothing(rig, lay
     assert whole.marks == ["acted"]
 
 
+@pytest.mark.integration
 def test_the_commands_count_marks_and_select_by_them(tmp_path):
     rule = {"when": {"observation": "^Total: 3"}, "mark": "third"}
     (tmp_path / "marks.json").write_text(json.dumps({"layers": [contract(rule)]}))

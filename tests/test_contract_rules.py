@@ -54,6 +54,7 @@ async def test_after_ignores_invalid_and_blocked_actions(rig):
     assert [step.observation.text for step in steps[2:]] == ["Speak first.", "hi", "Total: 1."]
 
 
+@pytest.mark.integration
 async def test_luck_follows_the_seed_and_the_step_and_not_the_agent(rig):
     rule = {"probability": 0.3}
     by_seed = [await blocks(rig, rule, *[say("a")] * 12, seed=seed) for seed in range(30)]

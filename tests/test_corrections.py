@@ -86,6 +86,7 @@ async def desk(tmp_path):
         yield desk
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("line", "layer", "correction"),
     [
@@ -112,6 +113,7 @@ async def test_a_guess_is_never_corrected_with_an_id_that_the_agent_had_not_seen
     assert chosen == "find"
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("line", ["find ship finish", "find ship ship finish"])
 @pytest.mark.parametrize("is_own", [True, False], ids=["the-environments", "a-harnesses"])
 async def test_after_a_lost_reply_the_chosen_step_is_the_read_back(desk, line, is_own):
@@ -131,6 +133,7 @@ async def test_after_a_lost_reply_the_chosen_step_is_the_read_back(desk, line, i
             assert await own.corrections(*flags) == {("find ship", "find", rejected)}, own.said
 
 
+@pytest.mark.integration
 def test_a_read_that_every_success_makes_can_be_the_read_back(tmp_path):
     store, agent = ["--store", tmp_path / "db"], "envrig_adapters.payables:Bookkeeper"
     size = [
@@ -151,6 +154,7 @@ def test_a_read_that_every_success_makes_can_be_the_read_back(tmp_path):
     assert calls == {("list", "pay")}, pairs.stderr
 
 
+@pytest.mark.integration
 async def test_both_formats_hold_the_same_pair_with_no_hint_and_no_reasoning(desk):
     hinted = contract({"hint": "ADVICE"}, {"when": SHIP, "hint": "ADVICE"})
     await desk.play("find ship cancel finish", desk.task, hinted)

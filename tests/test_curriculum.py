@@ -38,6 +38,7 @@ def entry(task="9", harness="", weight=1, seed=0):
     return admin.CurriculumEntry(task=task, harness=harness, weight=weight, seed=seed)
 
 
+@pytest.mark.integration
 async def test_with_no_curriculum_draws_are_bare_uniform_and_never_held_out(front):
     drawn = await draws(front, 450)
     counts = Counter(one.task for one in drawn)
@@ -53,6 +54,7 @@ async def test_an_environment_server_draws_as_a_proxy_with_no_curriculum(tally, 
         await draw(tally, curriculum_version=1)
 
 
+@pytest.mark.integration
 async def test_draws_follow_the_weights_and_a_share_stays_bare(front):
     digest = await front.put(stage(add(3)), name="ahead")
     entries = entry("9", "ahead", 3, seed=5), entry("8", digest, 1), entry("7", digest, 0)
@@ -246,6 +248,7 @@ async def test_following_gives_each_ending_once_and_says_which_groups_are_unfini
     assert len((await front.admin.follow("", "999", 1)).trajectories) == 1
 
 
+@pytest.mark.integration
 async def test_the_output_of_rig_loads_as_a_curriculum(vaults, tmp_path):
     await rig_vault(vaults, "Dawdler", tmp_path, task_ids=["5", "6"], split="train")
     accepted = json.loads((tmp_path / "summary.json").read_text())["accepted"]

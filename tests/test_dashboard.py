@@ -10,6 +10,8 @@ import pytest
 from dashboard_story import story
 from support import serving
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 async def store(tmp_path_factory):

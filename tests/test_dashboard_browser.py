@@ -101,6 +101,7 @@ async def test_the_first_screen_says_whether_it_learns_and_what_the_rigger_does(
     await page.locator("#rigger", has_text="It is stopped").wait_for()
 
 
+@pytest.mark.slow
 async def test_only_an_agent_that_learns_shows_a_trend(page, tally, tmp_path):
     async def answer(name, chance_at):
         async with dashboard_proxy(tmp_path / f"{name}.db", tally) as front:
@@ -212,6 +213,7 @@ async def test_every_link_leads_somewhere_and_every_page_fits_a_phone(page, told
     assert len(papers) == 2
 
 
+@pytest.mark.slow
 async def test_a_plateau_shows_its_ladders_and_proves_what_they_bring_out(page, climbed):
     await page.set_viewport_size({"width": 390, "height": 700})
     await page.goto(climbed.dashboard)
@@ -280,6 +282,7 @@ async def test_an_empty_page_tells_how_to_begin_refreshes_itself_and_sees_its_pr
     assert "Not known" in await text(page, "#rigger")
 
 
+@pytest.mark.slow
 async def test_a_profile_fits_a_phone_and_its_chart_leads_to_the_failures(page, tmp_path):
     await page.set_viewport_size({"width": 390, "height": 700})
     await output_of("envrig", "demo", "--out", tmp_path)
@@ -289,6 +292,7 @@ async def test_a_profile_fits_a_phone_and_its_chart_leads_to_the_failures(page, 
     assert "504: gateway timeout" in await text(page, ":target .fired")
 
 
+@pytest.mark.slow
 async def test_the_report_agrees_with_itself_and_fits_a_phone(page, vaults, told, tmp_path):
     await page.set_viewport_size({"width": 390, "height": 700})
     runs = await asyncio.gather(

@@ -24,6 +24,8 @@ from in_memory import server
 from ladder_story import GIVES_UP, MARKUP, ladder_story, train
 from support import contract
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 async def told(tmp_path_factory):

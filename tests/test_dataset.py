@@ -55,6 +55,7 @@ def serve(tmp_path):
     return start
 
 
+@pytest.mark.integration
 async def test_the_example_conforms_uses_its_tool_and_keeps_its_answers_to_itself():
     options = {
         "grader": f"{EXAMPLE}/grading.py:grade",

@@ -66,6 +66,7 @@ async def run_apart(folder, hosts, plan):
     )
 
 
+@pytest.mark.slow
 async def test_the_manifests_commands_train_under_one_rigger_as_servers_come_and_go(
     manifests, tmp_path
 ):

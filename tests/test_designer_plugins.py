@@ -59,6 +59,7 @@ def design(vaults, tmp_path):
     return design
 
 
+@pytest.mark.integration
 async def test_it_is_briefed_revises_and_is_not_asked_again_in_a_resumed_run(design, tmp_path):
     sticky = Harness({"name": "../sticky", "description": "A key.", "layers": [STICKY_TAKE]})
     results = await design(Harness({"layers": [IDLE]}), sticky)

@@ -48,6 +48,7 @@ async def diagnosed(*args):
     return json.loads(await asyncio.to_thread(in_process, "diagnose", "--json", *args))
 
 
+@pytest.mark.integration
 async def test_a_store_and_its_proxy_give_the_same_diagnosis(desk):
     stored = await diagnosed("--store", desk.store)
     assert {weakness["name"] for weakness in stored["weaknesses"][:3]} == FLAWS
@@ -86,6 +87,7 @@ async def test_a_file_of_solutions_stands_in_for_successes(desk, tmp_path):
         await diagnosed(*flags)
 
 
+@pytest.mark.integration
 async def test_a_riggers_folder_gives_its_diagnosis_finished_or_not(vaults, tmp_path):
     results = await rig_vault(vaults, "Trusting", tmp_path / "out", task_ids=["2"])
     assert (await diagnosed(tmp_path / "out"))["weaknesses"] == results.summary()["weaknesses"]
@@ -95,6 +97,7 @@ async def test_a_riggers_folder_gives_its_diagnosis_finished_or_not(vaults, tmp_
         await diagnosed(tmp_path / "elsewhere")
 
 
+@pytest.mark.integration
 def test_a_run_proves_its_repairs_and_its_store_keeps_the_proofs_apart(tmp_path):
     store, clerk = tmp_path / "store.db", "envrig_adapters.desk:Clerk"
     playing = "--policy", clerk, "--split", "train", "--tasks", "10", "--rollouts", "4"
@@ -109,6 +112,7 @@ def test_a_run_proves_its_repairs_and_its_store_keeps_the_proofs_apart(tmp_path)
     assert in_process("export", "--store", store, "--group", CHECK_GROUP)
 
 
+@pytest.mark.integration
 async def test_a_running_proxy_replays_the_failures_also_under_their_harness(desk):
     async def asked(*flags):
         done = await asyncio.to_thread(command, "diagnose", "--json", "--admin", desk.admin, *flags)

@@ -216,6 +216,7 @@ async def test_the_examples_run(front, node):
     assert all("success" in text for text in said)
 
 
+@pytest.mark.slow
 async def test_verifiers_scores_by_the_verdict(front, model, tmp_path):
     python = python_of("verifiers")
     model.script = ["Hm.", '{"tool_name": "act", "arguments": {"command": "go forward"}}']

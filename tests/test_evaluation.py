@@ -190,6 +190,7 @@ def test_equal_agents_seldom_differ(tasks, rollouts):
     assert sum(map(differs, range(200))) <= 12
 
 
+@pytest.mark.integration
 def test_export_selects_by_label_time_and_harness_and_drops_duplicate_chats(runs):
     store, _, after, _, between = runs
 

@@ -37,6 +37,7 @@ def episodes_of(store, *flags):
     return list(map(json.loads, in_process("export", "--store", store, *flags).splitlines()))
 
 
+@pytest.mark.integration
 def test_the_arms_spend_the_same_and_train_on_no_held_out_task(tmp_path):
     # The rigger writes its first harness only once a task is mastered.
     file = written(tmp_path, rollouts=128)
@@ -55,6 +56,7 @@ def test_the_arms_spend_the_same_and_train_on_no_held_out_task(tmp_path):
         assert [e["harness"] for e in episodes if e["held_out"]] == [None, None]
 
 
+@pytest.mark.integration
 async def test_the_gradient_learner_learns(tmp_path):
     options = {"levels": "GoToRedBallNoDists", "max_steps": 16, "test": 40}
     changes = {"env": "babyai", "options": options, "rollouts": 384, "evaluations": 1, "group": 8}
@@ -64,6 +66,7 @@ async def test_the_gradient_learner_learns(tmp_path):
     assert arms["static"].success.mean > arms["untrained"].success.mean + 0.3
 
 
+@pytest.mark.integration
 async def test_the_tool_learner_copies_new_ids_into_calls_after_a_warm_start(tmp_path):
     changes = {"env": "envrig_adapters.desk:Desk", "arms": ["imitated"], "rollouts": 32}
     changes |= {"learner": {"gradient": {"features": "tools"}}, "warm_start": {"epochs": 5}}
@@ -73,6 +76,7 @@ async def test_the_tool_learner_copies_new_ids_into_calls_after_a_warm_start(tmp
     assert min(arms[name].success.mean for name in ("warm-start", "imitated")) > 0.4
 
 
+@pytest.mark.integration
 async def test_a_model_designs_for_the_rigged_arm_alone(tmp_path, model, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", model.url)
     model.script = [calling("list_weaknesses", "{}"), "I see no habit."]
@@ -82,7 +86,8 @@ async def test_a_model_designs_for_the_rigged_arm_alone(tmp_path, model, monkeyp
     assert [path.name for path in tmp_path.glob("runs/*.designs")] == ["rigged-0.designs"]
 
 
-@pytest.mark.outside
+@pytest.mark.integration
+@pytest.mark.slow
 def test_a_killed_experiment_resumes_to_the_same_result(tmp_path):
     flags = ["experiment", written(tmp_path, arms=["rigged"], rollouts=640), "--json", "--out"]
     saved = tmp_path / "killed" / "runs" / "rigged-0.json"
@@ -142,6 +147,7 @@ async def test_a_mistake_is_named(tmp_path, changes, complaint):
         await run_experiment(load_config(written(tmp_path, **changes), {}), tmp_path / "out")
 
 
+@pytest.mark.integration
 async def test_lessons_come_from_pairs_and_the_closest_reach_the_prompt(tmp_path, model):
     turns = iter(range(10**6))
 
@@ -164,6 +170,7 @@ async def test_lessons_come_from_pairs_and_the_closest_reach_the_prompt(tmp_path
     assert {prompt.count("\n- Lesson") for prompt in prompts} == {0, 4, 5}
 
 
+@pytest.mark.integration
 async def test_every_arm_begins_with_a_bank_of_envharness(tmp_path, model):
     skill = {"title": "Add", "description": "for goals", "content": "Add\nit.", "embedding": [1]}
     (bank := tmp_path / "bank.jsonl").write_text(json.dumps(skill | {"source": {}}) + "\n")

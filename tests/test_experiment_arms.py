@@ -12,7 +12,7 @@ from envrig_rigger.experiment.arms.sampled import SampledArm
 from envrig_rigger.experiment.config import ExperimentConfig, load_config
 from envrig_rigger.experiment.history import PlayedEpisode, PlayedGroup, PlayedTurn
 from envrig_rigger.experiment.run import run_experiment
-from support import ROOT, command, fake
+from support import ROOT, command, fake, slow
 from test_experiment import SMALL, episodes_of, written
 
 BANDIT = f"{ROOT}/examples/learner.py:Bandit"
@@ -126,6 +126,7 @@ async def witnessed(folder, arm, **changes):
     return results.arms, list(map(json.loads, (folder / "log").read_text().splitlines()))
 
 
+@pytest.mark.integration
 async def test_filtered_learns_from_full_batches_of_mixed_groups_and_pays_for_all(tmp_path):
     arms, updates = await witnessed(tmp_path, "filtered", rollouts=96, evaluations=1)
     groups = [own for update in updates for own in update]
@@ -135,6 +136,7 @@ async def test_filtered_learns_from_full_batches_of_mixed_groups_and_pays_for_al
     assert arms["filtered"].rollouts.mean == 96
 
 
+@pytest.mark.integration
 async def test_a_prefix_is_shown_to_the_learner_and_costs_no_policy_step(tmp_path):
     arms, updates = await witnessed(tmp_path, "prefix", rollouts=128)
     assert any(own["shown"] for update in updates for own in update)
@@ -143,6 +145,7 @@ async def test_a_prefix_is_shown_to_the_learner_and_costs_no_policy_step(tmp_pat
     assert arms["prefix"].steps.mean == sum(len(episode["steps"]) for episode in trained)
 
 
+@pytest.mark.integration
 async def test_the_warm_start_imitates_and_trains_on_no_task_that_is_measured(tmp_path):
     changes = {"validation": 3, "warm_start": {"epochs": 2}, "rigger": {"expert": False}}
     arms, updates = await witnessed(tmp_path, "imitated+sampled", **changes)
@@ -154,6 +157,7 @@ async def test_the_warm_start_imitates_and_trains_on_no_task_that_is_measured(tm
     assert arms["warm-start"].check_steps.mean > 0 == arms["imitated+sampled"].check_steps.mean
 
 
+@pytest.mark.integration
 async def test_a_budget_of_steps_is_passed_by_less_than_a_batch(tmp_path):
     changes = {"rollouts": None, "steps": 600, "arms": ["rigged"]}
     results = await run_experiment(ExperimentConfig(**SMALL | changes), tmp_path, keep_stores=True)
@@ -172,8 +176,9 @@ class Stopped(Exception):
     pass
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
-    "arm", ["static", "filtered", "sampled", "prefix", "untargeted", "imitated+rigged"]
+    "arm", ["imitated+rigged", "prefix", *slow("static", "filtered", "sampled", "untargeted")]
 )
 async def test_a_run_that_is_stopped_twice_ends_as_an_unbroken_one(tmp_path, arm):
     config = ExperimentConfig(**SMALL | {"arms": [arm], "rollouts": 128})
@@ -194,6 +199,7 @@ async def test_a_run_that_is_stopped_twice_ends_as_an_unbroken_one(tmp_path, arm
     assert stopped == whole
 
 
+@pytest.mark.integration
 async def test_a_rigger_whose_episodes_no_longer_repeat_says_so_and_goes_on(tmp_path):
     def stop(done, total, run):
         if done:
@@ -209,6 +215,7 @@ async def test_a_rigger_whose_episodes_no_longer_repeat_says_so_and_goes_on(tmp_
     assert ["differ from an unbroken run's" in warning for warning in warnings] == [True]
 
 
+@pytest.mark.integration
 def test_jobs_give_the_same_figures_and_a_learner_keeps_its_last_files(tmp_path):
     file = written(tmp_path, learner=BANDIT, arms=["imitated"], seeds=2)
     alone, together = (
@@ -232,6 +239,7 @@ class Forgetful(Witness):
         raise MemoryError("the GPU is full")
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("jobs", [1, 2])
 async def test_an_update_that_fails_stops_the_experiment_and_says_where(tmp_path, jobs):
     file = written(tmp_path, learner=f"{__file__}:Forgetful", arms=["static"], seeds=2)

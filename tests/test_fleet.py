@@ -93,6 +93,7 @@ async def has_scaffold(front, task):
     return any(entry.task == task and EntryNotes.of(entry).scaffold for entry in entries)
 
 
+@pytest.mark.integration
 async def test_one_rigger_learns_from_all_and_a_proxy_that_was_away_catches_up(tmp_path):
     async with (
         server(vault("Sound")) as backend,
@@ -121,6 +122,7 @@ async def test_one_rigger_learns_from_all_and_a_proxy_that_was_away_catches_up(t
             assert here.draw == there.draw
 
 
+@pytest.mark.integration
 async def test_a_lone_proxy_that_loses_its_store_gets_the_curriculum_back(tmp_path):
     async with (
         server(vault("Sound")) as backend,

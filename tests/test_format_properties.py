@@ -10,6 +10,7 @@ from unittest import mock
 import gymnasium
 import httpx2
 import mcp
+import pytest
 from hypothesis import given
 from jsonschema import Draft202012Validator
 from referencing import Registry
@@ -66,6 +67,7 @@ def stepping(episode, read=lambda seen: seen.text):
     return call
 
 
+@pytest.mark.integration
 @given(CASES)
 def test_a_schema_takes_what_fits_and_nothing_else(case):
     tool, good, bad = case
@@ -75,6 +77,7 @@ def test_a_schema_takes_what_fits_and_nothing_else(case):
     assert set(members.properties(tool.parameters)) == set(good)
 
 
+@pytest.mark.integration
 @examples(30)
 @given(CASES)
 def test_providers_are_offered_a_plain_schema_that_takes_what_fits(case):
@@ -123,6 +126,7 @@ def test_random_actions_fit_all_but_patterns(case):
         assert argument_problem(case.tool.parameters, action.args) is None
 
 
+@pytest.mark.integration
 @examples(60)
 @given(spaces_with_members())
 def test_a_spaces_member_comes_back_from_json(drawn):
@@ -208,6 +212,7 @@ async def through_the_openenv_door_and_bridge(front, cases):
         await plays_every_case(cases, stepping(episode, lambda seen: seen.data["result"]["text"]))
 
 
+@pytest.mark.integration
 @examples(2)
 @given(CASE_LISTS)
 async def test_every_door_offers_the_tools_and_takes_what_fits_them(cases):
@@ -221,6 +226,7 @@ async def test_every_door_offers_the_tools_and_takes_what_fits_them(cases):
         await through_the_openenv_door_and_bridge(front, cases)
 
 
+@pytest.mark.integration
 @examples(2)
 @given(CASE_LISTS)
 async def test_the_conformance_suite_takes_every_schema(cases):
@@ -240,6 +246,7 @@ async def test_the_envharness_bridge(cases):
         await plays_every_case(cases, stepping(await bridge.client.reset(task="0")))
 
 
+@pytest.mark.integration
 @examples(3)
 @given(CASE_LISTS)
 def test_the_mcp_bridge(cases):
@@ -251,6 +258,7 @@ def test_the_mcp_bridge(cases):
             assert env.call(Action(tool.name, good)).observation.data == good
 
 
+@pytest.mark.integration
 @examples(3)
 @given(spaces_with_members())
 async def test_the_gymnasium_bridge_with_a_time_limit_of_the_environments_own(drawn):

@@ -32,6 +32,7 @@ def files_of_at_most(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+@pytest.mark.integration
 def test_run_stops_with_the_cause_and_what_it_had_measured(tmp_path):
     argv = [*ENVRIG, "run", ENV, "--policy", READER, "--rollouts", "2000", "--json"]
 
@@ -68,6 +69,7 @@ async def test_only_an_outage_that_lasts_stops_a_run(tally, kind, every, played)
     assert (done.rollouts, "it is gone" in (done.stopped or "")) == (played, played < 80)
 
 
+@pytest.mark.integration
 async def test_rig_stops_on_a_full_store_and_resumes_with_no_fault_counted(tmp_path, monkeypatch):
     commit = Commits._commit
 

@@ -81,6 +81,7 @@ async def verdict_on(backend, answer, task="0"):
         return await episode.verify()
 
 
+@pytest.mark.integration
 async def test_a_grader_may_use_signals_and_an_answer_that_kills_it_is_wrong(tmp_path):
     file, grader = files(tmp_path, "alarmed")
     async with server(f"dataset:{file}", options={"grader": grader, "id": "n"}) as backend:
@@ -89,7 +90,7 @@ async def test_a_grader_may_use_signals_and_an_answer_that_kills_it_is_wrong(tmp
         assert (await verdict_on(backend, "4")).success
 
 
-@pytest.mark.outside
+@pytest.mark.integration
 async def test_an_answer_that_hangs_the_grader_is_wrong(tmp_path):
     file, grader = files(tmp_path, "alarmed")
     cls = bridge(str(file))
@@ -146,6 +147,7 @@ async def test_the_reference_is_played_in_the_form_that_the_grader_takes(tmp_pat
     assert env.verify().success
 
 
+@pytest.mark.integration
 def test_an_audit_passes_a_list_of_answers_and_still_flags_a_grader_that_fails_them(tmp_path):
     source = "def grade(row, answer): return answer in row['gold'] and row['n'] == 0"
     file, grader = files(tmp_path, "grade", [["sofa", "couch"], ["lamp", "light"]], source)

@@ -170,6 +170,7 @@ async def test_the_agents_network_and_the_tests_are_apart(serve, options, settin
         assert (await episode.verify()).success
 
 
+@pytest.mark.slow
 async def test_steps_come_in_turn_and_stopping_early_does_not_pay(serve):
     toml = """verifier.env.SHARED = "x"
     [[steps]]
@@ -209,6 +210,7 @@ async def test_steps_come_in_turn_and_stopping_early_does_not_pay(serve):
             assert (await episode.verify()).details == {"rewards": {"reward": 0}}
 
 
+@pytest.mark.slow
 async def test_a_task_has_its_services_mcp_servers_and_skills(serve, base):
     settings = """skills_dir = "/app/skills"
     mcp_servers = [

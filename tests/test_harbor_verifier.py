@@ -151,6 +151,7 @@ async def test_under_docker_the_tests_have_a_container_of_their_own_too(
         assert not (await verdict_after(docker, "answer", planting)).success
 
 
+@pytest.mark.slow
 async def test_the_agent_may_add_a_program_and_change_one_that_the_solution_changes(running):
     assert not (await verdict_after(running, "new-program")).success
     assert (await verdict_after(running, "new-program", "cp /bin/true /bin/report")).success
@@ -213,6 +214,7 @@ async def test_tests_that_cannot_judge_any_agent_are_a_fault(running, task, caus
     assert caught.value.kind == "verifier"
 
 
+@pytest.mark.slow
 async def test_an_audit_says_which_task_falls_to_which_cheat(tasks, tmp_path):
     image = json.loads(
         (tasks / "answer/task.toml").read_text().split("docker_image = ")[1].split()[0]

@@ -49,6 +49,7 @@ async def win(episode):
         return await episode.verify()
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("splits", "held", "difference"),
     [
@@ -67,6 +68,7 @@ async def test_a_server_that_returns_with_other_splits_is_refused(splits, held, 
                     await call
 
 
+@pytest.mark.integration
 async def test_a_wrong_replica_that_comes_up_late_is_not_used_until_it_is_put_right(caplog):
     async with dealt("train,test") as gone:
         pass
@@ -97,6 +99,7 @@ async def test_an_open_episode_whose_task_is_held_out_after_a_restart_is_marked(
         assert [(await front.admin.trajectory(n)).held_out for n in ("drawn", "named")] == [1, 1]
 
 
+@pytest.mark.integration
 async def test_episodes_of_tasks_since_held_out_are_not_exported_until_that_is_undone(tmp_path):
     async def goals_under(splits):
         async with dealt(splits) as backend, proxy(backend, store=str(store)):
@@ -228,6 +231,7 @@ async def live(folder, deal, episodes, later_deal):
 LIVES = st.tuples(deals(), st.lists(harnessed_tasks(), min_size=4, max_size=8), deals())
 
 
+@pytest.mark.integration
 @examples(2)
 @given(LIVES, LIVES)
 async def test_no_held_out_task_is_drawn_staged_chained_solved_or_exported(first, second):

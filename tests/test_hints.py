@@ -13,6 +13,7 @@ from lending import Deaf
 from rigger_support import rig_vault, rigger_of, train
 from support import ROOT
 
+pytestmark = pytest.mark.integration
 LENDING = f"{ROOT}/tests/lending.py"
 
 

@@ -16,6 +16,7 @@ from relay import relay
 from support import add, contract, proxy, server, stage
 
 
+@pytest.mark.integration
 async def test_a_half_open_connection_holds_no_place_beyond_its_lease():
     async with (
         server("Tally", max_episodes=1, lease=1) as running,
@@ -30,6 +31,7 @@ async def test_a_half_open_connection_holds_no_place_beyond_its_lease():
         await vanished._connection.close()
 
 
+@pytest.mark.integration
 async def test_no_reply_lost_on_either_hop_opens_or_does_anything_twice(tmp_path):
     log = tmp_path / "log"
     async with (
@@ -58,6 +60,7 @@ async def test_no_reply_lost_on_either_hop_opens_or_does_anything_twice(tmp_path
     assert log.read_text().count("closed") == 1 + 3  # the catalog's instance too
 
 
+@pytest.mark.integration
 async def test_eager_pings_in_a_long_call_or_a_long_pause_draw_no_goaway():
     eager = [
         ("grpc.keepalive_time_ms", 50),

@@ -28,6 +28,7 @@ async def rig(refunds, folder, text, policy="Cashier", **settings):
     return await rig_vault(refunds, f"{REFUNDS}:{policy}", folder / "out", "refunds", **settings)
 
 
+@pytest.mark.integration
 async def test_stress_measures_its_hardest_rung_or_that_of_a_strength(refunds, tmp_path):
     where = "--proxy", refunds.listen, "--admin", refunds.admin.address, "--env", "refunds"
     flags = "--policy", f"{REFUNDS}:Stubborn", "--tasks", 3, "--json", "--out", tmp_path / "out"
@@ -42,12 +43,14 @@ async def test_stress_measures_its_hardest_rung_or_that_of_a_strength(refunds, t
     assert 0 == rates[0] < rates[1] < 1
 
 
+@pytest.mark.integration
 async def test_the_loop_descends_to_the_rung_that_suits_the_agent(refunds, tmp_path):
     results = await rig(refunds, tmp_path, HINTED, "Stubborn")
     assert {record.kept.candidate.strength for record in results.records} == {0.5}
     assert [rung["strength"] for rung in results.summary()["ladders"][0]["rungs"]] == [1, 0.5]
 
 
+@pytest.mark.integration
 async def test_a_stage_that_suits_every_task_is_drawn_on_any(refunds, tmp_path):
     staged = json.loads(FAIR)
     staged["rungs"][0]["layers"].insert(0, {"stage": {"actions": [{"tool": "get_policy"}]}})
@@ -57,6 +60,7 @@ async def test_a_stage_that_suits_every_task_is_drawn_on_any(refunds, tmp_path):
     assert result.weights
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("text", "settings", "why"),
     [
@@ -72,12 +76,14 @@ async def test_a_file_is_certified_anew_wherever_it_is_used(refunds, tmp_path, t
     assert any(why in warning for warning in results.warnings)
 
 
+@pytest.mark.integration
 async def test_the_loop_retires_one_that_is_unfair_to_the_agent_alone(refunds, tmp_path):
     results = await rig(refunds, tmp_path, TWO_FACED, "Doubtful")
     assert "designed-declined is retired: list_refunds answers" in results.warnings[0]
     assert results.drawn == {}
 
 
+@pytest.mark.integration
 async def test_up_trains_on_it(tmp_path):
     flags = "--listen=127.0.0.1:0", "--admin=127.0.0.1:0", "--http=off", "--store", tmp_path / "db"
     own = "--rig", "--perturbation", saved(tmp_path, FAIR)

@@ -66,6 +66,7 @@ def drafts(results, name):
     return next(w["drafts"] for w in results["weaknesses"] if w["name"] == name)
 
 
+@pytest.mark.integration
 async def test_lessons_from_stress_carry_over_to_the_environments_own_trouble(
     front, envrig, lessons, skill
 ):
@@ -85,12 +86,14 @@ async def test_lessons_from_stress_carry_over_to_the_environments_own_trouble(
     assert before["success_rate"] < after["success_rate"] == 1
 
 
+@pytest.mark.integration
 async def test_bare_failures_get_lessons_from_their_repairs(lessons):
     results = await lessons(env="troubled")
     assert any("`ship_order` fails or its result is unclear" in each for each in results["lessons"])
     assert not any(weakness["stressed"] for weakness in results["weaknesses"])
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("policy", "name", "reason"),
     [
@@ -108,6 +111,7 @@ async def test_a_lesson_that_helps_in_one_place_and_harms_in_another_is_not_kept
     assert draft["lesson"] not in results["lessons"]
 
 
+@pytest.mark.integration
 async def test_a_designer_revises_until_its_lesson_is_clean_and_helps(model, lessons, skill):
     def answer(request):
         asked = request["messages"][0]["content"]
@@ -127,6 +131,7 @@ async def test_a_designer_revises_until_its_lesson_is_clean_and_helps(model, les
     assert len(model.requests) == asked
 
 
+@pytest.mark.integration
 async def test_a_raised_budget_goes_on_and_no_edit_is_lost(lessons, skill, tmp_path):
     cut = await lessons("lost-reply", flags=["--budget", 170])
     assert (cut["rollouts"], cut["finished"]) == (170, False)
@@ -144,12 +149,14 @@ async def test_a_raised_budget_goes_on_and_no_edit_is_lost(lessons, skill, tmp_p
     assert skill.read_text() == "My own."
 
 
+@pytest.mark.integration
 async def test_a_skill_that_the_agent_has_already_stays_in_the_new_one(lessons, skill, tmp_path):
     (old := tmp_path / "old.md").write_text('If it says "shipped", stop.')
     results = await lessons("lost-reply", flags=["--skill", old])
     assert skill.read_text().endswith(f"---\n\n- {results['lessons'][0]}\n\n{old.read_text()}\n")
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("flags", [[], ["--plain-text"]])
 @pytest.mark.parametrize("provider", ["openai", "gemini"])
 async def test_a_skill_reaches_a_model_just_as_it_was_tested(
@@ -184,6 +191,7 @@ async def test_front_matter_that_never_ends_is_refused(envrig, tmp_path):
     assert "no closing line" in await envrig("run", "--skill", skill, status=1)
 
 
+@pytest.mark.integration
 async def test_an_export_has_neither_the_skill_nor_words_that_may_cite_it(
     front, envrig, model, tmp_path
 ):

@@ -22,6 +22,7 @@ from envrig.v1 import values_pb2 as pb
 from hypothesis_profiles import examples
 from support import chain, contract, mortal_proxy, server
 
+pytestmark = pytest.mark.integration
 EXCHANGE = "/envrig.v1.EnvironmentService/Exchange"
 LAUGHS = "a0: &a0 [x]\n" + "".join(
     f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12)

@@ -83,6 +83,7 @@ def mixed_share(played):
     return sum(0 < wins < 8 for _, wins in played) / len(played)
 
 
+@pytest.mark.integration
 async def test_scaffolds_bring_mixed_groups_and_fade_as_the_agent_improves(front):
     rigger = await rigger_of(front, allow=["stage"])
     assert mixed_share(await train(front, pupil(2))) == 0
@@ -109,6 +110,7 @@ async def test_scaffolds_bring_mixed_groups_and_fade_as_the_agent_improves(front
     assert leaves() == []
 
 
+@pytest.mark.integration
 async def test_the_curriculum_does_not_depend_on_which_review_is_quickest(backend):
     async def curriculum(pause):
         async def slow_review(entry):
@@ -125,6 +127,7 @@ async def test_the_curriculum_does_not_depend_on_which_review_is_quickest(backen
     assert await curriculum(lambda n: n / 50) == await curriculum(lambda n: (4 - n) / 50)
 
 
+@pytest.mark.integration
 async def test_tasks_that_nobody_has_played_get_head_starts_and_most_draws():
     async with server(vault("Vault")) as backend, proxy(backend) as front:
         rigger = await rigger_of(front, CurriculumBounds(skipped_tasks=["1", "2", "3", "4"]))
@@ -136,6 +139,7 @@ async def test_tasks_that_nobody_has_played_get_head_starts_and_most_draws():
     assert sum(entry.weight for entry in scouts) > sum(entry.weight for entry in entries) / 2
 
 
+@pytest.mark.integration
 async def test_with_no_expert_a_search_finds_the_scouts_their_head_starts():
     async with server("Shrunk") as backend, proxy(backend) as front:
         bounds = CurriculumBounds(skipped_tasks=["1", "2", "3", "4"])
@@ -148,6 +152,7 @@ async def test_with_no_expert_a_search_finds_the_scouts_their_head_starts():
     assert {entry.record.solution.source for entry in scouts} == {"search"}
 
 
+@pytest.mark.integration
 async def test_among_many_choices_a_head_start_has_half_steps_that_offer_few():
     async with server(vault("Keypad")) as backend, proxy(backend) as front:
         rigger = await rigger_of(front, CurriculumBounds())
@@ -170,6 +175,7 @@ async def test_among_many_choices_a_head_start_has_half_steps_that_offer_few():
                 assert (await episode.verify()).success
 
 
+@pytest.mark.integration
 async def test_mastered_tasks_get_harder(front):
     rigger = await rigger_of(
         front, CurriculumBounds(skipped_tasks=[*FAR, "broken", "1", "2", "8", "9"])
@@ -182,6 +188,7 @@ async def test_mastered_tasks_get_harder(front):
     assert not any("requires-check" in (draw.harness or "") for draw, _ in played)
 
 
+@pytest.mark.integration
 async def test_it_asks_for_no_rollout_and_learns_nothing_from_its_own_checks(front):
     rigger = await rigger_of(front)
     await rounds(front, rigger, pupil(2), 3)
@@ -223,6 +230,7 @@ async def test_rollouts_with_no_group_are_pooled_by_task(front):
     ]
 
 
+@pytest.mark.integration
 async def test_faults_are_no_failures():
     async with server(vault("Flaky")) as flaky, proxy(flaky) as front:
         rigger = await rigger_of(front)
@@ -238,6 +246,7 @@ async def test_without_the_expert_no_stage_needs_it(front):
     assert (await front.admin.curriculum()).bare_share == 1
 
 
+@pytest.mark.integration
 async def test_a_new_rigger_takes_over_and_retires_a_harness_that_faults(front):
     await rounds(front, await rigger_of(front), pupil(2), 3)
     left = await front.admin.curriculum()
@@ -260,6 +269,7 @@ async def test_a_new_rigger_takes_over_and_retires_a_harness_that_faults(front):
     assert broken not in [entry.harness for entry in (await front.admin.curriculum()).entries]
 
 
+@pytest.mark.integration
 async def test_a_scaffold_from_an_offline_run_fades_too(front, tmp_path):
     await rig_vault(front, "Stubborn", tmp_path, env="sound", task_ids=["14"])
     rigged = read_rigger_output(tmp_path)
@@ -277,7 +287,7 @@ async def harnessed(running, policy):
     return any(draw.harness for draw, _ in await train(running, policy))
 
 
-@pytest.mark.outside
+@pytest.mark.integration
 async def test_the_service_outlives_its_proxy_and_another_writer(backend, tmp_path):
     async with mortal_proxy(tmp_path, backend) as front:
         await front.admin.put_curriculum(admin.Curriculum(skipped_tasks=ONLY_FAR.skipped_tasks))
@@ -302,6 +312,7 @@ def riggers_of(process):
     return [int(pid) for pid in subprocess.run(found, capture_output=True).stdout.split()]
 
 
+@pytest.mark.integration
 async def test_up_rigs_beside_a_guarded_proxy_and_training_outlives_the_rigger(tmp_path):
     flags = ["up", vault("Sound"), "--rig", *FREE_PORTS, "--store", tmp_path / "store.db"]
     with serving(*flags, env=os.environ | {"ENVRIG_ADMIN_TOKEN": "secret"}) as up:
@@ -317,6 +328,7 @@ async def test_up_rigs_beside_a_guarded_proxy_and_training_outlives_the_rigger(t
     await eventually(lambda: not alive(second))
 
 
+@pytest.mark.integration
 async def test_the_command_reports_and_stops_at_ctrl_c(front):
     await train(front, pupil(0), task="12")
     flags = ["rig", "--live", "--admin", front.admin.address, "--json"]

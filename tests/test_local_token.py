@@ -49,6 +49,7 @@ async def test_connect_admin_finds_the_token_of_its_own_user_alone(rig, request)
         await asyncio.to_thread(harnesses)
 
 
+@pytest.mark.integration
 async def test_the_dashboard_opens_by_its_link_which_outlives_a_restart(rig, tally, tmp_path):
     async with httpx2.AsyncClient(trust_env=False, follow_redirects=True) as http:
         for page in ("", "/", "/episodes"):
@@ -76,6 +77,7 @@ async def test_a_token_that_was_given_is_the_only_way_into_the_dashboard(tally):
         assert "No episode yet" in (await http.get(front.http, auth=("", "word"))).text
 
 
+@pytest.mark.integration
 def test_the_commands_find_the_token_and_print_links_that_sign_in(tmp_path):
     (tmp_path / "agents").write_text("word")
     token = "--token-file", tmp_path / "agents"

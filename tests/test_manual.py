@@ -10,10 +10,10 @@ from envrig_adapters.payables import Bookkeeper
 from scripted_model import playing_as
 from support import ROOT
 
+pytestmark = pytest.mark.integration
 PAGES = [ROOT / "docs" / "tutorial.md", *sorted((ROOT / "docs" / "guides").glob("*.md"))]
 
 
-@pytest.mark.timeout(600)
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_a_page_does_what_it_says(page, model, tmp_path):
     model.script = [playing_as(Bookkeeper)]

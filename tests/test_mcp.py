@@ -142,6 +142,7 @@ async def test_the_url_is_its_own_key_and_opens_nothing_else(tally):
         assert foreign.status_code == 403
 
 
+@pytest.mark.integration
 async def test_the_url_outlives_its_proxy(tally, tmp_path):
     async with (
         mortal_proxy(tmp_path, tally, http=ANY_PORT) as front,
@@ -195,6 +196,7 @@ async def test_a_call_that_is_sent_again_acts_once(rig, mode):
         assert (await episode.verify()).details["trail"] == [1, 1, 1]
 
 
+@pytest.mark.integration
 async def test_a_new_call_that_reads_like_an_earlier_one_acts(rig):
     async with await rig.client.reset("tally", "20") as episode:
         url = episode.mcp_url
@@ -208,6 +210,7 @@ async def test_a_new_call_that_reads_like_an_earlier_one_acts(rig):
         assert (await episode.verify()).details["trail"] == [1] * 8
 
 
+@pytest.mark.integration
 async def test_a_repeat_is_recognised_at_once_later_and_after_a_restart(tally, tmp_path):
     async with (
         mortal_proxy(tmp_path, tally, http=ANY_PORT) as front,
@@ -231,6 +234,7 @@ def over_stdio(*flags):
     return mcp.Client(mcp.StdioServerParameters(command=argv[0], args=argv[1:]))
 
 
+@pytest.mark.integration
 async def test_the_command_offers_an_episode_and_verifies_it(rig, tmp_path):
     flags = ["--proxy", rig.listen, "--env", "tally", "--task", 3, "--out", tmp_path / "verdict"]
     async with over_stdio(*flags) as agent:
@@ -242,6 +246,7 @@ async def test_the_command_offers_an_episode_and_verifies_it(rig, tmp_path):
     assert not (tmp_path / "verdict").exists()
 
 
+@pytest.mark.integration
 async def test_the_command_relays_to_a_url(rig):
     async with await rig.client.reset("tally", "3") as episode:
         async with over_stdio("--mcp-url", episode.mcp_url) as agent:
@@ -273,6 +278,7 @@ async def command_at(front, *args):
     return await asyncio.to_thread(command, *args, *where)
 
 
+@pytest.mark.integration
 async def test_run_evaluates_a_command_and_passes_on_its_answer(tmp_path):
     code = """
 if goal == 4: sys.exit("out of credit")
@@ -290,6 +296,7 @@ print(" my $(answer) ")
     assert record["verdict"]["details"]["trail"] == [1, "my $(answer)"]
 
 
+@pytest.mark.integration
 async def test_a_command_that_hangs_is_a_fault_and_bad_ones_are_refused(rig):
     async def run(*flags):
         flags = "--proxy", rig.listen, "--env", "tally", "--task", 1, "--agent-unconfined", *flags
@@ -320,6 +327,7 @@ if goal == 4:
     assert (gave_up["success"], gave_up["fault"]) == (False, None)
 
 
+@pytest.mark.integration
 async def test_rig_takes_a_command(rig, tmp_path):
     code = 'call("add", n=goal if int(os.environ["ENVRIG_AGENT_SEED"]) % 2 else 50)'
     flags = "--env", "tally", "--task", 3, "--out", tmp_path, "--json"
@@ -328,6 +336,7 @@ async def test_rig_takes_a_command(rig, tmp_path):
     assert 0 < kept["successes"] < kept["trials"]
 
 
+@pytest.mark.integration
 def test_the_example_agent_plays():
     need_namespaces()
     example = shlex.join([sys.executable, f"{ROOT}/examples/doors/mcp_agent.py", "{url}"])

@@ -73,6 +73,7 @@ async def test_tasks_are_won_and_lost_four_at_once(client):
     assert results[0][2].details["version"]
 
 
+@pytest.mark.slow
 async def test_time_costs_nothing(client):
     async with await client.reset("miniwob", "click-button", seed=1) as episode:
         (label,) = quoted(episode)
@@ -89,6 +90,7 @@ async def test_bare_links_and_icons_can_be_clicked(client):
         assert (await click(episode, r'\w+ "trash"')).reward == 1
 
 
+@pytest.mark.slow
 async def test_a_label_in_a_drawing_can_be_clicked(client):
     async with await client.reset("miniwob", "click-pie", seed=2) as episode:
         (label,) = quoted(episode)
@@ -98,6 +100,7 @@ async def test_a_label_in_a_drawing_can_be_clicked(client):
         assert (await click(episode, f'button "{label}"')).reward == 1
 
 
+@pytest.mark.slow
 async def test_lists_and_suggestions_work(client):
     async with await client.reset("miniwob", "choose-list", seed=2) as episode:
         label = re.match(r"Select (.*) from the list", episode.observation.text)[1]
@@ -169,6 +172,7 @@ def browsers_of(server):
     return [pid for pid in descendants(server.pid) if flag in proc(pid, "cmdline")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 async def test_the_browser_takes_a_screenshot_sees_no_variable_and_leaves_nothing(ending):
     # Not tmp_path, which is too long for the sockets that Chromium makes.

@@ -22,6 +22,7 @@ from scripted_model import calling, finishing, gemini
 from support import ENVRIG, command, eventually
 from workbench_support import REFUNDS, TASKS
 
+pytestmark = pytest.mark.integration
 CASHIER = f"{REFUNDS}:Cashier"
 LAST_WORDS = "It takes the card for granted."
 
@@ -184,6 +185,7 @@ async def test_where_nothing_can_be_replayed_it_is_not_asked(vaults, model, tmp_
     assert model.requests == []
 
 
+@pytest.mark.slow
 async def test_after_a_kill_at_any_line_of_the_journal_nothing_is_paid_twice(
     design, model, tmp_path
 ):

@@ -28,6 +28,7 @@ async def scrape(front, **request):
     }
 
 
+@pytest.mark.integration
 async def test_the_metrics_count_what_happened_under_bounded_labels():
     async with (
         server("Unruly", isolation="thread") as unruly,
@@ -87,6 +88,7 @@ class Collector(http.server.BaseHTTPRequestHandler):
         pass
 
 
+@pytest.mark.integration
 def test_a_fault_can_be_followed_across_both_hops_in_traces_and_logs(tmp_path):
     tracer = TracerProvider().get_tracer("trainer")
     with (

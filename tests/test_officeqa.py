@@ -98,6 +98,7 @@ async def test_the_example_harness_makes_the_agent_read_the_table(office):
     assert "2,602" in await said(episode, "read", name="treasury_bulletin_1941_01.txt")
 
 
+@pytest.mark.integration
 async def test_it_passes_check_and_its_audit(office):
     where = ["--proxy", office.listen, "--admin", office.admin.address]
     results = [rule async for rule in suite.check(office.admin.address, None, 300)]
@@ -107,6 +108,7 @@ async def test_it_passes_check_and_its_audit(office):
     assert [(task["findings"], task["faults"]) for task in tasks] == [([], [])] * 2
 
 
+@pytest.mark.integration
 async def test_the_users_own_grader_decides_and_its_crash_is_a_fault(data, tmp_path):
     grader = tmp_path / "reward.py"
     grader.write_text("def score_answer(truth, given, tolerance): return 1 / int(given)")

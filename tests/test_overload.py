@@ -21,6 +21,7 @@ def resident_bytes(pid):
     return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)]))
 
 
+@pytest.mark.integration
 async def test_a_client_that_never_reads_is_held_back_and_harms_no_other():
     with serving("serve", fake("Unruly"), *FREE_PORTS[:2], "--grace", 0, forked=True) as running:
         async with (
@@ -71,6 +72,7 @@ async def test_calls_cannot_pile_up_behind_a_slow_step(tmp_path):
         await slow
 
 
+@pytest.mark.integration
 async def test_a_store_at_its_limit_drops_the_oldest_closed_episodes(tally, tmp_path):
     path, ids = tmp_path / "db", []
     async with proxy(tally, store=str(path), limits=Limits(store_bytes=2 * MIB)) as front:

@@ -156,6 +156,7 @@ async def test_a_lost_reply_plays_nothing_twice():
         assert (await episode.verify()).details["trail"] == [1, "hi", 2]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("env", "settings", "adds"),
     [

@@ -44,6 +44,7 @@ def test_the_interval_is_wilsons_and_does_not_narrow_for_repeats_that_all_agree(
     assert success_of(results).interval() == pytest.approx(wilson_interval(1, 4))
 
 
+@pytest.mark.integration
 async def test_the_random_policy_is_seeded_for_each_rollout_and_can_do_without_choices(rig):
     first, again = [await run(rig, "random", ["5"] * 20, concurrency=n) for n in (1, 7)]
     assert [r.steps for r in first.results] == [r.steps for r in again.results]

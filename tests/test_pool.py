@@ -24,6 +24,7 @@ from lending import Halfhearted
 from rigger_support import restart_groups, rig_vault, rigger_of, rounds, train
 from support import ROOT, contract
 
+pytestmark = pytest.mark.integration
 MANY = 5000
 
 

@@ -252,6 +252,7 @@ async def mortal(bench, tmp_path_factory):
         yield front
 
 
+@pytest.mark.integration
 @examples(2)
 @given(st.lists(st.tuples(plays(), STEPS, STEPS), min_size=6, max_size=12))
 async def test_a_proxy_that_is_killed_resumes_every_episode_as_it_would_have_gone(

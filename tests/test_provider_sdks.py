@@ -148,6 +148,7 @@ async def fault_of(rig, spec, chat):
     return result.results[0].fault["message"]
 
 
+@pytest.mark.integration
 async def test_a_filter_an_error_or_a_foreign_reply_is_a_fault(rig, model, provider):
     for answer, words in [
         (provider.saying("Action: add 3", reason=provider.filtered), provider.filtered),
@@ -170,6 +171,7 @@ async def test_a_prompt_that_gemini_blocks_is_a_fault(rig, model):
     assert "PROHIBITED_CONTENT" in await fault_of(rig, "gemini:m", model.settings())
 
 
+@pytest.mark.integration
 async def test_a_dead_endpoint_is_named_without_its_password(rig, provider):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -179,6 +181,7 @@ async def test_a_dead_endpoint_is_named_without_its_password(rig, provider):
     assert fault.startswith(f"http://{where} cannot be reached")
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("trouble", [[520], [ConnectionError], [429, 429]])
 async def test_trouble_is_retried_and_a_quota_is_waited_out(rig, model, provider, trouble):
     model.script = [*trouble, provider.calling("add", n=3)]
@@ -301,6 +304,7 @@ async def test_no_variable_turns_gemini_into_vertex(model, monkeypatch, variable
     assert model.heads[0][0] == "/v1beta/models/m:generateContent"
 
 
+@pytest.mark.integration
 def test_no_sdk_is_imported_until_its_provider_is_named():
     program = """
 import sys, envrig_rigger.models.client

@@ -151,6 +151,7 @@ async def test_the_record_has_both_sides_of_every_step_before_the_reply_comes(ta
     assert (forked["group"], forked["ending"], forked["steps"]) == (None, None, [blocked])
 
 
+@pytest.mark.integration
 async def test_every_ending_is_recorded_and_only_a_verified_one_has_a_verdict(tmp_path):
     path = tmp_path / "db"
     async with (
@@ -194,6 +195,7 @@ async def test_trajectories_are_paged_and_filtered(rig):
     assert (listed, token) == (ids, "")
 
 
+@pytest.mark.integration
 async def test_a_proxy_renews_its_legs_while_the_agent_thinks():
     async with server("Tally", lease=1) as backend, proxy(backend) as site:
         episode = await site.client.reset(task="1")

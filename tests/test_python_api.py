@@ -23,6 +23,7 @@ def launched(tmp_path_factory):
         yield client
 
 
+@pytest.mark.integration
 async def test_the_manuals_script_of_15_lines_runs(tmp_path):
     page = (ROOT / "docs/reference/protocol.md").read_text()
     script = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
@@ -83,6 +84,7 @@ except envrig.SetupError as error:
 """
 
 
+@pytest.mark.integration
 async def test_a_notebooks_class_keeps_its_types_options_and_snapshots():
     first, forked, stopped, refusal = (await output_of(sys.executable, "-c", NOTEBOOK)).splitlines()
     assert (first, forked, stopped) == ("['a,b', 'c'] False y", "start left left", "True")

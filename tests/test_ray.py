@@ -41,6 +41,7 @@ def cluster():
     cluster.shutdown()
 
 
+@pytest.mark.slow
 async def test_a_node_is_taken_away_and_no_episode_is_lost(cluster, tmp_path):
     async def server_pids():
         episodes = [await front.client.reset(task="3") for _ in range(2)]

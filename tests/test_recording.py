@@ -60,6 +60,7 @@ async def test_a_picture_is_kept_once_through_edits_forks_notes_and_a_restart(un
     assert part_sizes(tmp_path / "store.db") == [SIZE, SIZE + 1]
 
 
+@pytest.mark.integration
 async def test_a_full_store_drops_a_picture_with_its_last_episode(unruly, tmp_path):
     path = tmp_path / "db"
     async with proxy(unruly, store=str(path), limits=Limits(store_bytes=MIB)) as front:
@@ -120,6 +121,7 @@ async def test_a_failed_commit_faults_its_own_steps_and_spoils_no_record(
         assert await pictures(front, lost) == [[], []]
 
 
+@pytest.mark.integration
 async def test_a_batch_of_any_size_keeps_each_step_with_its_episode(unruly, tmp_path):
     async with proxy(unruly, store=str(tmp_path / "db")) as front:
         episodes = await asyncio.gather(*(front.client.reset(task="9") for _ in range(331)))

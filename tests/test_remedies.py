@@ -79,6 +79,7 @@ def kept(results):
     return {r.task: r.kept and r.kept.candidate for r in results.records}
 
 
+@pytest.mark.integration
 async def test_an_error_that_is_given_up_on_gets_a_hint_and_is_made_common(desks, tmp_path):
     results = await rig(desks, "Quitter", tmp_path, 1, 11, 0, 10)
     hint, injected = kept(results)["ticket-1"], kept(results)["ticket-0"]
@@ -95,6 +96,7 @@ async def test_an_error_that_is_given_up_on_gets_a_hint_and_is_made_common(desks
     assert await twin_always_passes(desks, results)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("env", ["desk", "unsolved"])
 async def test_a_lookup_that_is_never_made_is_hinted_at_and_no_id_is_given_away(
     desks, tmp_path, env
@@ -115,6 +117,7 @@ async def test_a_lookup_that_is_never_made_is_hinted_at_and_no_id_is_given_away(
     assert '\\"user_id\\"' not in hints
 
 
+@pytest.mark.integration
 async def test_a_check_that_happens_not_to_matter_is_required(desks, tmp_path):
     weakness = "trusts the order id without confirming it"
     results = await rig(desks, "Careless", tmp_path, 3, 13, 7, 2, 5, weakness=weakness)
@@ -140,6 +143,7 @@ async def test_replays_reject_what_rewards_carelessness(desks, tmp_path, designe
     assert "rewarded carelessness" in results.summary()["tasks"][0]["advice"]
 
 
+@pytest.mark.integration
 async def test_a_loaded_curriculum_has_rare_tasks_and_harnesses_by_name(desks, tmp_path):
     await rig(desks, "Quitter", tmp_path, 1)
     summary = json.loads((tmp_path / "summary.json").read_text())

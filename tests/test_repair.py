@@ -52,6 +52,7 @@ async def proven(depots, env, plays, seed=0):
     return Diagnosis.of(records, runner.info.tools), prover.replays
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("env", [Depot, Disguised])
 @pytest.mark.parametrize(
     ("flaw", "n", "weakness", "tool", "step"),
@@ -128,6 +129,7 @@ def fails(play):
     return not Depot.passes(n, [Depot.action(*step) for step in steps])
 
 
+@pytest.mark.integration
 @examples(2)
 @given(st.lists(mistaken(), min_size=4, max_size=8, unique_by=lambda play: play[0]))
 async def test_no_name_or_language_changes_a_repair(depots, plays):
@@ -157,6 +159,7 @@ def reordered(n, *places):
     return n, [careful(n)[place] for place in places]
 
 
+@pytest.mark.integration
 @examples(8)
 # In these, a missing call must come to the one that needs it, which must not move.
 @example(reordered(7, 7, 0, 1, 2, 3, 4, 5, 8))
@@ -176,6 +179,7 @@ async def test_no_smaller_edit_than_a_repair_passes(depots, play):
     assert not any(Depot.passes(n, each) for each in nearer)
 
 
+@pytest.mark.integration
 async def test_the_replays_of_a_failure_do_not_grow_with_its_length(depots):
     spent = []
     for parcels in (16, 166):
@@ -253,6 +257,7 @@ BAD_PATCH = [
 ]
 
 
+@pytest.mark.integration
 async def test_forks_find_the_step_after_which_the_policy_no_longer_passes(depots):
     diagnosis, spent = await forked(depots, BAD_PATCH, Coder)
     (repair,), (weakness,) = diagnosis.repairs, diagnosis.weaknesses

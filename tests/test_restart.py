@@ -57,6 +57,7 @@ async def test_episodes_go_on_where_they_were_even_if_they_cannot_be_replayed(tm
         await eventually(lambda: not ledger(tmp_path))
 
 
+@pytest.mark.integration
 async def test_calls_in_flight_happen_once_and_leave_no_second_episode(tmp_path):
     async with (
         server("Unruly", max_episodes=1) as exact,
@@ -109,6 +110,7 @@ async def test_no_verdict_counts_an_action_that_the_record_lacks(tmp_path):
             await episodes[1].verify()
 
 
+@pytest.mark.integration
 async def test_after_sigterm_the_next_proxy_replays_on_whatever_backends_it_has(tally, tmp_path):
     async with (
         server("Tally") as former,

@@ -30,6 +30,7 @@ def groups_until_retired(chance, most, with_care, without, size=8):
     return None, None
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(("with_care", "without"), [(0.5, 0.5), (0.8, 0.3)])
 def test_at_most_one_sound_harness_in_twenty_is_ever_retired(with_care, without):
     chance = random.Random(0)

@@ -25,6 +25,7 @@ from support import (
 )
 from vault import HOSTILE
 
+pytestmark = pytest.mark.integration
 FAR = [str(n) for n in range(10, 14)]
 
 
@@ -244,7 +245,6 @@ def test_a_harness_file_holds_any_text_exactly(text):
     assert (loaded.layers[0].contract.rules[0].block, loaded.description) == (text, text)
 
 
-@pytest.mark.outside
 @pytest.mark.slow
 def test_the_demo_ends_with_the_weaknesses_the_harnesses_and_the_report(tmp_path):
     shown = command("demo", "babyai", "--out", tmp_path, timeout=None).stdout
@@ -259,7 +259,7 @@ def test_the_demo_ends_with_the_weaknesses_the_harnesses_and_the_report(tmp_path
     assert shown.splitlines()[-1] == f"Report: {tmp_path / 'report.html'}"
 
 
-@pytest.mark.outside
+@pytest.mark.slow
 def test_the_tools_demo_names_the_three_planted_flaws(tmp_path):
     summary = json.loads(command("demo", "tools", "--out", tmp_path, "--json").stdout)
     names = {weakness["name"] for weakness in summary["weaknesses"][:3]}

@@ -74,6 +74,7 @@ async def test_one_edit_of_a_failure_gives_a_solution_and_so_a_diagnosis(
     assert 0 < results.summary()["solutions"]["search_steps"] <= 1000
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("has_reference", [False, True])
 async def test_a_step_comes_with_the_check_that_shows_its_need(warehouse, tmp_path, has_reference):
     order = make_consignment(STRAY_ITEM)
@@ -100,6 +101,7 @@ async def test_the_search_keeps_to_its_steps(warehouse, tmp_path):
     assert results.summary()["solutions"]["search_steps"] <= 10
 
 
+@pytest.mark.integration
 async def test_a_check_is_required_only_where_successes_make_it(warehouse, tmp_path):
     results = await rig(warehouse, "SeldomWeighs", tmp_path, STRAY_ITEM, 9, JAMMED, candidates=3)
     variants = [variant for record in results.records for variant in record.variants]
@@ -111,6 +113,7 @@ async def test_a_check_is_required_only_where_successes_make_it(warehouse, tmp_p
     assert all(variant.proven_solvable for variant in required)
 
 
+@pytest.mark.integration
 async def test_an_obstacle_that_the_agent_always_copes_with_is_given_up(warehouse, tmp_path):
     results = await rig(warehouse, "Set", tmp_path, *range(6), allow=("contract",))
     tried = [[v.candidate.remedy for v in record.variants] for record in results.records]

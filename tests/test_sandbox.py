@@ -104,6 +104,7 @@ def test_the_way_to_a_mount_within_the_folder_cannot_be_swapped_for_a_link(bubbl
     assert os.listdir(tmp_path) == ["shown"]
 
 
+@pytest.mark.integration
 def test_time_memory_processes_and_output_are_limited(box):
     slow = box.shell("echo begun; sleep 7654321 & sleep 7654321", CommandLimits(seconds=0.5))
     assert slow.text == "begun\n[Stopped: it ran for more than 0.5 s]"

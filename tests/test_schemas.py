@@ -118,6 +118,7 @@ def test_a_pattern_gets_its_answer_however_it_would_backtrack(pattern, good, bad
     assert argument_problem(one({"pattern": pattern}), {"x": bad})
 
 
+@pytest.mark.integration
 def test_checks_that_double_with_each_level_end_as_the_agents_mistake():
     branch = {"items": {"$ref": "#/properties/x"}, "type": "array"}
     nested = "leaf"

@@ -118,6 +118,7 @@ async def test_a_slow_async_step_delays_no_other_episode(unruly, tmp_path):
         assert (await waiting).observation.text == "Total: 1."
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(("isolation", "timeout"), [("thread", 1), ("process", 1)])
 async def test_a_blocking_step_stalls_nothing_and_times_out(isolation, timeout, tmp_path):
     async with server("Unruly", isolation=isolation, timeout=timeout, max_episodes=2) as site:
@@ -151,6 +152,7 @@ async def test_workers_are_kept_warm_and_their_death_harms_one_episode():
     assert not alive(last)
 
 
+@pytest.mark.integration
 async def test_a_full_environment_makes_calls_wait_and_then_gives_a_capacity_fault():
     async with server("Tally", max_episodes=1) as site:
         with pytest.raises(envrig.Fault, match="reset failed"):
@@ -177,6 +179,7 @@ async def test_a_reset_that_its_caller_gave_up_on_holds_no_place():
         assert (await site.client.reset(task="2", timeout=20)).task.id == "2"
 
 
+@pytest.mark.integration
 async def test_a_held_episode_outlives_its_lease_and_a_dropped_one_is_closed(tmp_path):
     log = tmp_path / "log"
     async with server("Tally", lease=1.5, options={"log": str(log)}) as site:

@@ -57,6 +57,7 @@ async def test_only_grounded_solutions_of_training_tasks_become_examples(shop, t
     assert (again["solved"], again["failed_lines"]) == (1, [])
 
 
+@pytest.mark.integration
 async def test_a_run_resumes_and_the_teacher_gets_only_the_tasks_that_need_it(shop, tmp_path):
     whole, cut = tmp_path / "whole.jsonl", tmp_path / "cut.jsonl"
     await run(shop, whole)

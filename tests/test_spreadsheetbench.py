@@ -163,6 +163,7 @@ def test_the_rule(data, tmp_path, golden, given, same):
     assert compare_workbooks(*files, "", "A1,'Sheet'!A1:B1")[0] == same
 
 
+@pytest.mark.slow
 async def test_all_tasks_load_and_it_passes_check(real):
     async with envrig.connect_async(real.listen) as client:
         assert len(await client.tasks()) == 460
@@ -178,6 +179,7 @@ async def test_a_fifth_is_held_out_and_no_task_that_passes_untouched_is_drawn(re
     assert {splits[task] for task in ("13-1", "73-45", "54196", "283-32")} == {"flawed"}
 
 
+@pytest.mark.slow
 async def test_the_audit_finds_the_known_bad_tasks_and_not_those_with_odd_files(real):
     expected = {task: {"false_positive"} for task in ("13-1", "73-45")}
     expected |= {task: {"false_negative"} for task in ("283-32", "130-9", "49300", "45944")}

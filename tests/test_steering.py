@@ -73,6 +73,7 @@ async def in_force(front, holds):
     await eventually(check)
 
 
+@pytest.mark.integration
 async def test_pins_get_their_share_and_bans_hold_whatever_the_curriculum_says(tally, steer):
     pins = [
         {"task": "3", "harness": "mine.yaml", "share": 0.3},
@@ -178,6 +179,7 @@ async def test_a_mistake_gets_its_line_and_leaves_the_last_good_file_in_force(
             pass
 
 
+@pytest.mark.integration
 async def test_a_harness_and_a_curriculum_fit_their_environment_under_another_name(
     sound, tally, tmp_path
 ):
@@ -202,6 +204,7 @@ def test_a_weight_in_a_summary_is_not_ignored_in_silence(tmp_path, caplog):
     assert "pin the task in a file for --steer" in caplog.text
 
 
+@pytest.mark.integration
 async def test_the_offline_rigger_tries_the_operators_harness_first_and_keeps_to_the_bans(
     sound, steer, tmp_path
 ):
@@ -235,6 +238,7 @@ async def live_rigger(front, **options):
             await rigging
 
 
+@pytest.mark.integration
 async def test_a_live_rigger_obeys_the_proxys_file_and_says_why_it_did_what_it_did(
     sound, steer, tmp_path
 ):
@@ -268,7 +272,8 @@ async def test_a_live_rigger_obeys_the_proxys_file_and_says_why_it_did_what_it_d
     assert {d.task for d in decisions()} <= set(FAR)
 
 
-@pytest.mark.outside
+@pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.parametrize("given_to", ["the proxy", "the rigger"])
 async def test_pins_and_bans_hold_through_a_thousand_live_groups_and_a_restart(
     sound, steer, tmp_path, given_to

@@ -35,6 +35,7 @@ def locked(path):
         yield
 
 
+@pytest.mark.integration
 async def test_calls_wait_for_a_lock_while_the_proxy_answers_others(tally, tmp_path, caplog):
     async with proxy(tally, store=str(tmp_path / "db")) as site:
         stepping, verifying, idle = [await site.client.reset(task="1") for _ in range(3)]
@@ -193,6 +194,7 @@ async def test_a_vacuum_is_no_loss(tally, tmp_path, caplog):
     assert "lost" not in caplog.text
 
 
+@pytest.mark.integration
 async def test_a_paused_export_lets_the_log_rewind_and_skips_what_is_dropped(tally, tmp_path):
     path = tmp_path / "db"
     async with proxy(tally, store=str(path), limits=Limits(store_bytes=MIB)) as site:
@@ -206,6 +208,7 @@ async def test_a_paused_export_lets_the_log_rewind_and_skips_what_is_dropped(tal
             assert [line["episode_id"] for line in lines] == [still_open.id]
 
 
+@pytest.mark.integration
 async def test_a_log_that_another_reader_holds_is_warned_of_and_shrinks(tally, tmp_path, caplog):
     path = tmp_path / "db"
 
@@ -236,6 +239,7 @@ async def put_curriculum(site, *digests):
     await site.admin.put_curriculum(admin.Curriculum(env="tally", entries=entries))
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("crowd", ["curricula", "harnesses", "groups"])
 async def test_old_records_of_any_kind_make_room_for_episodes(tally, tmp_path, crowd):
     path = tmp_path / "db"
@@ -252,6 +256,7 @@ async def test_old_records_of_any_kind_make_room_for_episodes(tally, tmp_path, c
     assert path.stat().st_size < 1.2 * MIB
 
 
+@pytest.mark.integration
 async def test_a_full_store_keeps_what_is_in_use_and_the_rigger_reinstalls(tally, tmp_path):
     path, file = tmp_path / "db", tmp_path / "filed.json"
     file.write_text(json.dumps({"name": "filed", "layers": [bulky(0)]}))

@@ -14,6 +14,7 @@ from envrig.transport.addresses import ANY_PORT
 from in_memory import proxy, server
 from support import ROOT, command, need
 
+pytestmark = pytest.mark.integration
 HABITS = f"{ROOT}/tests/habits.py"
 PAYABLES = "envrig_adapters.payables"
 QUIRKS = ("stamps", "total", "busy", "costly", "never")
@@ -236,6 +237,7 @@ async def test_an_agent_over_mcp_cannot_tell_whether_a_lost_write_went_through(s
 
 
 @pytest.mark.outside
+@pytest.mark.slow
 def test_tau_bench_airline_is_certified_from_its_reference_actions(tmp_path):
     data = need(os.environ.get("ENVRIG_TEST_TAU_BENCH"), "set ENVRIG_TEST_TAU_BENCH")
     wanted = ["injects-error", "lost-reply", "dropped-write", "planted-order", "lookalike"]

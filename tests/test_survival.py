@@ -30,6 +30,8 @@ from support import (
     stage,
 )
 
+pytestmark = pytest.mark.integration
+
 
 @contextlib.asynccontextmanager
 async def process(env, listen=ANY_PORT, **settings):
@@ -196,7 +198,6 @@ async def test_a_draining_replica_gets_no_new_episode_and_its_last_move_on_after
         assert (await episodes[0].step("add", {"n": 1})).terminated
 
 
-@pytest.mark.outside
 def test_chaos_changes_no_verdict_and_leaves_nothing_behind():
     chaos = [sys.executable, "-m", "chaos", "--faults=30"]
     report = json.loads(subprocess.check_output(chaos, cwd=ROOT / "benchmarks"))

@@ -17,7 +17,7 @@ import swebench_toy as toy
 from envrig_adapters.sandbox import runtime_need
 from envrig_adapters.swebench import SWEBench
 from envrig_adapters.swebench.records import load_tasks
-from support import FREE_PORTS, ROOT, command, need, proxy, serving
+from support import FREE_PORTS, ROOT, command, need, proxy, serving, slow
 
 outside = pytest.mark.outside
 # These take minutes, and need not wait for the tests that use Podman.
@@ -189,7 +189,7 @@ def solve(client, record):
 
 @outside
 @without_podman
-@pytest.mark.parametrize("number", range(10))
+@pytest.mark.parametrize("number", [0, *slow(*range(1, 10))])
 def test_a_real_record_fails_untouched_and_passes_with_its_gold_patch(real, number):
     with contextlib.closing(real()) as env:
         task = env.tasks()[number]
@@ -222,6 +222,7 @@ def test_a_real_record_is_solved_in_an_image(testbeds, ten_records, tmp_path):
 
 
 @outside
+@pytest.mark.slow
 def test_a_fix_counts_whatever_became_of_git(either):
     with either.reset(task=TOY) as episode:
         assert "1 passed" in shell(episode, "pytest")

@@ -61,6 +61,7 @@ async def verdict_of(episode, actions):
 
 
 @outside
+@pytest.mark.slow
 async def test_every_task_passes_with_its_reference_and_none_with_no_action(telecom, tasks):
     listed = await telecom.client.tasks("tau2")
     assert sorted(task.split for task in listed) == ["test"] * 40 + ["train"] * 74

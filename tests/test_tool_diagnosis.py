@@ -54,6 +54,7 @@ def under(layers, traces, weakness="guesses-argument", **more):
     return HarnessedVariant(candidate, traces, **more)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("tell", PLANTED)
 def test_one_flaw_is_the_whole_diagnosis_and_three_are_the_top_three(tell):
     planted = PLANTED[tell]
@@ -204,6 +205,7 @@ def episodes(draw):
     return dataclasses.replace(trace, staged=turns[:staged], turns=turns[staged:], **ending)
 
 
+@pytest.mark.integration
 @examples(30)
 @given(st.lists(st.lists(episodes(), min_size=1, max_size=4), min_size=1, max_size=4), episodes())
 def test_any_episodes_at_all_get_a_diagnosis_that_can_be_shown(tasks, reference):

@@ -234,6 +234,7 @@ def test_a_harness_is_unsound_if_the_twin_fails_or_a_mended_habit_loses():
     assert under_harness(16, 6) == (False, True)
 
 
+@pytest.mark.integration
 async def test_an_examination_rigs_an_agent_and_replays_what_was_kept(desk_proxy, desk, tmp_path):
     (info,) = await desk.describe()
     target = Target(desk, info, desk_proxy.admin, None)

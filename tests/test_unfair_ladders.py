@@ -7,6 +7,7 @@ from refunds import BY_TRANSFER, DECLINED, TWO_FACED, ladder
 from support import ROOT
 from workbench_support import workbench
 
+pytestmark = pytest.mark.integration
 AS_IT_IS = """\
 def {name}(play, opening):
     for action in play:
@@ -465,6 +466,7 @@ async def test_a_harness_that_lies_only_to_the_agent_is_caught_in_its_rollouts(r
     assert "which is untrue" in submitted.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "agent", "name"),
     [

@@ -50,6 +50,7 @@ def tasks_of(suite):
     return pkgutil.resolve_name(suite.env)().tasks()
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(("suite", "agent"), AGENTS)
 async def test_a_twin_wins_every_task_bare_and_after_any_prefix_of_its_play(suite, agent):
     twin = mended(agent, *agent.flaws)

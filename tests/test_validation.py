@@ -120,6 +120,7 @@ async def test_a_harness_that_crashes_the_policy_is_rejected_and_the_crash_not_s
     assert "never seen that before" in variant.reason
 
 
+@pytest.mark.integration
 async def test_a_task_in_the_band_is_kept_bare_and_the_designer_is_not_asked(validate):
     records = [await validate([STICKY_TAKE], policy="Moody", seed=seed) for seed in range(20)]
     assert sum(record.kept is record.bare and not record.variants for record in records) >= 14

@@ -151,6 +151,7 @@ async def test_url_match(client, right):
         assert (await episode.verify()).success == right
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["I am a robot", "I am a teapot"])
 async def test_page_content(client, world, text):
     async with play(client, BIOGRAPHY) as episode:
@@ -185,6 +186,7 @@ async def test_a_login_that_has_ended_is_a_fault(client, world, monkeypatch):
         await client.reset("webarena", TODOS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("url", "right"),
     [("/f/consoles/7/a#it's", True), ("/f/consoles/8/a", False), ("/away", False)],
@@ -202,6 +204,7 @@ async def test_a_url_is_never_run_as_code(client):
         assert not (await episode.verify()).success
 
 
+@pytest.mark.slow
 async def test_tabs_and_long_pages(client, world):
     world.web.pages["/long"] = "".join(f"<p>Line {n} of many</p>" for n in range(700))
     async with play(client, THREE_TABS) as episode:
@@ -215,6 +218,7 @@ async def test_tabs_and_long_pages(client, world):
         assert "Tab 0 (in front): about:blank" in step.observation.text
 
 
+@pytest.mark.slow
 async def test_the_pointer_and_dialogs(client, world):
     world.web.pages["/pad"] = """<body style="height: 3000px" onscroll="say('scrolled')">
         <button onmouseenter="say('hovered')" onmousedown="held = true">From</button>
@@ -238,6 +242,7 @@ async def test_the_pointer_and_dialogs(client, world):
             assert shown in (await episode.step(tool, args)).observation.text, tool
 
 
+@pytest.mark.slow
 async def test_the_clipboard_does_not_outlast_an_episode(client):
     async def pasted(episode):
         await click(episode, "textbox")
@@ -349,6 +354,7 @@ def test_doctor_names_what_is_missing(world):
     assert command("doctor", "webarena", *world.flags).returncode == 0
 
 
+@pytest.mark.slow
 def test_it_passes_envrig_check(backend):
     result = command("check", backend.listen, timeout=380)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -191,6 +191,7 @@ async def test_it_does_not_open_on_a_held_out_task(refunds, tmp_path, settings):
             pass
 
 
+@pytest.mark.integration
 async def test_rollouts_keep_to_the_budget_and_are_paid_for_once(refunds, tmp_path):
     async with workbench(refunds, tmp_path, budget=30) as call:
         await call("read_guide")
@@ -206,6 +207,7 @@ async def test_rollouts_keep_to_the_budget_and_are_paid_for_once(refunds, tmp_pa
     assert sum(entry.get("rollouts", 0) for entry in journal(tmp_path)) == 24
 
 
+@pytest.mark.integration
 async def test_a_ladder_is_accepted_once_the_agent_both_passes_and_fails(refunds, tmp_path):
     async with workbench(refunds, tmp_path / "a", "Resourceful") as call:
         await call("write_draft", ladder=FAIR)
@@ -225,6 +227,7 @@ async def test_a_ladder_is_accepted_once_the_agent_both_passes_and_fails(refunds
     assert len(list((tmp_path / "harnesses").iterdir())) == 2
 
 
+@pytest.mark.integration
 async def test_over_mcp_a_kill_loses_nothing_and_no_rollout_is_played_twice(tmp_path):
     """The agent logs each rollout that it finishes, and hangs in its 19th until it is killed."""
     (agent := tmp_path / "agent.py").write_text(f"""
@@ -266,6 +269,7 @@ class Logging(refunds.Cashier):
     assert len((tmp_path / "log").read_text()) == 3 * (4 + 4)
 
 
+@pytest.mark.integration
 def test_what_a_policy_prints_is_no_part_of_the_protocol(tmp_path):
     (agent := tmp_path / "agent.py").write_text("print('Hi.')\nfrom refunds import Cashier")
     flags = "--policy", f"{agent}:Cashier", "--out", tmp_path

@@ -19,6 +19,7 @@ async def pid_of(episode):
     return int((await episode.step("where")).observation.text.split()[0])
 
 
+@pytest.mark.integration
 async def test_episodes_are_spread_evenly_and_go_on_when_a_worker_is_killed():
     async with server("Unruly", workers=2) as running:
         probes = [await running.client.reset(task="9") for _ in range(4)]
@@ -36,6 +37,7 @@ async def test_episodes_are_spread_evenly_and_go_on_when_a_worker_is_killed():
     await eventually(lambda: not any(map(alive, pids)))
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(("isolation", "killed"), [("inline", True), ("thread", False)])
 async def test_a_hung_step_times_out_and_frees_its_worker(isolation, killed):
     async with server("Unruly", workers=2, isolation=isolation, timeout=2) as running:
@@ -53,6 +55,7 @@ async def test_an_environment_that_cannot_start_says_why():
             pass
 
 
+@pytest.mark.integration
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the oldest call takes the blame")
 async def test_a_call_that_holds_the_gil_is_the_only_one_to_fault(tmp_path):
     go, searching = tmp_path / "go", tmp_path / "searching"
@@ -71,6 +74,7 @@ async def test_a_call_that_holds_the_gil_is_the_only_one_to_fault(tmp_path):
         assert [(await episode.verify()).score for episode in (earlier, later, idle)] == [2, 2, 2]
 
 
+@pytest.mark.integration
 async def test_a_timeout_holds_inline_too_and_what_cannot_be_replayed_says_why():
     async with server("UnrulyAndLasting", timeout=0.5) as running:
         guilty, neighbour = [await running.client.reset(task="9") for _ in range(2)]
@@ -103,6 +107,7 @@ async def test_a_lone_worker_takes_any_task_data_and_exits_in_good_order(tmp_pat
     assert (tmp_path / "log").exists()
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("isolation", ["thread", "process"])
 async def test_a_new_workers_setup_has_time_of_its_own(isolation, tmp_path, monkeypatch):
     async def reset_in_a_new_worker(seconds):

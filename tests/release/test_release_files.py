@@ -7,6 +7,8 @@ from release import driving
 from release.comparing import losses
 from release.driving import ENV, PORTS, read, result_of, serving, through
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 def proxy(release, tmp_path_factory):

@@ -6,6 +6,8 @@ from release import driving
 from release.comparing import calls_in, losses
 from release.driving import ENV, PORTS, call, lines, read, result_of, run, serving
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(
     params=[folder for folder in driving.RELEASES if (folder / "steered.json").exists()],

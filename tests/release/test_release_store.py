@@ -13,6 +13,8 @@ from release import driving
 from release.comparing import calls_in, losses
 from release.driving import ENV, PORTS, call, get, lines, read, result_of, run, serving, signed
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 def stored(release):

@@ -11,6 +11,7 @@ from release.comparing import breaks
 from release.driving import HERE, read
 
 
+@pytest.mark.integration
 def test_todays_names_flags_and_entry_points_include_the_releases(release):
     """A default may change, if the changelog names it, or gives the old command in full."""
     listing = [sys.executable, "-m", "release.surface", HERE.parent.parent]

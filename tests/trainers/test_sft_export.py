@@ -17,9 +17,10 @@ from envrig_server import Environment, tool
 from envrig_server.store import preferences
 from envrig_server.store.reader import open_reader
 from release.inputs.stairs import PIXEL
-from support import proxy, server
+from support import proxy, server, slow
 
 TEMPLATES = Path(trl.__file__).parent / "chat_templates"
+TEMPLATES_IN_CI = ("deepseekv3", "gptoss", "llama3_1", "qwen2_5", "qwen3")
 STAGE = {"stage": {"shown": True, "actions": [{"tool": "find", "args": {"name": "STAGED"}}]}}
 # Each word in capitals marks one piece of the chat. The last three would be wrong arguments.
 NEVER_LEARNED = (
@@ -115,7 +116,7 @@ def tool_calling_templates():
     for template in sorted(TEMPLATES.glob("*.jinja")):
         tokenizer.chat_template = template.read_text()
         if supports_tool_calling(tokenizer):
-            yield template
+            yield from [template] if template.stem in TEMPLATES_IN_CI else slow(template)
 
 
 @pytest.mark.parametrize("template", [*tool_calling_templates()], ids=lambda file: file.stem)

@@ -258,6 +258,7 @@ with Rollouts(args, sys.argv[1 + int(os.environ["RANK"])]) as rollouts:
 """
 
 
+@pytest.mark.slow
 async def test_a_group_across_processes_and_proxies_gets_one_draw(tally, tmp_path):
     def only(task, version):
         entry = admin.CurriculumEntry(task=task, weight=1)
