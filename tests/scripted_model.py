@@ -3,7 +3,6 @@
 import asyncio
 import http.server
 import inspect
-import itertools
 import json
 
 import model_streams
@@ -11,8 +10,8 @@ from envrig import Observation, Tool
 from envrig_rigger.models.settings import ChatSettings, ModelSettings
 
 
-def calling(tool, arguments, content=None, call_id="c1"):
-    call = {"id": call_id, "type": "function", "function": {"name": tool, "arguments": arguments}}
+def calling(tool, arguments, content=None):
+    call = {"id": "c1", "type": "function", "function": {"name": tool, "arguments": arguments}}
     return {"role": "assistant", "content": content, "tool_calls": [call]}
 
 
@@ -37,17 +36,14 @@ def gemini(*parts, reason="STOP"):
 
 
 def playing_as(policy_class):
-    """An answer that plays as the policy would. The ids of its calls carry the rollout's seed."""
-    seeds = itertools.count()
+    """An answer that plays as the policy would, with the same seed in every rollout."""
 
     async def act(messages, tools):
-        answers = [m for m in messages if m["role"] == "assistant"]
-        seed = answers[-1]["tool_calls"][0]["id"] if answers else f"c{next(seeds)}"
-        policy = policy_class(tools=tools, seed=seed)
+        policy = policy_class(tools=tools, seed=0)
         for message in [messages[1], *(m for m in messages if m["role"] == "tool")]:
             action = policy.act(Observation(message["content"]))
             action = await action if inspect.isawaitable(action) else action
-        return calling(action.tool, json.dumps(action.args), call_id=seed)
+        return calling(action.tool, json.dumps(action.args))
 
     def answer(request):
         tools = [Tool(**tool["function"]) for tool in request["tools"]]
