@@ -1,7 +1,7 @@
 """Keeps envrig's calls off SkyRL's pool of threads.
 
 SkyRL queues the `init` of every trajectory on one pool, ahead of all the steps. Were its threads
-all to wait for a place, no step would run, and no place would ever come free.
+all to wait for a slot, no step would run, and no slot would ever come free.
 """
 
 import sys
@@ -30,7 +30,7 @@ class SplitExecutor(Executor):
             return self._unlimited.submit(fn, *args, **kwargs)
         except RuntimeError as error:
             raise SetupError(
-                f"each trajectory needs a thread while it waits for a place ({error}); "
+                f"each trajectory needs a thread while it waits for a slot ({error}); "
                 "make the batch smaller"
             ) from error
 
