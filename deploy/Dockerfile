@@ -1,10 +1,11 @@
 # From the repository's root:
-#   docker build -f deploy/Dockerfile --build-arg EXTRAS=mcp,otel -t envrig .
+#   docker build -f deploy/Dockerfile --build-arg EXTRAS=babyai,mcp,otel -t envrig .
 ARG PYTHON=3.11
 
 # The full image has the compiler that some extras need.
 FROM python:${PYTHON} AS build
-ARG EXTRAS=mcp
+# The Compose file and the manifests serve BabyAI.
+ARG EXTRAS=babyai,mcp
 COPY . /source
 RUN python -m venv /opt/envrig \
     && /opt/envrig/bin/pip install --no-cache-dir "/source${EXTRAS:+[$EXTRAS]}"
