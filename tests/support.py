@@ -189,7 +189,7 @@ def alive(pid):
 def python_of(venv):
     """One of the Makefile's further venvs, for packages that cannot share ours."""
     python = ROOT / ".venv" / venv / "bin" / "python"
-    return need(python.exists() and python, "make peers")
+    return need(python.exists() and python, f"make .venv/{venv}/.done")
 
 
 async def output_of(*argv, stdin=None, env=None, **settings):

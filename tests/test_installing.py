@@ -74,11 +74,13 @@ def test_the_demo_runs_from_a_wheel_and_what_needs_an_extra_names_it(tmp_path):
     envrig = install(tmp_path, *tmp_path.glob("*.whl")) / "envrig"
     assert "planted-order takes the agent from" in run(envrig, "demo", "--out", "out", cwd=tmp_path)
     assert "<style>" in (tmp_path / "out" / "report.html").read_text()
-    for extra, args in {
-        "babyai": ["demo", "babyai", "--out", "grid"],
-        "gymnasium": ["play", "gymnasium:FrozenLake-v1"],
-        "experiment": ["experiment", ROOT / "examples/experiments/desk.yaml", "--out", "trial"],
-    }.items():
+    for extra, args in [
+        ("babyai", ["demo", "babyai", "--out", "grid"]),
+        ("gymnasium", ["play", "gymnasium:FrozenLake-v1"]),
+        ("experiment", ["experiment", ROOT / "examples/experiments/desk.yaml", "--out", "trial"]),
+        ("mcp", ["mcp", "payables"]),
+        ("mcp", ["workbench", "payables", "--policy", "random", "--out", "drafts"]),
+    ]:
         said = run(envrig, *args, status=1, cwd=tmp_path)
         assert f"pip install '.[{extra}]'" in said.splitlines()[-1]
         assert "Traceback" not in said

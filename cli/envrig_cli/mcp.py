@@ -1,12 +1,12 @@
 """`mcp`: an episode's tools over standard input and output."""
 
 import dataclasses
-import importlib.util
 import json
 from pathlib import Path
 from typing import Annotated
 
-from envrig import SetupError, Verdict
+from envrig import Verdict
+from envrig.errors import from_extra
 from envrig_cli import flags, output, transcript
 from envrig_cli.access import Calling
 from envrig_cli.flags import flag
@@ -33,9 +33,8 @@ def mcp(
 
     The episode is verified once it ends, or once the client leaves after taking a step.
     """
-    if not importlib.util.find_spec("mcp"):
-        raise SetupError("this needs the extra mcp: pip install '.[mcp]'")
-    from envrig_server.gateway import mcp_stdio
+    with from_extra("mcp"):
+        from envrig_server.gateway import mcp_stdio
 
     if url and not (envs or task):
         run_async(mcp_stdio.relay(url), stopping_is_success=True)

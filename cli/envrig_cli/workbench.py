@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import importlib.util
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from envrig import Error, SetupError
+from envrig.errors import from_extra
 from envrig_cli import flags, model_flags, output
 from envrig_cli.access import Calling, Confining
 from envrig_cli.flags import flag
@@ -63,8 +63,6 @@ def workbench(
 
     With the same --out, it goes on with the drafts and the rollouts that it had.
     """
-    if not importlib.util.find_spec("mcp"):
-        raise SetupError("this needs the extra mcp: pip install '.[mcp]'")
     from envrig_rigger.workbench.job import WorkbenchJob
 
     if not (policy := playing.spec(max_steps)):
@@ -94,7 +92,9 @@ def workbench(
 
 async def _serve(wanted: TargetFlags, job: "WorkbenchJob") -> None:
     from envrig_rigger.workbench.job import open_toolbox
-    from envrig_server.gateway.mcp_stdio import serve_tools
+
+    with from_extra("mcp"):
+        from envrig_server.gateway.mcp_stdio import serve_tools
 
     turn, running = asyncio.Lock(), set[asyncio.Task[tuple[str, bool]]]()
 
